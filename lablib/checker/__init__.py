@@ -1,0 +1,1 @@
+"""What CUDA promises about a program. Needs no GPU, no CUDA package and no matplotlib."""

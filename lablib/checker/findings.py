@@ -1,0 +1,174 @@
+"""Turns faults and conflicts into findings, each with the rule that explains it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from lablib.checker.conflicts import Conflict, conflicts
+from lablib.checker.fixes import Fix, fix_conflict, fix_fault
+from lablib.checker.ordering import Ordering
+from lablib.checker.rules import PROMISES, SIGHTINGS, Basis, Hold, Rule
+from lablib.checker.survey import Fault, Survey, Touch, Verdict
+from lablib.programs.listing import CUDA_NAMES, describe
+from lablib.programs.model import DEFAULT_STREAM, HOST_WAITS, Program, Site
+
+MAX_FINDINGS = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`first` is the earlier access, and is None where one call is wrong by itself.
+
+    `luck` is the seen behaviour that an unpromised program relies on.
+    """
+
+    verdict: Verdict
+    program: Program = field(repr=False)
+    first: Touch | None
+    second: Touch
+    problem: str
+    rule: Rule
+    luck: Rule | None
+    _find_fix: Callable[[], Fix] = field(repr=False, compare=False)
+
+    @property
+    def touches(self) -> tuple[Touch, ...]:
+        return (self.second,) if self.first is None else (self.first, self.second)
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        return tuple(self.program.calls[touch.call].site.line for touch in self.touches)
+
+    @property
+    def buffer(self) -> str:
+        return self.program.allocations[self.second.buffer.allocation].name
+
+    @property
+    def bytes(self) -> tuple[int, int]:
+        """The range that both accesses cover, or else the second one's."""
+        buffers = [touch.buffer for touch in self.touches]
+        lo, hi = max(b.lo for b in buffers), min(b.hi for b in buffers)
+        return (lo, hi) if lo < hi else (buffers[-1].lo, buffers[-1].hi)
+
+    @cached_property
+    def fix(self) -> Fix:
+        """Worked out, and confirmed on the repaired program, when first asked for."""
+        return self._find_fix()
+
+    def describe(self, with_fix: bool = True) -> str:
+        lo, hi = self.bytes
+        lines = [f"{self.verdict}: {self.problem} (bytes {lo:,} to {hi:,} of {self.buffer})."]
+        for touch in self.touches:
+            call = self.program.calls[touch.call]
+            source = call.site.text or describe(self.program, call)
+            lines.append(f"  line {call.site.line:<3} {touch.verb + ':':<8}{source}")
+        lines.append(f"  Promised: {self.rule.says}")
+        if self.luck is not None:
+            lines.append(f"  Only seen: {self.luck.says}")
+        if with_fix:
+            checked = "" if self.fix.program is None else " (Checked: this removes the finding.)"
+            lines.append(f"  Fix: {self.fix.text}{checked}")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.describe()
+
+
+def find(program: Program) -> tuple[Finding, ...]:
+    """The worst findings, at most one for each pair of lines."""
+    survey = Survey(program)
+    promised = Ordering(survey, Basis.PROMISED)
+    relies_on_luck = not SIGHTINGS.keys().isdisjoint(survey.situations)
+    seen = Ordering(survey, Basis.SEEN) if relies_on_luck else promised
+
+    def candidates() -> Iterator[Fault | Conflict]:
+        yield from survey.faults
+        yield from conflicts(seen)
+        if relies_on_luck:
+            for conflict in conflicts(promised):
+                if seen.ordered(conflict.first, conflict.second):
+                    yield conflict._replace(verdict=Verdict.UNPROMISED)
+
+    return tuple(
+        _from_fault(program, item) if isinstance(item, Fault) else _explain(item, promised, seen)
+        for item in _worst(program, candidates())
+    )
+
+
+def _worst(program: Program, items: Iterable[Fault | Conflict]) -> list[Fault | Conflict]:
+    by_verdict: dict[Verdict, dict[frozenset[Site], Fault | Conflict]] = {v: {} for v in Verdict}
+    for item in items:
+        kept = by_verdict[item.verdict]
+        # Twice the limit leaves enough when worse findings take some of these pairs of lines.
+        if len(kept) < 2 * MAX_FINDINGS:
+            pair = (item.earlier, item.touch) if isinstance(item, Fault) else item[1:]
+            kept.setdefault(frozenset(program.calls[t.call].site for t in pair if t), item)
+    worst: dict[frozenset[Site], Fault | Conflict] = {}
+    for kept in by_verdict.values():
+        for lines, item in kept.items():
+            worst.setdefault(lines, item)
+    return list(worst.values())[:MAX_FINDINGS]
+
+
+def _from_fault(program: Program, fault: Fault) -> Finding:
+    rule, fix = PROMISES[fault.situation], partial(fix_fault, program, fault)
+    return Finding(
+        fault.verdict, program, fault.earlier, fault.touch, fault.problem, rule, None, fix
+    )
+
+
+def _explain(conflict: Conflict, promised: Ordering, seen: Ordering) -> Finding:
+    verdict, first, second = conflict
+    program = promised.survey.program
+    earlier, later = (CUDA_NAMES[program.calls[touch.call].op] for touch in (first, second))
+    problem = f"the {later} may come before the {earlier} is over"
+    if earlier == later:
+        problem = f"the second {later} may come before the first is over"
+    luck = _luck(conflict, promised, seen) if verdict is Verdict.UNPROMISED else None
+    rule = PROMISES[luck.situation if luck else _broken_rule(conflict, promised)]
+    fix = partial(fix_conflict, promised, conflict)
+    return Finding(verdict, program, first, second, problem, rule, luck, fix)
+
+
+def _luck(conflict: Conflict, promised: Ordering, seen: Ordering) -> Rule:
+    """The first unpromised wait after which the earlier access is over."""
+    _, first, second = conflict
+    situations = seen.survey.situations
+    lucky = [i for i in range(first.call, second.call + 1) if situations[i] in SIGHTINGS]
+    stream = seen.stream_of(first)
+    decisive = (i for i in lucky if stream is None or seen.issued[i + 1][stream] >= first.call)
+    return SIGHTINGS[situations[next(decisive, lucky[0])]]
+
+
+def _broken_rule(conflict: Conflict, ordering: Ordering) -> str:
+    """The situation whose rule best explains why nothing orders the two accesses."""
+    _, first, second = conflict
+    calls, situations = ordering.calls, ordering.survey.situations
+    if first.verb == "allocates":
+        return situations[first.call]
+    if second.verb in ("frees", "unregisters"):
+        return situations[second.call]
+    if second.staged and ordering.starts_on_cpu(second):
+        return "pageable source"
+    if _waits_too_early(ordering, first, second):
+        return "events"
+    if ordering.starts_on_cpu(second) or ordering.hold(first.call) is Hold.STAGED:
+        return situations[first.call]
+    on_default = DEFAULT_STREAM in (calls[first.call].stream, calls[second.call].stream)
+    return "default stream" if on_default else "streams"
+
+
+def _waits_too_early(ordering: Ordering, first: Touch, second: Touch) -> bool:
+    """Whether the second access waits for an event that captures the first only afterwards."""
+    calls = ordering.calls
+    producer, consumer = calls[first.call].stream, calls[second.call].stream
+    awaited = {
+        call.event
+        for call in calls[: second.call]
+        if (call.op == "stream_wait_event" and call.stream == consumer)
+        or (call.op in HOST_WAITS and call.op.startswith("event"))
+    }
+    return any(
+        call.op == "event_record" and call.stream == producer and call.event in awaited
+        for call in calls
+    )

@@ -1,0 +1,42 @@
+"""The checker's answer."""
+
+from functools import cached_property
+
+from lablib.checker.advice import needless_waits
+from lablib.checker.findings import MAX_FINDINGS, find
+from lablib.checker.survey import Verdict
+from lablib.programs.model import Program, require_program
+
+MEANINGS = {
+    Verdict.ERROR: "A call fails, faults or is undefined.",
+    Verdict.LIFETIME: "Memory is used outside its life.",
+    Verdict.RACE: "Two accesses conflict, and nothing orders them.",
+    Verdict.UNPROMISED: "It works on the drivers we measured, but CUDA does not promise it.",
+    Verdict.SAFE: "Every access is ordered by documented rules.",
+}
+
+
+class Report:
+    """What CUDA promises about a program: a `verdict`, its `findings`, and `advice`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = require_program(program)
+        self.findings = find(program)
+        self.verdict = self.findings[0].verdict if self.findings else Verdict.SAFE
+
+    @cached_property
+    def advice(self) -> list[str]:
+        """Needless waits in a safe program. They leave the verdict alone."""
+        return [] if self.findings else needless_waits(self.program)
+
+    @property
+    def headline(self) -> str:
+        return f"Promised: {self.verdict}. {MEANINGS[self.verdict]}"
+
+    def __repr__(self) -> str:
+        parts = [self.headline, *map(str, self.findings)]
+        if len(self.findings) == MAX_FINDINGS:
+            parts.append(f"Only the first {MAX_FINDINGS} findings are shown.")
+        if self.advice:
+            parts.append("\n".join(f"Advice: {advice}" for advice in self.advice))
+        return "\n\n".join(parts)

@@ -1,0 +1,337 @@
+"""The first pass, in program order: what each call touches, and which calls are plain wrong."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from enum import StrEnum
+from typing import NamedTuple
+
+from lablib.programs.listing import CUDA_NAMES, buffer_name
+from lablib.programs.model import COPIES, FREES, Buffer, Call, Memory, Program
+
+
+class Verdict(StrEnum):
+    """Worst first."""
+
+    ERROR = "error"
+    LIFETIME = "lifetime"
+    RACE = "race"
+    UNPROMISED = "unpromised"
+    SAFE = "safe"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+
+
+class Touch(NamedTuple):
+    """One call's use of one buffer.
+
+    `verb` is reads, writes, allocates, frees, registers, unregisters or maps. `staged` marks
+    the pageable source of a copy. `pins` are the calls whose registrations the use relies on.
+    """
+
+    call: int
+    verb: str
+    buffer: Buffer
+    staged: bool = False
+    pins: tuple[int, ...] = ()
+
+
+class Fault(NamedTuple):
+    """A call that is wrong whatever the timing. `earlier` is the call that makes it so, if any."""
+
+    verdict: Verdict
+    situation: str
+    touch: Touch
+    problem: str
+    remedy: str
+    earlier: Touch | None = None
+
+
+_SITUATIONS = {
+    "memset_async": "cudaMemsetAsync",
+    "launch": "kernel launch",
+    "busy": "kernel launch",
+    "host_func": "cudaLaunchHostFunc",
+    "malloc_async": "stream-ordered memory",
+    "free_async": "stream-ordered memory",
+    "free": "cudaFree",
+    "free_host": "cudaFreeHost",
+    "host_unregister": "cudaHostUnregister",
+    "release": "free or munmap",
+    "event_synchronize": "cudaEventSynchronize or a successful query",
+    "event_poll": "cudaEventSynchronize or a successful query",
+    "stream_synchronize": "cudaStreamSynchronize",
+    "device_synchronize": "cudaDeviceSynchronize",
+}
+_FREED_BY = {
+    Memory.DEVICE: ("free", "free_async"),
+    Memory.PINNED: ("free_host",),
+    Memory.MAPPED: ("free_host",),
+    Memory.PAGEABLE: ("release",),
+}
+
+
+class Survey:
+    """`situations[i]` names the row of the rule table that applies to call `i`, or is ""."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.situations: list[str] = []
+        self.touches: list[Touch] = []
+        self.faults: list[Fault] = []
+        self._freed: dict[int, Touch] = {}
+        self._registered: dict[int, list[Touch]] = defaultdict(list)
+        for index, call in enumerate(program.calls):
+            self.situations.append(self._visit(index, call) or _SITUATIONS.get(call.op, ""))
+
+    def _visit(self, index: int, call: Call) -> str | None:
+        """Note what a call does, and return its situation where that depends on its arguments."""
+        if call.op in COPIES:
+            return self._copy(index, call)
+        if call.op in FREES:
+            return self._free(Touch(index, "frees", call.subject), call.op)
+        match call.op:
+            case "launch" | "memset" | "memset_async":
+                for touch in _accesses(index, call):
+                    self._gpu_access(touch, one_range=call.op != "launch")
+            case "host_read" | "host_write" | "host_func":
+                for touch in _accesses(index, call):
+                    self._cpu_access(touch)
+            case "malloc_async":
+                self.touches.append(Touch(index, "allocates", call.subject))
+            case "host_register":
+                self._register(Touch(index, "registers", call.subject))
+            case "host_unregister":
+                self._unregister(Touch(index, "unregisters", call.subject))
+            case "device_pointer":
+                self._map(Touch(index, "maps", call.subject))
+            case "stream_synchronize" if not call.stream:
+                return "cudaStreamSynchronize, default stream"
+        if call.op == "memset":
+            on_device = self.program.memory_of(call.writes[0]) is Memory.DEVICE
+            return "cudaMemset, device" if on_device else "cudaMemset, pinned"
+        return None
+
+    def _copy(self, index: int, call: Call) -> str:
+        source, target = _accesses(index, call)
+        declared = ("", "") if call.kind == "default" else call.kind.split("_to_")
+        ends = self._copy_end(source, declared[0]), self._copy_end(target, declared[1])
+        if source.buffer.overlaps(target.buffer):
+            self._error(
+                "copy arguments",
+                target,
+                "overlaps the copy's own source",
+                "Copy through a second buffer.",
+                source,
+            )
+        route = " to ".join(ends) if "device" in ends else "host to host"
+        in_device = [self.program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers]
+        if call.op == "memcpy" and route == "device to device" and not all(in_device):
+            route += ", one end mapped"
+        return f"{CUDA_NAMES[call.op]}, {route}"
+
+    def _copy_end(self, touch: Touch, declared: str) -> str:
+        """Note one end of a copy, and return how it counts: device, pinned or pageable."""
+        buffer = touch.buffer
+        memory = self.program.memory_of(buffer)
+        pins = self._pins(buffer)
+        end = "device" if memory is Memory.DEVICE else "pinned"
+        if memory is Memory.PAGEABLE and not pins and not buffer.alias:
+            end = "pageable"
+            self._use(touch._replace(staged=touch.verb == "reads"))
+        else:
+            self._gpu_access(touch, one_range=True)
+        if declared == "device" and buffer.alias:
+            return "device"
+        if declared and (declared == "device") != (end == "device"):
+            self._error(
+                "copy arguments",
+                touch,
+                f"is {memory} memory, which contradicts the copy's kind",
+                'Leave the kind at "default", and the pointers decide.',
+            )
+        return end
+
+    def _gpu_access(self, touch: Touch, one_range: bool) -> None:
+        if self.program.memory_of(touch.buffer) is not Memory.PAGEABLE:
+            self._use(touch)
+            return
+        pins = self._pins(touch.buffer)
+        if not self._use(touch._replace(pins=tuple(pin.call for pin in pins))):
+            return
+        if not pins:
+            self._error(
+                "reach",
+                touch,
+                "is pageable memory, out of the GPU's reach",
+                "Register it first, or allocate it with cuda.host_alloc.",
+            )
+        elif not _covers(pins[:1] if one_range else pins, touch.buffer):
+            self._error(
+                "registration",
+                touch,
+                "runs out of a registered range",
+                "Register all of it with one call, or keep inside the range.",
+                pins[0],
+            )
+
+    def _cpu_access(self, touch: Touch) -> None:
+        self._use(touch)
+        if self.program.memory_of(touch.buffer) is Memory.DEVICE:
+            self._error(
+                "reach",
+                touch,
+                "is device memory, out of the CPU's reach",
+                "Go through a host buffer, with cuda.memcpy.",
+            )
+
+    def _use(self, touch: Touch) -> bool:
+        """Note an access, and say whether its memory is still allocated."""
+        alive = self._alive(touch)
+        if alive:
+            self.touches.append(touch)
+        return alive
+
+    def _alive(self, touch: Touch) -> bool:
+        freed = self._freed.get(touch.buffer.allocation)
+        if freed is not None:
+            problem = f"{self._name(touch)} has already been freed"
+            remedy = "Free it after its last use."
+            self.faults.append(
+                Fault(Verdict.LIFETIME, "use after free", touch, problem, remedy, freed)
+            )
+        return freed is None
+
+    def _free(self, touch: Touch, op: str) -> str | None:
+        number = touch.buffer.allocation
+        allocation = self.program.allocations[number]
+        if number in self._freed:
+            self._error(
+                "allocators",
+                touch,
+                "is freed twice",
+                "Remove one of the two calls.",
+                self._freed[number],
+            )
+        elif op not in _FREED_BY[allocation.memory]:
+            self._error(
+                "allocators",
+                touch,
+                f"is {allocation.memory} memory, which cuda.{op} cannot free",
+                f"Use cuda.{_FREED_BY[allocation.memory][0]}.",
+            )
+        elif touch.buffer.lo:
+            self._error(
+                "allocators", touch, "is not the start of its allocation", "Free the whole buffer."
+            )
+        else:
+            self._freed[number] = touch._replace(buffer=Buffer(number, 0, allocation.size))
+            self.touches.append(self._freed[number])
+            for pin in self._registered[number]:
+                problem = f"{self._name(pin)} is released while it is still registered"
+                self.faults.append(
+                    Fault(
+                        Verdict.LIFETIME,
+                        "registration",
+                        touch,
+                        problem,
+                        "Unregister it first.",
+                        pin,
+                    )
+                )
+        return "cudaFree, from cudaMallocAsync" if op == "free" and allocation.pooled else None
+
+    def _register(self, touch: Touch) -> None:
+        memory = self.program.memory_of(touch.buffer)
+        if memory is not Memory.PAGEABLE:
+            self._error(
+                "registration",
+                touch,
+                f"is {memory} memory already",
+                "Remove the call: only pageable memory is registered.",
+            )
+        elif not self._alive(touch):
+            return
+        elif pins := self._pins(touch.buffer):
+            self._error(
+                "registration",
+                touch,
+                "overlaps a range that is already registered",
+                "Register the whole range once, or parts that do not overlap.",
+                pins[0],
+            )
+        else:
+            insort(self._registered[touch.buffer.allocation], touch, key=_start)
+
+    def _unregister(self, touch: Touch) -> None:
+        pins = self._pins(touch.buffer[:1])
+        if not pins:
+            self._error(
+                "registration",
+                touch,
+                "is not registered",
+                "Remove the call, or register the range first.",
+            )
+        elif pins[0].buffer.lo != touch.buffer.lo:
+            self._error(
+                "registration",
+                touch,
+                "is not where the registered range starts",
+                "Unregister the very slice that was registered.",
+                pins[0],
+            )
+        else:
+            self._registered[touch.buffer.allocation].remove(pins[0])
+            if touch.buffer.allocation not in self._freed:
+                self.touches.append(touch._replace(buffer=pins[0].buffer, pins=(pins[0].call,)))
+
+    def _map(self, touch: Touch) -> None:
+        memory = self.program.memory_of(touch.buffer)
+        pinned = memory in (Memory.PINNED, Memory.MAPPED) or self._pins(touch.buffer[:1])
+        if self._alive(touch) and not pinned:
+            self._error(
+                "reach",
+                touch,
+                f"is {memory} memory, which has no mapping to look up",
+                "Ask only for memory from cuda.host_alloc, or memory that is registered.",
+            )
+
+    def _pins(self, buffer: Buffer) -> list[Touch]:
+        """The registrations that overlap a buffer, in address order."""
+        ranges = self._registered.get(buffer.allocation)
+        if not ranges:
+            return []
+        first = bisect_right(ranges, buffer.lo, key=lambda pin: pin.buffer.hi)
+        return ranges[first : bisect_left(ranges, buffer.hi, key=_start)]
+
+    def _name(self, touch: Touch) -> str:
+        return buffer_name(self.program, touch.buffer)
+
+    def _error(
+        self, situation: str, touch: Touch, problem: str, remedy: str, earlier: Touch | None = None
+    ) -> None:
+        problem = f"{self._name(touch)} {problem}"
+        self.faults.append(Fault(Verdict.ERROR, situation, touch, problem, remedy, earlier))
+
+
+def _accesses(index: int, call: Call) -> list[Touch]:
+    reads = [Touch(index, "reads", buffer) for buffer in call.reads]
+    return reads + [Touch(index, "writes", buffer) for buffer in call.writes]
+
+
+def _start(pin: Touch) -> int:
+    return pin.buffer.lo
+
+
+def _covers(pins: list[Touch], buffer: Buffer) -> bool:
+    reached = buffer.lo
+    for pin in pins:
+        if pin.buffer.lo <= reached:
+            reached = pin.buffer.hi
+    return reached >= buffer.hi
