@@ -31,7 +31,7 @@ def stamp(call: int) -> int:
 
 def plan_probes(program: Program) -> dict[int, list[Probe]]:
     """The probes of each reading call; those of the final contents are at `len(program)`."""
-    _require_runnable(program)
+    require_runnable(program)
     edges: dict[int, set[int]] = defaultdict(set)
     for call in program.calls:
         for buffer in call.buffers:
@@ -57,7 +57,7 @@ def _samples(read: Read, edges: set[int]) -> dict[int, int]:
     return {offset: stamp(origin) for offset, origin in origins.items() if origin != UNDEFINED}
 
 
-def _require_runnable(program: Program) -> None:
+def require_runnable(program: Program) -> None:
     if len(program) > MAX_RUN_CALLS:
         raise BadValue(
             f"A program that is run or exported may have {MAX_RUN_CALLS:,} calls, "

@@ -1,0 +1,63 @@
+"""`lablib.check` and `lablib.run`: the checker's and the runner's answers, with their pictures.
+
+The drawing code is loaded only when a notebook asks for a picture.
+"""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from lablib.checker.report import Report
+from lablib.programs.model import Program
+from lablib.recordings.runs import DEFAULT_TRIALS, Run
+
+if TYPE_CHECKING:
+    from lablib.views.picture import Picture
+
+
+class Checked(Report):
+    """A report that, in a notebook, also draws the lanes with the missing arrow."""
+
+    @property
+    def picture(self) -> "Picture | None":
+        from lablib.views.lanes import lanes
+
+        return lanes(self.findings[0]) if self.findings else None
+
+    def _ipython_display_(self) -> None:
+        _display(self, self.picture)
+
+
+class Observed(Run):
+    """A run that shows what is promised beside what was observed, and its timeline."""
+
+    @cached_property
+    def promised(self) -> Checked:
+        return Checked(self.program)
+
+    @property
+    def picture(self) -> "Picture | None":
+        from lablib.views.timeline import timeline
+
+        return timeline(self) if self.timeline else None
+
+    def __repr__(self) -> str:
+        return f"{self.promised.headline}\n{super().__repr__()}"
+
+    def _ipython_display_(self) -> None:
+        _display(self, self.picture)
+
+
+def _display(answer: Any, picture: "Picture | None") -> None:
+    from lablib.views.picture import show
+
+    show(repr(answer), picture)
+
+
+def check(program: Program) -> Checked:
+    """What CUDA promises about a program. Needs no GPU, and does not raise on a faulty one."""
+    return Checked(program)
+
+
+def run(program: Program, trials: int = DEFAULT_TRIALS) -> Observed:
+    """What a real GPU does with a program: measured now, or found in a recording."""
+    return Observed(program, trials)

@@ -1,0 +1,28 @@
+"""Measurement helpers for use inside experiments. Importing this package loads CUDA."""
+
+from lablib.gpu.kernels import add_one, busy, fill, read, verify
+from lablib.gpu.memory import Buffer, buffer, device_array, host_array, scratch_file
+from lablib.gpu.status import check, status_name
+from lablib.gpu.timing import clock, device_ms, time_call, wait_for_gpu, waits
+from lablib.worker.progress import progress
+
+__all__ = [
+    "Buffer",
+    "add_one",
+    "buffer",
+    "busy",
+    "check",
+    "clock",
+    "device_array",
+    "device_ms",
+    "fill",
+    "host_array",
+    "progress",
+    "read",
+    "scratch_file",
+    "status_name",
+    "time_call",
+    "verify",
+    "wait_for_gpu",
+    "waits",
+]

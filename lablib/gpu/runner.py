@@ -1,0 +1,131 @@
+"""Runs a program on the GPU: counted trials first, then separate runs with instruments.
+
+Events and gates change the ordering, so the counted trials have neither.
+"""
+
+from collections import Counter
+from contextlib import closing
+from typing import Any
+
+import cupy
+
+from lablib.errors import CudaError
+from lablib.gpu.rig import Rig
+from lablib.gpu.timing import clock, gate, wait_for_gpu
+from lablib.programs.model import COPIES, FREES, HOST_WAITS, WORK, Program
+from lablib.worker.progress import progress
+
+_MAY_WAIT = (
+    COPIES | FREES | HOST_WAITS | {"memset", "memset_async", "host_register", "host_unregister"}
+)
+_CALLS_GATED = 48
+_TIMELINE_RUNS = 5
+_TIMES_KEPT = 25
+
+
+def run_program(program: Program, trials: int) -> dict[str, Any]:
+    """Everything that `lablib.run` shows. A CUDA error ends the run, and is its result."""
+    with closing(Rig(program)) as rig:
+        try:
+            counts = count_wrong(rig, trials)
+            return {**counts, "waited": _calls_that_wait(rig), "timeline": _timeline(rig)}
+        except CudaError as error:
+            if error.code == "cudaErrorMemoryAllocation":
+                raise
+            return {"fault": error.code, "call": rig.current}
+        except (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError) as error:
+            return {"fault": str(error).split(":")[0], "call": rig.current}
+
+
+def count_wrong(rig: Rig, trials: int) -> dict[str, Any]:
+    _trial(rig)  # Warm-up: a first use can wait where later ones do not.
+    outcomes = [_trial(rig) for _ in progress(range(trials))]
+    return {
+        "trials": trials,
+        "wrong": sum(bool(wrong) for wrong, _ in outcomes),
+        "wrong_reads": sorted(Counter(call for wrong, _ in outcomes for call in wrong).items()),
+        "total_ms": [round(ms, 4) for _, ms in outcomes[-_TIMES_KEPT:]],
+    }
+
+
+def _trial(rig: Rig) -> tuple[list[int], float]:
+    rig.reset()
+    start = clock()
+    for index in rig.steps:
+        rig.make(index)
+    rig.current = None
+    wait_for_gpu()
+    elapsed = clock() - start
+    return rig.wrong_reads(), elapsed
+
+
+def _calls_that_wait(rig: Rig) -> list[tuple[int, bool]]:
+    """For the first calls that might wait, whether they did. One early return settles it."""
+    candidates = [i for i in rig.steps if rig.program.calls[i].op in _MAY_WAIT][:_CALLS_GATED]
+    answers = []
+    for index in progress(candidates):
+        answer = _waits_behind_gate(rig, index) and _waits_behind_gate(rig, index)
+        if answer is not None:
+            answers.append((index, answer))
+    return answers
+
+
+def _waits_behind_gate(rig: Rig, index: int) -> bool | None:
+    """Replay up to a call, with a gate ahead of it or of the event that it waits for.
+
+    None means that an earlier call used the gate up.
+    """
+    calls = rig.program.calls
+    place = index
+    if calls[index].op in ("event_synchronize", "event_poll"):
+        record = "event_record", calls[index].event
+        place = max(
+            (i for i in range(index) if (calls[i].op, calls[i].event) == record), default=index
+        )
+    rig.reset()
+    for step in rig.steps[: rig.steps.index(place)]:
+        rig.make(step)
+    with gate(rig.streams[calls[place].stream]) as ran_out:
+        for step in rig.steps[rig.steps.index(place) : rig.steps.index(index)]:
+            rig.make(step)
+        if ran_out():
+            return None
+        rig.make(index)
+        return ran_out()
+
+
+def _timeline(rig: Rig) -> list[list[float]]:
+    """Of several timed runs, the one of median length."""
+    work = [i for i in rig.steps if rig.program.calls[i].op in WORK]
+    events = {i: (cupy.cuda.Event(), cupy.cuda.Event()) for i in work}
+    runs = [_timed_run(rig, events) for _ in range(1 + _TIMELINE_RUNS)][1:]
+    runs.sort(key=lambda rows: max((max(row[1:]) for row in rows), default=0))
+    return runs[len(runs) // 2]
+
+
+def _timed_run(rig: Rig, events: dict[int, tuple[Any, Any]]) -> list[list[float]]:
+    """Rows of [call, made, returned], with [began, ended] added for work in a stream.
+
+    Both clocks count from an event that the CPU has just seen complete, so the GPU's times are
+    late by the few microseconds that seeing it takes.
+    """
+    rig.reset()
+    origin = cupy.cuda.Event()
+    origin.record()
+    origin.synchronize()
+    zero = clock()
+    rows = []
+    for index in rig.steps:
+        stream = rig.streams[rig.program.calls[index].stream]
+        if index in events:
+            events[index][0].record(stream)
+        made = clock()
+        rig.make(index)
+        returned = clock()
+        if index in events:
+            events[index][1].record(stream)
+        rows.append((index, [made - zero, returned - zero]))
+    wait_for_gpu()
+    for index, times in rows:
+        times += [cupy.cuda.get_elapsed_time(origin, event) for event in events.get(index, ())]
+    return [[index, *(round(ms, 4) for ms in times)] for index, times in rows]

@@ -1,0 +1,156 @@
+"""The ring on a real GPU: its threads, its pinned memory, and CuPy behind the `cuda` calls."""
+
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from lablib.errors import BadType, BadValue
+from lablib.loading.ring import Reader, pump
+from lablib.units import MiB, format_size, whole_number
+
+PINNED_LIMIT = 128 * MiB
+CHUNK = 2 * MiB
+SLOTS = 2
+MAX_THREADS = 16
+
+
+class _DeviceBytes:
+    """An address that slices like a buffer, at less cost than a CuPy view."""
+
+    __slots__ = ("ptr",)
+
+    def __init__(self, ptr: int) -> None:
+        self.ptr = ptr
+
+    def __getitem__(self, part: slice) -> int:
+        return int(self.ptr + part.start)
+
+
+class _Calls:
+    """The calls that `pump` makes."""
+
+    def stream(self, non_blocking: bool) -> Any:
+        return cupy.cuda.Stream(non_blocking=non_blocking)
+
+    def event(self) -> Any:
+        return cupy.cuda.Event(disable_timing=True)
+
+    def stream_wait_event(self, stream: Any, event: Any) -> None:
+        stream.wait_event(event)
+
+    def event_synchronize(self, event: Any) -> None:
+        event.synchronize()
+
+    def memcpy_async(self, dst: int, src: Any, stream: Any) -> None:
+        runtime.memcpyAsync(dst, src.ctypes.data, len(src), runtime.memcpyHostToDevice, stream.ptr)
+
+    def event_record(self, event: Any, stream: Any) -> None:
+        event.record(stream)
+
+    def stream_synchronize(self, stream: Any) -> None:
+        stream.synchronize()
+
+
+class Loader:
+    """Threads that each own `slots` pinned buffers of `chunk` bytes, pinned on first use."""
+
+    def __init__(self, threads: int, chunk: int = CHUNK, slots: int = SLOTS) -> None:
+        self._threads = whole_number(threads, "The number of threads", "8")
+        self._chunk = whole_number(chunk, "A chunk's size", "2 * MiB")
+        self._slots = whole_number(slots, "The number of slots", "2")
+        if threads * chunk * slots > PINNED_LIMIT:
+            raise BadValue(
+                f"This ring would pin {format_size(threads * chunk * slots)}, and the limit is "
+                f"{format_size(PINNED_LIMIT)}.",
+                "Use fewer threads or smaller chunks.",
+            )
+        self._pinned: list[list[Any]] = []
+        self._pool = ThreadPoolExecutor(threads, "lablib-load")
+        self._one_at_a_time = threading.Lock()
+
+    def load(self, reader: Reader, out: Any = None) -> Any:
+        out = _destination(reader, out)
+        starts = range(0, reader.size, self._chunk)
+        with self._one_at_a_time, out.device:
+            lanes = min(self._threads, len(starts))
+            while len(self._pinned) < lanes:
+                self._pinned.append(self._pin_slots())
+            self._run_lanes(reader, out, iter(starts), lanes)
+        return out
+
+    def _pin_slots(self) -> list[Any]:
+        size = self._slots * self._chunk
+        memory = cupy.cuda.PinnedMemory(size, runtime.hostAllocPortable)
+        pinned = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
+        return np.split(pinned, self._slots)
+
+    def _run_lanes(self, reader: Reader, out: Any, starts: Iterator[int], lanes: int) -> None:
+        ready = cupy.cuda.get_current_stream().record()
+        stop = threading.Event()
+
+        def chunks() -> Iterator[tuple[int, int]]:
+            # The lanes share `starts`, so a slow thread simply takes fewer chunks.
+            for lo in starts:
+                if stop.is_set():
+                    return
+                yield lo, min(lo + self._chunk, reader.size)
+
+        def lane(slots: list[Any]) -> None:
+            try:
+                out.device.use()
+                pump(_Calls(), _DeviceBytes(out.data.ptr), chunks(), slots, ready, reader.read_into)
+            except BaseException:
+                stop.set()
+                raise
+
+        futures = []
+        try:
+            for slots in self._pinned[:lanes]:
+                futures.append(self._pool.submit(lane, slots))
+            for future in futures:
+                future.result()
+        finally:
+            stop.set()
+            wait(futures)
+
+
+def _destination(reader: Reader, out: Any) -> Any:
+    if out is None:
+        try:
+            return cupy.empty(reader.size, cupy.uint8)
+        except cupy.cuda.memory.OutOfMemoryError:
+            raise BadValue(
+                f"{reader.path} has {format_size(reader.size)}, too large for the "
+                f"{format_size(runtime.memGetInfo()[0])} free on the GPU.",
+                "Free some GPU memory, or split the file.",
+            ) from None
+    if not isinstance(out, cupy.ndarray):
+        raise BadType(
+            f"out must be a CuPy array, not {type(out).__module__}.{type(out).__name__}.",
+            "Pass cupy.empty(size, cupy.uint8), or leave it out.",
+        )
+    if not out.flags.c_contiguous or out.nbytes < reader.size:
+        raise BadValue(
+            f"out must be contiguous and hold {reader.size:,} bytes; it has {out.nbytes:,}"
+            f"{'' if out.flags.c_contiguous else ', not contiguous'}.",
+            "Pass cupy.empty(size, cupy.uint8), or leave it out.",
+        )
+    if out.dtype == cupy.uint8 and out.shape == (reader.size,):
+        return out
+    return out.reshape(-1).view(cupy.uint8)[: reader.size]
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def shared_loader() -> Loader:
+    return Loader(min(usable_cpus(), MAX_THREADS))

@@ -1,0 +1,98 @@
+"""The ring's logic. It is written against the `cuda` object's calls, so the checker can read it."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lablib.errors import BadType, LabError
+
+
+class FileProblem(LabError, OSError):
+    """A file cannot be loaded."""
+
+
+class MissingFile(FileProblem, FileNotFoundError):
+    """There is no such file."""
+
+
+def pump(
+    cuda: Any,
+    out: Any,
+    chunks: Iterable[tuple[int, int]],
+    slots: Sequence[Any],
+    ready: Any,
+    fill: Callable[[Any, int], None],
+) -> None:
+    """One thread's work: fill a pinned slot while the others are on their way to `out`.
+
+    `ready` is an event behind the last earlier use of `out`; `fill(slot, offset)` reads the file.
+    """
+    stream = cuda.stream(non_blocking=True)
+    emptied = [cuda.event() for _ in slots]
+    cuda.stream_wait_event(stream, ready)
+    try:
+        for turn, (lo, hi) in enumerate(chunks):
+            slot, event = slots[turn % len(slots)][: hi - lo], emptied[turn % len(slots)]
+            cuda.event_synchronize(event)
+            fill(slot, lo)
+            cuda.memcpy_async(out[lo:hi], slot, stream=stream)
+            cuda.event_record(event, stream=stream)
+    finally:
+        cuda.stream_synchronize(stream)
+
+
+class Reader:
+    """An open regular file that many threads can read at their own offsets."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise BadType(
+                f"A path must be text or a Path, not {type(path).__name__}.",
+                "Pass the file's name.",
+            )
+        self.path = Path(path)
+        try:
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise OSError(0, "it is not a regular file")
+            self._file = self.path.open("rb", buffering=0)
+        except FileNotFoundError:
+            raise MissingFile(f"There is no file {self.path}.", "Check the path.") from None
+        except OSError as error:
+            raise self._unreadable(error) from None
+        self.size = os.fstat(self._file.fileno()).st_size
+        self._seeking = threading.Lock()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read_into(self, slot: Any, offset: int) -> None:
+        """Fill all of `slot`, however few bytes each read gives."""
+        view = memoryview(slot)
+        while view:
+            try:
+                count = self._read_some(view, offset)
+            except OSError as error:
+                raise self._unreadable(error) from None
+            if not count:
+                raise FileProblem(
+                    f"{self.path} shrank while it was being loaded: it had {self.size:,} bytes, "
+                    f"and has nothing at byte {offset:,}.",
+                    "Load it again once nothing is writing to it.",
+                )
+            view, offset = view[count:], offset + count
+
+    def _read_some(self, view: memoryview, offset: int) -> int | None:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [view], offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.readinto(view)
+
+    def _unreadable(self, error: OSError) -> FileProblem:
+        return FileProblem(
+            f"{self.path} cannot be read: {error.strerror}.",
+            "Pass a regular file that you may read.",
+        )

@@ -1,0 +1,83 @@
+"""`@lablib.experiment`: a function of real CUDA calls, run on the GPU or found in a recording."""
+
+import functools
+import inspect
+import linecache
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, ParamSpec, overload
+
+from lablib.errors import BadType, BadValue
+from lablib.plain import plain
+from lablib.recordings.format import digest
+from lablib.recordings.result import Result
+from lablib.recordings.seam import METHOD, Request, obtain
+from lablib.units import byte_count
+from lablib.worker.capture import pack
+from lablib.worker.machine import FEATURES
+from lablib.worker.server import Job
+
+P = ParamSpec("P")
+
+
+class Experiment(Generic[P]):
+    def __init__(
+        self, function: Callable[P, Any], needs: Iterable[str], fresh: bool, seconds: float
+    ) -> None:
+        if not inspect.isfunction(function):
+            raise BadType(
+                f"lablib.experiment takes a function, not {type(function).__name__}.",
+                "Write @lablib.experiment above a def.",
+            )
+        self._needs = frozenset([needs] if isinstance(needs, str) else needs)
+        if unknown := sorted(self._needs - FEATURES.keys()):
+            raise BadValue(f"{unknown[0]!r} is not a feature.", f"Use {', '.join(FEATURES)}.")
+        self._function, self._fresh, self._seconds = function, fresh, seconds
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Result:
+        return obtain(self.request(*args, **kwargs))
+
+    def request(self, *args: P.args, **kwargs: P.kwargs) -> Request:
+        function = self._function
+        arguments = self._bind(args, kwargs)
+        packed = pack(function)
+        identity = packed.identity()
+        key = identity and digest(["experiment", METHOD, identity, arguments])
+        file = function.__code__.co_filename
+        job = Job(packed, arguments, lines={file: linecache.getlines(file)})
+        return Request(
+            function.__name__, key, arguments, job, self._needs, self._seconds, self._fresh
+        )
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        signature = inspect.signature(self._function)
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            name = self._function.__name__
+            raise BadType(
+                f"{name}: {error}.", f"It takes {', '.join(signature.parameters) or 'nothing'}."
+            ) from None
+        bound.apply_defaults()
+        if "size" in bound.arguments:
+            byte_count(bound.arguments["size"])
+        return {name: plain(value) for name, value in bound.arguments.items()}
+
+
+@overload
+def experiment(function: Callable[P, Any], /) -> Experiment[P]: ...
+@overload
+def experiment(
+    *, needs: Iterable[str] = (), fresh: bool = False, seconds: float = 60
+) -> Callable[[Callable[P, Any]], Experiment[P]]: ...
+def experiment(
+    function: Any = None, /, *, needs: Iterable[str] = (), fresh: bool = False, seconds: float = 60
+) -> Any:
+    """Run a function (imports inside, plain data out) in the GPU's worker, or look it up.
+
+    `needs` lists features without which the recording stands in. `fresh` replaces the worker
+    afterwards, for code that changes the process. `seconds` limits time without progress.
+    An argument named `size` is checked as a number of bytes.
+    """
+    make = functools.partial(Experiment, needs=needs, fresh=fresh, seconds=seconds)
+    return make if function is None else make(function)

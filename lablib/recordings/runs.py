@@ -1,0 +1,102 @@
+"""What a real GPU did with a program."""
+
+from typing import Any, NamedTuple
+
+from lablib.programs.listing import CUDA_NAMES
+from lablib.programs.model import HOST_WAITS, Program, require_program
+from lablib.programs.stamps import require_runnable
+from lablib.recordings.format import digest
+from lablib.recordings.seam import METHOD, Request, obtain
+from lablib.samples import format_spread
+from lablib.units import whole_number
+from lablib.worker.capture import pack
+from lablib.worker.server import Job
+
+DEFAULT_TRIALS = 100
+_NEEDS = {
+    "host_register": "registration",
+    "device_pointer": "mapping",
+    "malloc_async": "pools",
+    "free_async": "pools",
+}
+
+
+class Timing(NamedTuple):
+    """Milliseconds: when a call was made and returned, and when its work, if any, ran."""
+
+    call: int
+    made: float
+    returned: float
+    began: float | None = None
+    ended: float | None = None
+
+
+def _run_in_worker(program: Program, trials: int) -> dict[str, Any]:
+    from lablib.gpu.runner import run_program
+
+    return run_program(program, trials)
+
+
+def run_request(program: Program, trials: int) -> Request:
+    require_runnable(require_program(program))
+    trials = whole_number(trials, "The number of trials", "1000")
+    return Request(
+        program.name,
+        digest(["program", METHOD, program.shape()]),
+        {"trials": trials},
+        Job(pack(_run_in_worker), {"program": program, "trials": trials}),
+        frozenset(_NEEDS[call.op] for call in program.calls if call.op in _NEEDS),
+    )
+
+
+class Run:
+    """`trials` is 0 where there is neither a GPU nor a recording. A fault is one wrong trial."""
+
+    def __init__(self, program: Program, trials: int = DEFAULT_TRIALS) -> None:
+        self.program = program
+        result = obtain(run_request(program, trials))
+        data = result.value if result and not result.crash else {}
+        self.source = result.source
+        self.live = result.live
+        self.fault: str | None = result.crash or data.get("fault")
+        self.trials: int = 1 if self.fault else data.get("trials", 0)
+        self.wrong: int = 1 if self.fault else data.get("wrong", 0)
+        self.wrong_reads: dict[int, int] = dict(data.get("wrong_reads", []))
+        """Wrong trials by the reading call's index; `len(program)` is the final content."""
+        self.waited: dict[int, bool] = dict(data.get("waited", []))
+        self.total_ms: list[float] = data.get("total_ms", [])
+        self.timeline = [Timing(*row) for row in data.get("timeline", [])]
+        self._failed_call: int | None = data.get("call")
+
+    @property
+    def headline(self) -> str:
+        if self.fault:
+            where = "" if self._failed_call is None else f" at line {self._line(self._failed_call)}"
+            return f"Observed: the program stopped with {self.fault}{where}."
+        if not self.trials:
+            return f"Observed: {self.source}."
+        return f"Observed: wrong in {self.wrong:,} of {self.trials:,} trials."
+
+    def details(self) -> list[str]:
+        """Which reads went wrong, which calls waited unasked, and how long a trial took."""
+        lines = []
+        if wrong := sorted({self._line(i) for i in self.wrong_reads if i < len(self.program)}):
+            lines.append(f"Wrong bytes were read on line {', '.join(map(str, wrong))}.")
+        if len(self.program) in self.wrong_reads:
+            lines.append("A buffer ended with the wrong bytes.")
+        blocking = dict.fromkeys(
+            f"{CUDA_NAMES[self.program.calls[index].op]} on line {self._line(index)}"
+            for index, waited in self.waited.items()
+            if waited and self.program.calls[index].op not in HOST_WAITS
+        )
+        if blocking:
+            lines.append(f"Waited for the GPU: {'; '.join(blocking)}.")
+        if self.total_ms:
+            lines.append(f"One trial: {format_spread(self.total_ms)}.")
+        return lines + [f"[{self.source}]"] * bool(self.trials)
+
+    def _line(self, index: int) -> int:
+        return self.program.calls[index].site.line
+
+    def __repr__(self) -> str:
+        return "\n  ".join([self.headline, *self.details()])

@@ -1,0 +1,129 @@
+"""The worker's own side: takes jobs from its standard input, and answers on its output."""
+
+import contextlib
+import faulthandler
+import gc
+import io
+import linecache
+import os
+import pickle
+import queue
+import sys
+import threading
+import traceback
+from typing import IO, Any, NamedTuple
+
+from lablib.errors import ExperimentFailed, LabError
+from lablib.plain import plain
+from lablib.worker import progress
+from lablib.worker.capture import Packed
+
+
+class Job(NamedTuple):
+    """`on_gpu` jobs get a ready context, and a look-out for other processes' work."""
+
+    function: Packed
+    arguments: dict[str, Any]
+    on_gpu: bool = True
+    lines: dict[str, list[str]] | None = None
+    """The source of notebook cells, which the worker cannot read from a file."""
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    crash: str | None = None
+    shared: bool = False
+    """Whether other work was on the GPU."""
+    reusable: bool = True
+    """Whether the CUDA context survived."""
+
+
+class _Channel(io.TextIOBase):
+    """Messages to the client. As a text file, it carries what a job prints."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+        self._lock = threading.Lock()
+
+    def send(self, sort: str, payload: Any) -> None:
+        with self._lock:
+            self._pipe.write(pickle.dumps((sort, payload)))
+            self._pipe.flush()
+
+    def write(self, text: str) -> int:
+        self.send("print", text)
+        return len(text)
+
+
+def serve() -> None:
+    channel = _Channel(os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)
+    faulthandler.disable()
+    with contextlib.suppress(ImportError):
+        import resource
+
+        if sys.platform != "win32":  # Crashes are expected here, and must leave no core file.
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    progress.listeners.append(lambda fraction: channel.send("progress", fraction))
+    jobs: queue.Queue[bytes] = queue.Queue()
+    threading.Thread(target=_receive, args=(jobs,), daemon=True).start()
+    while True:
+        packed = jobs.get()
+        try:
+            with contextlib.redirect_stdout(channel):
+                channel.send("done", _perform(pickle.loads(packed)))
+        except LabError as error:
+            channel.send("failed", error)
+        except BaseException as error:
+            channel.send("failed", _explain(error))
+
+
+def _receive(jobs: queue.Queue[bytes]) -> None:
+    """Pass jobs on, and end the process, even in mid-job, once the client has gone."""
+    with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+        while True:
+            jobs.put(pickle.load(sys.stdin.buffer))
+    os._exit(0)
+
+
+def _perform(job: Job) -> Outcome:
+    for name, lines in (job.lines or {}).items():
+        linecache.cache[name] = (0, None, lines, name)
+    function = job.function.unpack()
+    if not job.on_gpu:
+        return Outcome(plain(function(**job.arguments)))
+    import cupy
+
+    from lablib.gpu.timing import others_are_running
+
+    shared = others_are_running()
+    value = plain(function(**job.arguments), "What an experiment returns")
+    gc.collect()
+    try:
+        shared |= others_are_running()
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+    except Exception:  # After a fault, every CUDA call fails.
+        return Outcome(value, shared=shared, reusable=False)
+    return Outcome(value, shared=shared)
+
+
+def _explain(error: BaseException) -> LabError:
+    """An exception as a short message that names the line of the experiment."""
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__
+    ]
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    where = f" on line {own[-1].lineno}, {own[-1].line}" if own else ""
+    remedy = "Mend that line, and run the cell again."
+    if isinstance(error, MemoryError):
+        remedy = "Use a smaller size."
+    return ExperimentFailed(
+        f"{type(error).__name__}{where}: {str(error).strip()[:600].rstrip('.')}.", remedy
+    )
+
+
+if __name__ == "__main__":
+    from lablib.worker import server  # So that pickled classes carry their real module's name.
+
+    server.serve()
