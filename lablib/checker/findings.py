@@ -61,7 +61,7 @@ class Finding:
         for touch in self.touches:
             call = self.program.calls[touch.call]
             source = call.site.text or describe(self.program, call)
-            lines.append(f"  line {call.site.line:<3} {touch.verb + ':':<8}{source}")
+            lines.append(f"  line {call.site.line:<3} {touch.verb + ':':<7} {source}")
         lines.append(f"  Promised: {self.rule.says}")
         if self.luck is not None:
             lines.append(f"  Only seen: {self.luck.says}")

@@ -1,5 +1,7 @@
 """Measurement helpers for use inside experiments. Importing this package loads CUDA."""
 
+from lablib.gpu.copies import copy, transfer
+from lablib.gpu.growing import device_memory, mapping_state
 from lablib.gpu.kernels import add_one, busy, fill, read, verify
 from lablib.gpu.memory import Buffer, buffer, device_array, host_array, scratch_file
 from lablib.gpu.status import check, status_name
@@ -13,15 +15,19 @@ __all__ = [
     "busy",
     "check",
     "clock",
+    "copy",
     "device_array",
+    "device_memory",
     "device_ms",
     "fill",
     "host_array",
+    "mapping_state",
     "progress",
     "read",
     "scratch_file",
     "status_name",
     "time_call",
+    "transfer",
     "verify",
     "wait_for_gpu",
     "waits",

@@ -85,7 +85,12 @@ def _from_the_os(kind: str, size: int) -> Buffer:
     if kind == "pageable":
         return Buffer(kind, ptr, size, pages.close)
     check(runtime.cudaHostRegister(ptr, size, runtime.cudaHostRegisterMapped))
-    return Buffer(kind, ptr, size, lambda: (runtime.cudaHostUnregister(ptr), pages.close()))
+
+    def release() -> None:
+        runtime.cudaHostUnregister(ptr)
+        pages.close()
+
+    return Buffer(kind, ptr, size, release)
 
 
 def require_room(size: int, on_device: bool) -> int:

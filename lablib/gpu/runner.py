@@ -27,7 +27,7 @@ def run_program(program: Program, trials: int) -> dict[str, Any]:
     """Everything that `lablib.run` shows. A CUDA error ends the run, and is its result."""
     with closing(Rig(program)) as rig:
         try:
-            counts = count_wrong(rig, trials)
+            counts = _count_wrong(rig, trials)
             return {**counts, "waited": _calls_that_wait(rig), "timeline": _timeline(rig)}
         except CudaError as error:
             if error.code == "cudaErrorMemoryAllocation":
@@ -37,7 +37,7 @@ def run_program(program: Program, trials: int) -> dict[str, Any]:
             return {"fault": str(error).split(":")[0], "call": rig.current}
 
 
-def count_wrong(rig: Rig, trials: int) -> dict[str, Any]:
+def _count_wrong(rig: Rig, trials: int) -> dict[str, Any]:
     _trial(rig)  # Warm-up: a first use can wait where later ones do not.
     outcomes = [_trial(rig) for _ in progress(range(trials))]
     return {

@@ -17,7 +17,7 @@ from lablib.programs.model import (
     Program,
     left_registered,
 )
-from lablib.programs.stamps import plan_probes, stamp
+from lablib.programs.stamps import Probe, plan_probes, stamp
 from lablib.units import whole_number
 
 _DECLARATIONS = ALLOCATIONS | {"stream", "event"}
@@ -166,26 +166,21 @@ class _Writer:
                 return [stream]
         return [*map(self._pointer, call.buffers), *queue]
 
+    def _samples(self, probe: Probe) -> str:
+        return f"{self.buffers[probe.buffer.allocation]}, {probe.first}, {len(probe.offsets)}"
+
     def _kernel_reads(self, index: int, stream: str) -> list[str]:
-        return [
-            f"kernel_read({self.buffers[p.buffer.allocation]}, {p.first}, {len(p.offsets)}, {stream});"
-            for p in self.probes.get(index, [])
-        ]
+        return [f"kernel_read({self._samples(p)}, {stream});" for p in self.probes.get(index, [])]
 
     def _cpu_accesses(self, index: int, call: Call) -> list[str]:
-        reads = [
-            f"cpu_read({self.buffers[p.buffer.allocation]}, {p.first}, {len(p.offsets)});"
-            for p in self.probes.get(index, [])
-        ]
+        reads = [f"cpu_read({self._samples(p)});" for p in self.probes.get(index, [])]
         return reads + [
             f"memset({self._host_pointer(b)}, {stamp(index)}, {len(b)});" for b in call.writes
         ]
 
     def final(self) -> Iterable[str]:
         for probe in self.probes.get(len(self.program), []):
-            samples = (
-                f"{self.buffers[probe.buffer.allocation]}, {probe.first}, {len(probe.offsets)}"
-            )
+            samples = self._samples(probe)
             on_device = self.program.memory_of(probe.buffer) is Memory.DEVICE
             yield f"kernel_read({samples}, 0);" if on_device else f"cpu_read({samples});"
 

@@ -66,7 +66,7 @@ class Result(Mapping[Any, Any]):
         return self.value[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.value)
+        yield from self.value
 
     def __len__(self) -> int:
         return len(self.value)
@@ -78,5 +78,5 @@ class Result(Mapping[Any, Any]):
         if not self:
             return f"{self.name} is {self.source}.\n{NOT_RECORDED_REMEDY}"
         if self.crash:
-            return f"The worker process died of {self.crash}. This notebook is unharmed.\n[{self.source}]"
+            return f"The worker process died of {self.crash}.\n[{self.source}]"
         return f"{render(self._value)}\n[{self.source}]"

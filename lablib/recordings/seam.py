@@ -19,7 +19,7 @@ from lablib.recordings.result import Result, Source
 from lablib.worker import lock, machine
 from lablib.worker.capture import pack
 from lablib.worker.client import WORKER
-from lablib.worker.progress import progress_bar
+from lablib.worker.progress import Sink, progress_bar
 from lablib.worker.server import Job
 
 METHOD = 1
@@ -86,17 +86,25 @@ def look_up(request: Request, recordings: list[Recording] | None = None, why: st
 
 
 def measure(request: Request) -> Result:
-    gpu_id, facts = this_machine()
+    facts = this_machine()[1]
     if lacking := sorted(request.needs - set(facts.features)):
         feature = machine.FEATURES[lacking[0]]
         raise Unavailable(f"This machine lacks {feature.what}.", feature.remedy)
-    with progress_bar() as show, lock.turn(gpu_id, lambda text: show(text, None)):
+    with gpu_turn() as show:
         label = f"Measuring {request.name} on the GPU"
         outcome = WORKER.perform(request.job, request.seconds, lambda done: show(label, done))
         if request.fresh:
             WORKER.stop()
     source = Source(facts, True, datetime.date.today().isoformat(), outcome.shared)
     return Result(request.name, source, outcome.value, outcome.crash)
+
+
+@contextmanager
+def gpu_turn() -> Iterator[Sink]:
+    """Hold this machine's GPU, with a progress bar that also tells of waiting for it."""
+    gpu_id = this_machine()[0]
+    with progress_bar() as show, lock.turn(gpu_id, lambda text: show(text, None)):
+        yield show
 
 
 def this_machine() -> tuple[str, Machine]:

@@ -24,7 +24,7 @@ FEATURES = {
     "pools": Feature("cudaMallocAsync", _NEWER),
     "vmm": Feature("virtual memory management (cuMemMap)", _NEWER),
 }
-INSTALL = 'Install CUDA support: pip install "gpu-memory-lab[cuda12]" from the project folder or its git URL, or [cuda13].'
+INSTALL = 'In the project folder, run pip install ".[cuda12]" or ".[cuda13]".'
 _ATTRIBUTES = (
     "AsyncEngineCount",
     "CanMapHostMemory",

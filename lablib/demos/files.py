@@ -1,0 +1,109 @@
+"""Lab 07: the routes from a file to the GPU."""
+
+from typing import Any
+
+from lablib.loading.ring import pump
+from lablib.programs.builder import Cuda, program
+from lablib.recordings.experiments import experiment
+from lablib.units import MiB
+
+THREADS = [1, 2, 4, 8, 16]
+
+
+def _time_route(load: Any, size: int, repeats: int = 5) -> list[float]:
+    """Times `load(path, out)` on a file in the page cache, and checks every byte it delivers."""
+    import cupy as cp
+    import numpy as np
+
+    from lablib import gpu
+
+    # 251 is prime, so a chunk that lands in the wrong place does not match.
+    pattern = np.resize(np.arange(251, dtype=np.uint8), 251 * 64 * 1024)
+    out = cp.zeros(size, cp.uint8)
+    with gpu.scratch_file(size, value=None) as file:
+        for lo in range(0, size, len(pattern)):
+            file.write(pattern[: size - lo].data)
+        file.flush()
+        path = f"/proc/self/fd/{file.fileno()}"
+        samples = gpu.time_call(lambda: load(path, out), repeats)["finished_ms"]
+        out.fill(0)
+        load(path, out)
+    expected = cp.asarray(pattern)
+    for lo in range(0, size, len(pattern)):
+        part = out[lo : lo + len(pattern)]
+        assert bool((part == expected[: len(part)]).all()), (
+            "the GPU holds other bytes than the file"
+        )
+    return samples
+
+
+@experiment(needs=["linux", "registration"])
+def race_routes(size: int = 256 * MiB) -> list[dict[str, Any]]:
+    """Four routes from opening the file until its bytes are in GPU memory."""
+    import numpy as np
+    from cuda.bindings import runtime as rt
+
+    import lablib
+    from lablib import gpu
+
+    def upload(out: Any, host: Any) -> None:
+        gpu.check(
+            rt.cudaMemcpy(out.data.ptr, host.ctypes.data, size, rt.cudaMemcpyKind.cudaMemcpyDefault)
+        )
+
+    def map_register_copy(path: str, out: Any) -> None:
+        attribute = rt.cudaDeviceAttr.cudaDevAttrHostRegisterReadOnlySupported
+        flags = rt.cudaHostRegisterReadOnly * gpu.check(rt.cudaDeviceGetAttribute(attribute, 0))
+        view = np.memmap(path, mode="r" if flags else "c")
+        gpu.check(rt.cudaHostRegister(view.ctypes.data, size, flags))
+        upload(out, view)
+        gpu.check(rt.cudaHostUnregister(view.ctypes.data))
+
+    routes = {
+        "read, copy": lambda path, out: upload(out, np.fromfile(path, np.uint8)),
+        "mmap, copy": lambda path, out: upload(out, np.memmap(path, mode="r")),
+        "mmap, register, copy": map_register_copy,
+        "ring of pinned buffers": lablib.load_file,
+    }
+    return [
+        {"route": route, "size": size, "load_ms": _time_route(load, size)}
+        for route, load in gpu.progress(routes.items())
+    ]
+
+
+@experiment(needs=["linux"])
+def ring_speed(chunk: int, size: int = 256 * MiB) -> list[dict[str, Any]]:
+    """The ring with two slots of `chunk` bytes for each thread, by the number of threads."""
+    from contextlib import closing
+
+    from lablib import gpu
+    from lablib.loading.loader import Loader
+    from lablib.loading.ring import Reader
+
+    def timed(threads: int) -> dict[str, Any]:
+        loader = Loader(threads, chunk, slots=2)
+
+        def load(path: str, out: Any) -> None:
+            with closing(Reader(path)) as reader:
+                loader.load(reader, out)
+
+        return {
+            "threads": threads,
+            "chunk_size": chunk,
+            "size": size,
+            "load_ms": _time_route(load, size),
+        }
+
+    return [timed(threads) for threads in gpu.progress(THREADS)]
+
+
+@program
+def ring(cuda: Cuda, slots: int = 2, chunks: int = 6) -> None:
+    """One thread of `load_file`, by its own code. A CPU write stands for reading the file."""
+    size = 4 * MiB
+    out, ready = cuda.malloc(chunks * size), cuda.event()
+    pinned = [cuda.host_alloc(size) for _ in range(slots)]
+    cuda.event_record(ready)
+    spans = [(i * size, (i + 1) * size) for i in range(chunks)]
+    pump(cuda, out, spans, pinned, ready, lambda slot, _: cuda.host_write(slot))
+    cuda.launch(reads=[out])
