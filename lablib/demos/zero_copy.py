@@ -57,7 +57,7 @@ def rereading() -> list[dict[str, Any]]:
 
     def timed(size: int) -> dict[str, Any]:
         mapped = gpu.buffer("mapped", size, value=1)
-        ways = {
+        ways: dict[str, Any] = {
             "one_pass_ms": lambda: gpu.read(mapped, total),
             "eight_launches_ms": lambda: sum(gpu.read(mapped, total) for _ in range(8)),
             "one_launch_ms": lambda: gpu.read(mapped, total, passes=8),

@@ -1,6 +1,8 @@
 """The ring on a real GPU: its threads, its pinned memory, and CuPy behind the `cuda` calls."""
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -16,9 +18,9 @@ from lablib.loading.ring import Reader, pump
 from lablib.units import MiB, format_size, whole_number
 
 PINNED_LIMIT = 128 * MiB
-CHUNK = 2 * MiB
+CHUNK = 4 * MiB
 SLOTS = 2
-MAX_THREADS = 16
+MAX_THREADS = 10
 
 
 class _DeviceBytes:
@@ -34,7 +36,18 @@ class _DeviceBytes:
 
 
 class _Calls:
-    """The calls that `pump` makes."""
+    """The calls that `pump` makes.
+
+    The quick ones go to the driver without letting go of the GIL. Winning it back from the other
+    threads takes longer than the calls do, and would limit the whole ring.
+    """
+
+    def __init__(self) -> None:
+        self._driver = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        pointer = ctypes.c_void_p
+        self._driver.cuEventQuery.argtypes = [pointer]
+        self._driver.cuEventRecord.argtypes = [pointer, pointer]
+        self._driver.cuMemcpyHtoDAsync_v2.argtypes = [pointer, pointer, ctypes.c_size_t, pointer]
 
     def stream(self, non_blocking: bool) -> Any:
         return cupy.cuda.Stream(non_blocking=non_blocking)
@@ -46,16 +59,22 @@ class _Calls:
         stream.wait_event(event)
 
     def event_synchronize(self, event: Any) -> None:
-        event.synchronize()
+        if self._driver.cuEventQuery(event.ptr):
+            event.synchronize()
 
     def memcpy_async(self, dst: int, src: Any, stream: Any) -> None:
-        runtime.memcpyAsync(dst, src.ctypes.data, len(src), runtime.memcpyHostToDevice, stream.ptr)
+        _raise_on(self._driver.cuMemcpyHtoDAsync_v2(dst, src.ctypes.data, len(src), stream.ptr))
 
     def event_record(self, event: Any, stream: Any) -> None:
-        event.record(stream)
+        _raise_on(self._driver.cuEventRecord(event.ptr, stream.ptr))
 
     def stream_synchronize(self, stream: Any) -> None:
         stream.synchronize()
+
+
+def _raise_on(status: int) -> None:
+    if status:
+        raise cupy.cuda.driver.CUDADriverError(status)
 
 
 class Loader:
@@ -71,6 +90,7 @@ class Loader:
                 f"{format_size(PINNED_LIMIT)}.",
                 "Use fewer threads or smaller chunks.",
             )
+        self._calls = _Calls()
         self._pinned: list[list[Any]] = []
         self._pool = ThreadPoolExecutor(threads, "lablib-load")
         self._one_at_a_time = threading.Lock()
@@ -105,7 +125,8 @@ class Loader:
         def lane(slots: list[Any]) -> None:
             try:
                 out.device.use()
-                pump(_Calls(), _DeviceBytes(out.data.ptr), chunks(), slots, ready, reader.read_into)
+                target = _DeviceBytes(out.data.ptr)
+                pump(self._calls, target, chunks(), slots, ready, reader.read_into)
             except BaseException:
                 stop.set()
                 raise

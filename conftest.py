@@ -1,0 +1,33 @@
+"""Tests and notebooks run from the shipped recording; tests marked `gpu` run live or skip.
+
+`LABLIB_MODE=live pytest --nbval-lax labs` runs the notebooks themselves on the GPU.
+"""
+
+import os
+
+import pytest
+
+from lablib.errors import Unavailable
+from lablib.recordings import seam
+
+
+def pytest_configure(config):
+    if not config.getoption("nbval_lax"):
+        os.environ["LABLIB_MODE"] = "recorded"
+        os.environ.pop("LABLIB_RECORDING", None)
+
+
+def pytest_runtest_setup(item):
+    if marker := item.get_closest_marker("gpu"):
+        try:
+            features = seam.this_machine()[1].features
+        except Unavailable as lack:
+            pytest.skip(f"needs a GPU: {lack.cause}")
+        if lacking := set(marker.args) - set(features):
+            pytest.skip(f"this machine lacks {', '.join(sorted(lacking))}")
+
+
+@pytest.fixture(autouse=True)
+def _live_for_gpu_tests(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("LABLIB_MODE", "live")
