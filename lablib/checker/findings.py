@@ -1,5 +1,6 @@
 """Turns faults and conflicts into findings, each with the rule that explains it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -7,12 +8,12 @@ from functools import cached_property, partial
 from lablib.checker.conflicts import Conflict, conflicts
 from lablib.checker.fixes import Fix, fix_conflict, fix_fault
 from lablib.checker.ordering import Ordering
-from lablib.checker.rules import PROMISES, SIGHTINGS, Basis, Hold, Rule
+from lablib.checker.rules import PROMISES, SIGHTINGS, Basis, Rule
 from lablib.checker.survey import Fault, Survey, Touch, Verdict
 from lablib.programs.listing import CUDA_NAMES, describe
-from lablib.programs.model import DEFAULT_STREAM, HOST_WAITS, Program, Site
+from lablib.programs.model import DEFAULT_STREAM, Program, Site
 
-MAX_FINDINGS = 10
+_NOUNS = CUDA_NAMES | {"host_func": "host function", "release": "plain free"}
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ class Finding:
         return self.describe()
 
 
-def find(program: Program) -> tuple[Finding, ...]:
-    """The worst findings, at most one for each pair of lines."""
+def find(program: Program, limit: int) -> tuple[Finding, ...]:
+    """The worst findings, up to `limit`, and at most one for each pair of lines."""
     survey = Survey(program)
     promised = Ordering(survey, Basis.PROMISED)
     relies_on_luck = not SIGHTINGS.keys().isdisjoint(survey.situations)
@@ -90,37 +91,39 @@ def find(program: Program) -> tuple[Finding, ...]:
                     yield conflict._replace(verdict=Verdict.UNPROMISED)
 
     return tuple(
-        _from_fault(program, item) if isinstance(item, Fault) else _explain(item, promised, seen)
-        for item in _worst(program, candidates())
+        _from_fault(survey, item) if isinstance(item, Fault) else _explain(item, promised, seen)
+        for item in _worst(program, candidates(), limit)
     )
 
 
-def _worst(program: Program, items: Iterable[Fault | Conflict]) -> list[Fault | Conflict]:
+def _worst(
+    program: Program, items: Iterable[Fault | Conflict], limit: int
+) -> list[Fault | Conflict]:
     by_verdict: dict[Verdict, dict[frozenset[Site], Fault | Conflict]] = {v: {} for v in Verdict}
     for item in items:
         kept = by_verdict[item.verdict]
         # Twice the limit leaves enough when worse findings take some of these pairs of lines.
-        if len(kept) < 2 * MAX_FINDINGS:
+        if len(kept) < 2 * limit:
             pair = (item.earlier, item.touch) if isinstance(item, Fault) else item[1:]
             kept.setdefault(frozenset(program.calls[t.call].site for t in pair if t), item)
     worst: dict[frozenset[Site], Fault | Conflict] = {}
     for kept in by_verdict.values():
         for lines, item in kept.items():
             worst.setdefault(lines, item)
-    return list(worst.values())[:MAX_FINDINGS]
+    return list(worst.values())[:limit]
 
 
-def _from_fault(program: Program, fault: Fault) -> Finding:
-    rule, fix = PROMISES[fault.situation], partial(fix_fault, program, fault)
+def _from_fault(survey: Survey, fault: Fault) -> Finding:
+    rule, fix = PROMISES[fault.situation], partial(fix_fault, survey, fault)
     return Finding(
-        fault.verdict, program, fault.earlier, fault.touch, fault.problem, rule, None, fix
+        fault.verdict, survey.program, fault.earlier, fault.touch, fault.problem, rule, None, fix
     )
 
 
 def _explain(conflict: Conflict, promised: Ordering, seen: Ordering) -> Finding:
     verdict, first, second = conflict
     program = promised.survey.program
-    earlier, later = (CUDA_NAMES[program.calls[touch.call].op] for touch in (first, second))
+    earlier, later = (_NOUNS[program.calls[touch.call].op] for touch in (first, second))
     problem = f"the {later} may come before the {earlier} is over"
     if earlier == later:
         problem = f"the second {later} may come before the first is over"
@@ -150,25 +153,32 @@ def _broken_rule(conflict: Conflict, ordering: Ordering) -> str:
         return situations[second.call]
     if second.staged and ordering.starts_on_cpu(second):
         return "pageable source"
-    if _waits_too_early(ordering, first, second):
+    if _misuses_an_event(ordering, first, second):
         return "events"
-    if ordering.starts_on_cpu(second) or ordering.hold(first.call) is Hold.STAGED:
+    if ordering.starts_on_cpu(second) or calls[first.call].op in ("memcpy", "memset"):
         return situations[first.call]
     on_default = DEFAULT_STREAM in (calls[first.call].stream, calls[second.call].stream)
     return "default stream" if on_default else "streams"
 
 
-def _waits_too_early(ordering: Ordering, first: Touch, second: Touch) -> bool:
-    """Whether the second access waits for an event that captures the first only afterwards."""
+def _misuses_an_event(ordering: Ordering, first: Touch, second: Touch) -> bool:
+    """Whether the second access does wait for an event of the first one's stream, but in vain."""
     calls = ordering.calls
-    producer, consumer = calls[first.call].stream, calls[second.call].stream
-    awaited = {
-        call.event
-        for call in calls[: second.call]
-        if (call.op == "stream_wait_event" and call.stream == consumer)
-        or (call.op in HOST_WAITS and call.op.startswith("event"))
-    }
+    producer = calls[first.call].stream
+    consumer = None if ordering.starts_on_cpu(second) else calls[second.call].stream
+    records: dict[int, list[int]] = defaultdict(list)
+    last_wait = {}
+    for index, call in enumerate(calls):
+        if call.op == "event_record" and call.stream == producer:
+            records[call.event].append(index)
+        elif index < second.call and (
+            call.op in ("event_synchronize", "event_poll")
+            or (call.op == "stream_wait_event" and call.stream == consumer)
+        ):
+            last_wait[call.event] = index
+    # A wait from before the first access is to blame only if its record was yet to come.
     return any(
-        call.op == "event_record" and call.stream == producer and call.event in awaited
-        for call in calls
+        wait > first.call or first.call < record < second.call or records[event][0] > first.call
+        for event, wait in last_wait.items()
+        for record in records[event]
     )

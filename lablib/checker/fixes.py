@@ -1,18 +1,16 @@
 """The cheapest repair for a finding: made on a copy of the program, and checked there."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from lablib.checker.conflicts import Conflict, conflicts
 from lablib.checker.ordering import Ordering
 from lablib.checker.rules import Basis
-from lablib.checker.survey import Fault, Survey, Verdict
+from lablib.checker.survey import Fault, Survey, Touch, Verdict
+from lablib.checker.waits import ADDED, Waits
 from lablib.programs.listing import buffer_name
-from lablib.programs.model import QUEUED, Call, Program, Site
-
-_ADDED = Site("", 0, "added by the fix")
+from lablib.programs.model import Call, Program, Site
 
 
 class Fix(NamedTuple):
@@ -22,184 +20,119 @@ class Fix(NamedTuple):
     program: Program | None = None
 
 
+class _Edit(NamedTuple):
+    """A program in which `call`, and the others from its line, are new or have moved."""
+
+    program: Program
+    call: Call
+    text: str
+
+
 def fix_conflict(promised: Ordering, conflict: Conflict) -> Fix:
     """Order every meeting of the conflict's two lines, as an edit inside a loop would."""
-    lines = {promised.calls[touch.call].site for touch in (conflict.first, conflict.second)}
-
-    def between_the_lines(ordering: Ordering) -> list[Conflict]:
-        return [
-            found
-            for site in sorted(lines)
-            for found in _conflicts_from(ordering, site.__eq__)
-            if {site, ordering.calls[found.second.call].site} == lines
-        ]
-
-    waits = _Waits(promised, [conflict, *between_the_lines(promised)])
-    if between_the_lines(_promised(waits.program)):
+    lines = promised.calls[conflict.first.call].site, promised.calls[conflict.second.call].site
+    waits = Waits(promised, _between(promised, *lines))
+    if _between(_promised(waits.program), *lines):
         return Fix("Make the second access wait for the first.")
     return Fix(waits.text, waits.program)
 
 
-def fix_fault(program: Program, fault: Fault) -> Fix:
+def fix_fault(survey: Survey, fault: Fault) -> Fix:
     """Move a free behind the last use, or unregister before a release. Errors get advice."""
     if fault.verdict is Verdict.ERROR or fault.earlier is None:
         return Fix(fault.remedy)
-    edit = _free_later if fault.situation == "use after free" else _unregister_first
-    site = program.calls[fault.earlier.call].site
-    faults = [
-        other
-        for other in Survey(program).faults
-        if (other.verdict, other.situation) == (fault.verdict, fault.situation)
-        and other.earlier is not None
-        and program.calls[other.earlier.call].site == site
-    ]
-    edited, moved, text = edit(program, fault, faults)
+    cause = survey.program.calls[fault.earlier.call].site
+    repair = _free_later if fault.situation == "use after free" else _unregister_first
+    edit = repair(survey.program, fault.earlier, fault.touch, _alike(survey, fault, cause))
 
-    def unfinished(ordering: Ordering) -> list[Conflict]:
-        return [c for c in conflicts(ordering) if ordering.calls[c.second.call].site == moved]
-
-    ordering = _promised(edited)
-    if pending := unfinished(ordering):
-        waits = _Waits(ordering, pending)
-        ordering, text = _promised(waits.program), f"{text} Then: {waits.text}"
-    fixed = ordering.survey
-    remains = any(
-        other.earlier is not None
-        and other.verdict is Verdict.LIFETIME
-        and other.situation == fault.situation
-        and ordering.calls[other.earlier.call].site == site
-        for other in fixed.faults
-    )
-    return Fix(fault.remedy) if remains or unfinished(ordering) else Fix(text, fixed.program)
-
-
-def _free_later(program: Program, fault: Fault, faults: list[Fault]) -> tuple[Program, Site, str]:
-    last_use = {f.earlier.call: f.touch.call for f in faults if f.earlier is not None}
-    order = sorted(range(len(program)), key=lambda i: (last_use[i], 1) if i in last_use else (i, 0))
-    assert fault.earlier is not None
-    free, last = program.calls[fault.earlier.call], program.calls[last_use[fault.earlier.call]]
-    text = (
-        f"If line {last.site.line} should use another buffer, change it. If not, move "
-        f"cuda.{free.op}({buffer_name(program, free.subject)}) from line {free.site.line} "
-        f"to after line {last.site.line}."
-    )
-    return replace(program, calls=tuple(program.calls[i] for i in order)), free.site, text
-
-
-def _unregister_first(
-    program: Program, fault: Fault, faults: list[Fault]
-) -> tuple[Program, Site, str]:
-    site = program.calls[fault.touch.call].site._replace(text=_ADDED.text)
-    added: dict[int, list[Call]] = defaultdict(list)
-    released = {f.touch.buffer.allocation for f in faults}
-    for other in faults:
-        assert other.earlier is not None
-        added[other.touch.call].append(Call("host_unregister", site, target=other.earlier.buffer))
-    too_late = {
-        index
-        for index, call in enumerate(program.calls)
-        if call.op == "host_unregister"
-        and call.subject.allocation in released
-        and any(
-            f.touch.call < index and f.earlier and f.earlier.buffer.overlaps(call.subject[:1])
-            for f in faults
-        )
-    }
-    calls = [
-        call
-        for index, original in enumerate(program.calls)
-        for call in (*added[index], *[original] * (index not in too_late))
-    ]
-    assert fault.earlier is not None
-    unregister = f"cuda.host_unregister({buffer_name(program, fault.earlier.buffer)})"
-    text = f"{'Move' if too_late else 'Add'} {unregister} before line {site.line}."
-    return replace(program, calls=tuple(calls)), site, text
+    ordering, text = _promised(edit.program), edit.text
+    if pending := _pending_at(ordering, edit.call.site):
+        waits = Waits(ordering, pending, place=f"the cuda.{edit.call.op} call")
+        ordering, text = _promised(waits.program), f"{text} {waits.text}"
+    if _alike(ordering.survey, fault, cause) or _pending_at(ordering, edit.call.site):
+        return Fix(fault.remedy)
+    return Fix(text, ordering.survey.program)
 
 
 def _promised(program: Program) -> Ordering:
     return Ordering(Survey(program), Basis.PROMISED)
 
 
-def _conflicts_from(ordering: Ordering, wanted: Callable[[Site], bool]) -> list[Conflict]:
-    return list(conflicts(ordering, lambda touch: wanted(ordering.calls[touch.call].site)))
+def _between(ordering: Ordering, one: Site, other: Site) -> list[Conflict]:
+    """The conflicts between two lines, whichever comes first."""
+    calls = ordering.calls
+    among = [touch for touch in ordering.survey.touches if calls[touch.call].site in (one, other)]
+
+    def from_to(earlier: Site, later: Site) -> list[Conflict]:
+        found = conflicts(ordering, lambda touch: calls[touch.call].site == earlier, among)
+        return [conflict for conflict in found if calls[conflict.second.call].site == later]
+
+    return from_to(one, other) + (from_to(other, one) if one != other else [])
 
 
-class _Waits:
-    """A program with the narrowest wait added for each conflict; `text` tells of the first."""
+def _pending_at(ordering: Ordering, site: Site) -> list[Conflict]:
+    """The work that may still be under way when this line frees or unregisters its memory."""
+    return [
+        conflict
+        for conflict in conflicts(ordering)
+        if conflict.second.verb in ("frees", "unregisters")
+        and ordering.calls[conflict.second.call].site == site
+    ]
 
-    def __init__(self, ordering: Ordering, found: list[Conflict]) -> None:
-        self._ordering = ordering
-        self._original = original = ordering.survey.program
-        self._events = list(original.events)
-        self._before: dict[int, list[Call]] = defaultdict(list)
-        self._recorded_after: dict[int, Call] = {}
-        self._next_in_stream = _successors(original, lambda c: c.stream, QUEUED)
-        self._next_record = _successors(original, lambda c: c.event, {"event_record"})
 
-        meetings = {
-            (c.first.call, c.second.call, ordering.starts_on_cpu(c.second)): c for c in found
-        }
-        self.text, *others = [self._add(*meeting) for meeting in meetings]
-        if others:
-            self.text += f" These lines meet {len(meetings):,} times, and each needs its own wait."
+def _alike(survey: Survey, fault: Fault, cause: Site) -> list[tuple[Touch, Touch]]:
+    """The earlier and the later touch of each fault of this sort that one line leads to."""
+    return [
+        (other.earlier, other.touch)
+        for other in survey.faults
+        if (other.verdict, other.situation) == (fault.verdict, fault.situation)
+        and other.earlier is not None
+        and survey.program.calls[other.earlier.call].site == cause
+    ]
 
-        calls = [
-            Call("event", _ADDED, event=e) for e in range(len(original.events), len(self._events))
-        ]
-        for index, call in enumerate(original.calls):
-            calls += [*self._before.get(index, ()), call]
-            if index in self._recorded_after:
-                calls.append(self._recorded_after[index])
-        self.program = replace(original, calls=tuple(calls), events=tuple(self._events))
 
-    def _add(self, first: int, second: int, on_cpu: bool) -> str:
-        calls = self._original.calls
-        stream, line = calls[first].stream, calls[second].site.line
-        following = self._next_in_stream[first]
-        recorded = (
-            following < second <= self._next_record[following] if following < len(calls) else False
-        )
-        if recorded and calls[following].op == "event_record":
-            event, opening = calls[following].event, f"Before line {line}"
-        elif on_cpu and following >= second:
-            self._before[second].append(Call("stream_synchronize", _ADDED, stream=stream))
-            return f"Before line {line} add cuda.stream_synchronize({self._stream(stream)})."
+def _free_later(
+    program: Program, free: Touch, use: Touch, alike: list[tuple[Touch, Touch]]
+) -> _Edit:
+    last_use = {freed.call: used.call for freed, used in alike}
+    order = sorted(range(len(program)), key=lambda i: (last_use.get(i, i), i in last_use))
+    call, last = program.calls[free.call], program.calls[last_use[free.call]]
+    text = (
+        f"If line {program.calls[use.call].site.line} should use another buffer, change it. "
+        f"If not, move the cuda.{call.op} of {buffer_name(program, free.buffer)} from line "
+        f"{call.site.line} to after its last use, on line {last.site.line}."
+    )
+    return _Edit(replace(program, calls=tuple(program.calls[i] for i in order)), call, text)
+
+
+def _unregister_first(
+    program: Program, pin: Touch, release: Touch, alike: list[tuple[Touch, Touch]]
+) -> _Edit:
+    site = program.calls[release.call].site._replace(text=ADDED.text)
+    added: dict[int, list[Call]] = defaultdict(list)
+    for pinned, released in alike:
+        added[released.call].append(Call("host_unregister", site, target=pinned.buffer))
+
+    calls: list[Call] = []
+    unregistered: set[tuple[int, int]] = set()
+    too_late: dict[tuple[int, int], Site] = {}
+    for index, call in enumerate(program.calls):
+        calls += added.get(index, ())
+        unregistered.update(map(_start, added.get(index, ())))
+        if call.op == "host_unregister" and _start(call) in unregistered:
+            too_late.setdefault(_start(call), call.site)
         else:
-            event = self._record_after(first)
-            opening = (
-                f"Make {self._events[event]} = cuda.event(). After line {calls[first].site.line} "
-                f"add cuda.event_record({self._events[event]}, stream={self._stream(stream)}), "
-                f"and before line {line}"
-            )
-        if on_cpu:
-            self._before[second].append(Call("event_synchronize", _ADDED, event=event))
-            return f"{opening} add cuda.event_synchronize({self._events[event]})."
-        waiter = calls[second].stream
-        self._before[second].append(Call("stream_wait_event", _ADDED, stream=waiter, event=event))
-        return (
-            f"{opening} add cuda.stream_wait_event({self._stream(waiter)}, {self._events[event]})."
-        )
+            calls.append(call)
 
-    def _record_after(self, index: int) -> int:
-        if index not in self._recorded_after:
-            number, stream = len(self._events), self._original.calls[index].stream
-            self._events.append(f"done{number}" if self._events else "done")
-            self._recorded_after[index] = Call("event_record", _ADDED, stream=stream, event=number)
-        return self._recorded_after[index].event
-
-    def _stream(self, number: int) -> str:
-        return self._original.streams[number].name if number else "None"
+    call = Call("host_unregister", site, target=pin.buffer)
+    source = f"cuda.host_unregister({buffer_name(program, pin.buffer)})"
+    text = f"Add {source} before line {site.line}."
+    if late := too_late.get(_start(call)):
+        text = f"Move {source} from line {late.line} to before line {site.line}."
+    if len(alike) > 1:
+        text += f" Do the same for each range from line {program.calls[pin.call].site.line}."
+    return _Edit(replace(program, calls=tuple(calls)), call, text)
 
 
-def _successors(
-    program: Program, group: Callable[[Call], int], ops: frozenset[str] | set[str]
-) -> list[int]:
-    """For each call, the next call among `ops` in the same group, or `len(program)`."""
-    upcoming: dict[int, int] = {}
-    successors = []
-    for index in reversed(range(len(program))):
-        call = program.calls[index]
-        successors.append(upcoming.get(group(call), len(program)))
-        if call.op in ops:
-            upcoming[group(call)] = index
-    return successors[::-1]
+def _start(call: Call) -> tuple[int, int]:
+    return call.subject.allocation, call.subject.lo

@@ -3,10 +3,11 @@
 from functools import cached_property
 
 from lablib.checker.advice import needless_waits
-from lablib.checker.findings import MAX_FINDINGS, find
+from lablib.checker.findings import find
 from lablib.checker.survey import Verdict
 from lablib.programs.model import Program, require_program
 
+MAX_FINDINGS = 10
 MEANINGS = {
     Verdict.ERROR: "A call fails, faults or is undefined.",
     Verdict.LIFETIME: "Memory is used outside its life.",
@@ -21,7 +22,8 @@ class Report:
 
     def __init__(self, program: Program) -> None:
         self.program = require_program(program)
-        self.findings = find(program)
+        found = find(program, MAX_FINDINGS + 1)
+        self.findings, self._has_more = found[:MAX_FINDINGS], len(found) > MAX_FINDINGS
         self.verdict = self.findings[0].verdict if self.findings else Verdict.SAFE
 
     @cached_property
@@ -35,7 +37,7 @@ class Report:
 
     def __repr__(self) -> str:
         parts = [self.headline, *map(str, self.findings)]
-        if len(self.findings) == MAX_FINDINGS:
+        if self._has_more:
             parts.append(f"Only the first {MAX_FINDINGS} findings are shown.")
         if self.advice:
             parts.append("\n".join(f"Advice: {advice}" for advice in self.advice))

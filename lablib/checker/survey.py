@@ -150,11 +150,12 @@ class Survey:
         if declared == "device" and buffer.alias:
             return "device"
         if declared and (declared == "device") != (end == "device"):
+            remedy = 'Leave the kind at "default", and the pointers decide.'
+            if end == "pinned":
+                remedy += f" To keep the kind, pass cuda.device_pointer({self._name(touch)})."
+            problem = f"is {'registered' if pins else memory} memory"
             self._error(
-                "copy arguments",
-                touch,
-                f"is {memory} memory, which contradicts the copy's kind",
-                'Leave the kind at "default", and the pointers decide.',
+                "copy arguments", touch, f"{problem}, which contradicts the copy's kind", remedy
             )
         return end
 
@@ -176,7 +177,7 @@ class Survey:
             self._error(
                 "registration",
                 touch,
-                "runs out of a registered range",
+                "is only partly inside the registered range",
                 "Register all of it with one call, or keep inside the range.",
                 pins[0],
             )
@@ -253,7 +254,7 @@ class Survey:
             self._error(
                 "registration",
                 touch,
-                f"is {memory} memory already",
+                f"is {memory} memory, which cannot be registered",
                 "Remove the call: only pageable memory is registered.",
             )
         elif not self._alive(touch):
@@ -287,7 +288,8 @@ class Survey:
                 pins[0],
             )
         else:
-            self._registered[touch.buffer.allocation].remove(pins[0])
+            ranges = self._registered[touch.buffer.allocation]
+            del ranges[bisect_left(ranges, touch.buffer.lo, key=_start)]
             if touch.buffer.allocation not in self._freed:
                 self.touches.append(touch._replace(buffer=pins[0].buffer, pins=(pins[0].call,)))
 
