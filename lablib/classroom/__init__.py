@@ -1,0 +1,5 @@
+"""What makes the notebooks a course: predictions, exercises, working copies and handouts."""
+
+from lablib.views.explorer import explore
+
+__all__ = ["explore"]

@@ -1,0 +1,117 @@
+"""`lablib record`: measures all that the labs can ask for, and saves as it goes."""
+
+import datetime
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lablib.classroom.course import Lab
+from lablib.classroom.walk import visit_everything
+from lablib.errors import BadRecording, LabError, NotRecorded, Unavailable
+from lablib.recordings import seam
+from lablib.recordings.format import Entry, Machine, Recording, load, save
+from lablib.recordings.result import Result
+from lablib.recordings.seam import Request
+
+
+def requests_of(lab: Lab) -> dict[str, Request]:
+    """All that a lab can ask for, by key. Of two runs of one program, the longer one counts."""
+    found: dict[str, Request] = {}
+
+    def note(request: Request) -> Result:
+        if request.key and (
+            request.key not in found or _trials(request) > _trials(found[request.key])
+        ):
+            found[request.key] = request
+        return seam.look_up(request, [])
+
+    def unless_for_want_of_a_result(error: Exception) -> None:
+        if not isinstance(error, NotRecorded):
+            raise error
+
+    with seam.detour(note):
+        visit_everything(lab, unless_for_want_of_a_result)
+    return found
+
+
+def all_requests(labs: Sequence[Lab]) -> dict[str, tuple[Lab, Request]]:
+    found: dict[str, tuple[Lab, Request]] = {}
+    for lab in labs:
+        for key, request in requests_of(lab).items():
+            if key not in found or _trials(request) > _trials(found[key][1]):
+                found[key] = lab, request
+    return found
+
+
+def _trials(asked: Request | Entry) -> int:
+    return int(asked.arguments.get("trials", 0))
+
+
+def is_absent(request: Request, recording: Recording) -> bool:
+    entry = recording.results.get(request.key or "")
+    return entry is None or _trials(entry) < _trials(request)
+
+
+def describe(lab: Lab, request: Request) -> str:
+    arguments = ", ".join(f"{name}={value!r}" for name, value in request.arguments.items())
+    return f"{lab.number} {request.name}({arguments})"
+
+
+def default_path(machine: Machine) -> Path:
+    return Path(re.sub(r"[^a-z0-9]+", "-", machine.gpu.lower()).strip("-") + ".json")
+
+
+def record(
+    labs: Sequence[Lab], path: Path, missing: bool, prune: bool, say: Callable[[str], None]
+) -> int:
+    """Returns how many measurements failed. What this machine lacks is skipped, and is no failure."""
+    recording = _open(path, seam.this_machine()[1])
+    wanted = all_requests(labs)
+    todo = {k: item for k, item in wanted.items() if not missing or is_absent(item[1], recording)}
+    save(recording, path)
+    failures = 0
+    for number, (key, (lab, request)) in enumerate(todo.items(), 1):
+        label = f"[{number}/{len(todo)}] {describe(lab, request)}"
+        try:
+            result = seam.measure(request)
+        except LabError as error:
+            skipped = isinstance(error, Unavailable)
+            failures += not skipped
+            say(f"{label}: {'skipped' if skipped else 'FAILED'}. {error}")
+            continue
+        if result.crash in ("SIGKILL", "SIGTERM"):
+            failures += 1
+            say(f"{label}: FAILED. Something ended the worker with {result.crash}.")
+            continue
+        recording.results[key] = _entry(request, result).sealed(key)
+        recording.date = result.source.date
+        save(recording, path)
+        say(label + (": other work was on the GPU" if result.source.shared else ""))
+    if prune:
+        recording.results = {k: entry for k, entry in recording.results.items() if k in wanted}
+        save(recording, path)
+    return failures
+
+
+def _open(path: Path, machine: Machine) -> Recording:
+    if not path.exists():
+        return Recording(machine=machine, date=datetime.date.today().isoformat(), results={})
+    recording = load(path)
+    if (recording.machine.gpu, recording.machine.driver) != (machine.gpu, machine.driver):
+        raise BadRecording(
+            f"{path} is of {recording.machine.gpu}, driver {recording.machine.driver}, and this "
+            f"is {machine.gpu}, driver {machine.driver}.",
+            "A recording holds one machine: choose another file with --out.",
+        )
+    return recording
+
+
+def _entry(request: Request, result: Result) -> Entry:
+    return Entry(
+        name=request.name,
+        arguments=request.arguments,
+        date=result.source.date,
+        value=None if result.crash else result.value,
+        crash=result.crash,
+        shared=result.source.shared,
+    )

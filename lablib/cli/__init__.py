@@ -1,0 +1,31 @@
+"""The `lablib` command. Each module here adds one subcommand."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from lablib.cli import doctor, record
+from lablib.errors import LabError
+
+COMMANDS = [doctor, record]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="lablib", description="GPU Memory Lab: a JupyterLab course on CUDA memory semantics."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        name = command.__name__.rpartition(".")[2]
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except LabError as error:
+        print(f"lablib: {error.cause}\n{error.remedy}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("lablib: interrupted.", file=sys.stderr)
+        return 130

@@ -1,0 +1,73 @@
+"""Show the driver, GPU, link and features, which labs run live, and the remedy for each lack."""
+
+import argparse
+import shutil
+
+from lablib.errors import BadRecording, Unavailable
+from lablib.recordings import seam, store
+from lablib.recordings.format import Machine
+from lablib.tables import table
+from lablib.units import format_size
+from lablib.worker.machine import FEATURES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: argparse.Namespace) -> int:
+    """Having no GPU is no failure, unless the mode is live. An unreadable recording is one."""
+    from lablib.classroom import course
+
+    rows = [("Mode", f"{seam.mode()} (LABLIB_MODE)")]
+    machine, healthy = None, True
+    try:
+        machine = seam.this_machine()[1]
+        rows += _describe(machine)
+    except Unavailable as lack:
+        rows += [("GPU", f"none usable. {lack.cause}"), ("", lack.remedy)]
+        healthy = seam.mode() != "live"
+    try:
+        chosen = store.in_use()[0]
+        rows.append(
+            ("Recording", f"{chosen.machine.gpu}, {chosen.date}, {len(chosen.results)} results")
+        )
+    except BadRecording as error:
+        rows += [("Recording", error.cause), ("", error.remedy)]
+        healthy = False
+    nvcc = (
+        "found"
+        if shutil.which("nvcc")
+        else "not found; install the CUDA toolkit to build exported C++"
+    )
+    print(table([*rows, ("nvcc", nvcc)]), end="\n\n")
+    print(table((lab.title, _how(lab.needs, machine)) for lab in course.labs()))
+    return int(not healthy)
+
+
+def _describe(machine: Machine) -> list[tuple[str, str]]:
+    link = "not reported; nvidia-smi -q may show it"
+    if machine.pcie:
+        link = f"PCIe {machine.pcie[0]} x{machine.pcie[1]}"
+    rows = [
+        ("GPU", f"{machine.gpu}, {format_size(machine.memory)}"),
+        ("Driver", f"{machine.driver} (CUDA {machine.cuda})"),
+        ("CuPy", machine.cupy),
+        ("Link", link),
+    ]
+    for name, feature in FEATURES.items():
+        present = name in machine.features
+        rows.append(
+            ("Has", feature.what) if present else ("Lacks", f"{feature.what}. {feature.remedy}")
+        )
+    return rows
+
+
+def _how(needs: list[str], machine: Machine | None) -> str:
+    if seam.mode() == "recorded":
+        return "recorded"
+    otherwise = "fails" if seam.mode() == "live" else "recorded"
+    if machine is None:
+        return otherwise
+    lacking = [FEATURES[name].what for name in needs if name not in machine.features]
+    return f"live, but {otherwise} where it needs {'; '.join(lacking)}" if lacking else "live"

@@ -1,0 +1,62 @@
+"""Measure everything that the labs show on this machine's GPU, into a recording."""
+
+import argparse
+import functools
+import os
+from pathlib import Path
+
+from lablib.errors import Unavailable
+from lablib.recordings import seam, store
+from lablib.recordings.format import load
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--missing", action="store_true", help="measure only what is absent; with no GPU, list it"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="default: LABLIB_RECORDING, or else a file here that is named after the GPU",
+    )
+    parser.add_argument("--prune", action="store_true", help="drop results that no lab asks for")
+
+
+def run(options: argparse.Namespace) -> int:
+    from lablib.classroom import course, recorder
+
+    try:
+        machine = seam.this_machine()[1]
+    except Unavailable as lack:
+        if not options.missing:
+            raise Unavailable(
+                f"Recording needs a GPU. {lack.cause}",
+                f"{lack.remedy} `lablib record --missing` lists what a recording lacks.",
+            ) from None
+        return _list_absent(options.out or store.chosen_path())
+
+    own_setting = os.environ.get("LABLIB_RECORDING") and store.chosen_path().parent != store.SHIPPED
+    path = options.out or (store.chosen_path() if own_setting else recorder.default_path(machine))
+    say = functools.partial(print, flush=True)
+    failures = recorder.record(course.labs(), path, options.missing, options.prune, say)
+    if failures:
+        print(f"{failures} measurement(s) failed; the rest are saved. Try again with --missing.")
+    print(f"To show this machine in the labs and handouts, set LABLIB_RECORDING={path.resolve()}")
+    return int(failures > 0)
+
+
+def _list_absent(path: Path) -> int:
+    from lablib.classroom import course, recorder
+
+    recording = load(path)
+    wanted = recorder.all_requests(course.labs()).values()
+    absent = [recorder.describe(lab, r) for lab, r in wanted if recorder.is_absent(r, recording)]
+    for line in absent:
+        print(line)
+    print(
+        f"{path.name} lacks {len(absent)} of the {len(wanted)} results that the labs can ask for."
+    )
+    if absent:
+        print("Run this command on a machine with a GPU to measure them.")
+    return 0

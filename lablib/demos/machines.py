@@ -1,0 +1,30 @@
+"""The same few measurements from every recording at hand, for the figure that compares them."""
+
+from lablib.demos import clocks, files, zero_copy
+from lablib.recordings import seam, store
+
+Speed = tuple[str, int, list[float]]
+"""A kind of memory, a size, and samples of the time."""
+
+
+def recorded_speeds() -> dict[str, dict[str, Speed]]:
+    """By measure, then by machine. This never measures."""
+    measures = [
+        ("pinned upload", "pinned", clocks.link_speed.request("upload"), "copy_ms"),
+        (
+            "pageable upload",
+            "pageable",
+            clocks.copy_times.request("pageable", "upload"),
+            "finished_ms",
+        ),
+        ("mapped read", "mapped", zero_copy.mapped_speed.request(), "read_ms"),
+        ("file ring", "pinned", files.race_routes.request(), "load_ms"),
+    ]
+    speeds: dict[str, dict[str, Speed]] = {}
+    for label, kind, request, key in measures:
+        for recording in store.all_known():
+            if (result := seam.look_up(request, [recording])) and not result.crash:
+                row = result.value[-1] if isinstance(result.value, list) else result.value
+                machine = f"{recording.machine.gpu.removeprefix('NVIDIA ')}, {result.source.date}"
+                speeds.setdefault(label, {}).setdefault(machine, (kind, row["size"], row[key]))
+    return speeds

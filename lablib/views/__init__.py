@@ -1,0 +1,1 @@
+"""Figures and widgets. They draw results, and never measure."""

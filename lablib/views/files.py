@@ -1,0 +1,43 @@
+"""Lab 07's figures."""
+
+from statistics import median
+
+from lablib.recordings.result import Result
+from lablib.units import format_size
+from lablib.views.picture import Drawing, view
+from lablib.views.style import INK, Bar, bars, canvas, curve, log_axis, rates
+
+_ROUTE_KINDS = {"mmap, register, copy": "registered", "ring of pinned buffers": "pinned"}
+
+
+@view
+def race(times: Result, link: Result) -> Drawing:
+    """`link` is what `link_speed` gave."""
+    speeds = {row["route"]: rates(row["size"], row["load_ms"]) for row in times}
+    rows = [
+        Bar(route, samples, _ROUTE_KINDS.get(route, "pageable"), f"{median(samples):.1f} GB/s")
+        for route, samples in speeds.items()
+    ]
+    bare = rates(link["size"], link["copy_ms"])
+    rows.append(Bar("no file: a pinned upload", bare, "pinned", f"{median(bare):.1f} GB/s"))
+    return bars(
+        f"A file of {format_size(times[0]['size'])} from the page cache to the GPU", "GB/s", rows
+    )
+
+
+@view
+def ring_speed(times: Result, link: Result) -> Drawing:
+    title = f"The ring with chunks of {format_size(times[0]['chunk_size'])}"
+    figure, axes = canvas(title)
+    threads = [row["threads"] for row in times]
+    speeds = [rates(row["size"], row["load_ms"]) for row in times]
+    curve(axes, threads, speeds, "pinned", "ring")
+    ceiling = median(rates(link["size"], link["copy_ms"]))
+    axes.axhline(ceiling, color=INK, linestyle=":")
+    axes.annotate(
+        "a pinned upload, with no file", (1, ceiling), (0, 4), textcoords="offset points", size=9
+    )
+    log_axis(axes, "x", threads, "count", "threads that read the file")
+    axes.set(ylabel="GB/s", ylim=(0, 1.15 * max(ceiling, axes.dataLim.y1)))
+    told = ", ".join(f"{median(s):.1f} on {n}" for n, s in zip(threads, speeds, strict=True))
+    return figure, f"{title}, in GB/s by threads: {told}."

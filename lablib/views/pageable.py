@@ -1,0 +1,45 @@
+"""Lab 02's figures."""
+
+from lablib.recordings.result import Result
+from lablib.units import KiB, MiB, format_size
+from lablib.views.picture import Drawing, view
+from lablib.views.style import ALARM, INK, canvas, grid, log_axis
+
+
+@view
+def waiting(answers: Result, call: str) -> Drawing:
+    rows: dict[str, list[tuple[str, bool]]] = {}
+    for answer in answers:
+        ends = [answer["memory"], "device"][:: 1 if answer["direction"] == "upload" else -1]
+        cell = "waits" if answer["waited"] else "returns", answer["waited"]
+        rows.setdefault(" → ".join(ends), []).append(cell)
+    sizes = list(dict.fromkeys(format_size(answer["size"]) for answer in answers))
+    return grid(f"Does {call} wait for the kernel ahead of it?", sizes, rows, left=1.8)
+
+
+@view
+def search(found: Result) -> Drawing:
+    threshold, tried = found["threshold_size"], found["tried"]
+    verdict = f"wait from {threshold:,} bytes on" if threshold else "never waited"
+    title = f"Async uploads from pageable memory {verdict}"
+    figure, axes = canvas(title)
+    for waited, style in (
+        (True, {"marker": "X", "color": ALARM}),
+        (False, {"marker": "o", "color": INK}),
+    ):
+        points = [(step, t["size"]) for step, t in enumerate(tried, 1) if t["waited"] == waited]
+        label = "waited" if waited else "returned at once"
+        axes.plot(
+            [x for x, _ in points],
+            [y for _, y in points],
+            linestyle="",
+            label=label,
+            markersize=8,
+            **style,
+        )  # type: ignore[arg-type]
+    axes.plot(range(1, len(tried) + 1), [t["size"] for t in tried], color="0.7", zorder=0)
+    ticks = [4 * KiB, 32 * KiB, 256 * KiB, 2 * MiB, 16 * MiB]
+    log_axis(axes, "y", ticks, "bytes", "size tried")
+    axes.set(xlabel="step of the search", xticks=range(1, len(tried) + 1))
+    axes.legend(loc="lower right", frameon=False)
+    return figure, f"{title}, found by a search of {len(tried)} steps."

@@ -1,0 +1,82 @@
+"""Lab 00's figures."""
+
+from lablib.recordings.result import Result
+from lablib.units import format_size
+from lablib.views.picture import Drawing, view
+from lablib.views.style import INK, LABEL_BOX, canvas, filled, grid
+
+_ACCESS = {"---": "the CPU may not touch it", "rw-": "the CPU may read and write"}
+
+
+@view
+def address_map(rows: Result) -> Drawing:
+    """Low addresses at the top. Rows are not to scale."""
+    title = "The worker process's address map, from /proc/self/maps"
+    figure, axes = canvas(title, 4.0, left=1.5, bottom=0.3)
+    axes.set(xlim=(0, 1), ylim=(max(len(rows), 9), 0))
+    axes.set_axis_off()
+    told = []
+    for y, row in enumerate(rows):
+        axes.text(
+            -0.012,
+            y + 0.05,
+            row["start"],
+            ha="right",
+            va="top",
+            size=8,
+            family="monospace",
+            parse_math=False,
+        )
+        if not row["holds"]:
+            axes.fill_between(
+                [0, 0.4], y + 0.06, y + 0.94, facecolor="#f4f4f4", edgecolor="#cccccc"
+            )
+            others = f"{row['ranges']:,} other range(s), {format_size(row['size'])}"
+            axes.text(0.2, y + 0.5, others, ha="center", va="center", size=8.5, color="0.4")
+            continue
+        holds = " and ".join(row["holds"])
+        axes.fill_between([0, 0.4], y + 0.06, y + 0.94, **filled(row["holds"][0]))
+        axes.text(
+            0.2,
+            y + 0.5,
+            f"{holds} buffer",
+            ha="center",
+            va="center",
+            size=9.5,
+            weight="bold",
+            bbox=LABEL_BOX,
+        )
+        meaning = _ACCESS.get(row["access"][:3], "")
+        axes.text(
+            0.42,
+            y + 0.5,
+            row["access"],
+            va="center",
+            size=10,
+            family="monospace",
+            weight="bold",
+            parse_math=False,
+        )
+        axes.text(
+            0.5,
+            y + 0.5,
+            f"a range of {format_size(row['size'])}; {meaning}",
+            va="center",
+            size=9,
+            color=INK,
+        )
+        told.append(f"{holds} lies in a {row['access']} range of {format_size(row['size'])}")
+    return figure, f"{title}: {'; '.join(told)}."
+
+
+@view
+def who_may_touch(results: dict[str, dict[str, Result]]) -> Drawing:
+    """`results[who][kind]` is what `touch` gave."""
+
+    def cell(result: Result) -> tuple[str, bool]:
+        failure = result.crash or result.get("error")
+        return failure or "reads it", bool(failure)
+
+    columns = list(next(iter(results.values())))
+    rows = {who: [cell(result) for result in row.values()] for who, row in results.items()}
+    return grid("Who may read which memory", columns, rows, left=0.9)

@@ -1,0 +1,46 @@
+"""Lab 04's figures."""
+
+from itertools import groupby
+from statistics import median
+
+from lablib.recordings.result import Result
+from lablib.units import format_ms, format_size
+from lablib.views.picture import Drawing, view
+from lablib.views.style import canvas, curve, grid, log_axis, time_axis
+
+_ROUTE_KINDS = {"pageable": "pageable", "copy to pinned first": "pinned", "register": "registered"}
+_WRITES = {True: "\nwrites reach the file", False: "\nwrites miss the file", None: ""}
+
+
+@view
+def file_table(attempts: Result, flag: str) -> Drawing:
+    rows: dict[str, list[tuple[str, bool]]] = {}
+    for attempt in attempts:
+        text = attempt["status"] + (_WRITES[attempt["reached_file"]] or "\n")
+        rows.setdefault(attempt["mapping"], []).append((text, attempt["status"] != "cudaSuccess"))
+    places = dict.fromkeys(
+        f"disk ({a['system']})" if a["place"] == "disk" else a["place"] for a in attempts
+    )
+    return grid(f"cudaHostRegister on a mapped file, flag: {flag}", list(places), rows, left=1.6)
+
+
+@view
+def routes(times: Result) -> Drawing:
+    title = f"Uploading a mapped file of {format_size(times[0]['size'])}, set-up included"
+    figure, axes = canvas(title)
+    told = []
+    for route, group in groupby(times, key=lambda row: row["route"]):
+        rows = list(group)
+        curve(
+            axes,
+            [r["uploads"] for r in rows],
+            (r["total_ms"] for r in rows),
+            _ROUTE_KINDS[route],
+            route,
+        )
+        ends = (format_ms(median(row["total_ms"])) for row in (rows[0], rows[-1]))
+        told.append(f"{route}, {' to '.join(ends)}")
+    log_axis(axes, "x", [1, 2, 4, 8], "count", "times that the same bytes are uploaded")
+    time_axis(axes, 0.01, 1000, "total time")
+    axes.legend(loc="upper left", frameon=False, ncols=3)
+    return figure, f"{title}, once to eight times: {'; '.join(told)}."

@@ -1,0 +1,62 @@
+"""Lab 03's figures."""
+
+from statistics import median
+
+from lablib.recordings.result import Result
+from lablib.units import MiB, format_ms, format_size, gb_per_s
+from lablib.views.picture import Drawing, view
+from lablib.views.style import ALARM, INK, LABEL_BOX, Bar, bars, canvas, filled
+
+
+@view
+def spellings(counts: Result, size: int) -> Drawing:
+    rows = [
+        Bar(
+            row["spelling"],
+            [100 * row["stale"] / row["trials"]],
+            "mapped",
+            f"{row['stale']} of {row['trials']}",
+        )
+        for row in counts
+    ]
+    title = f"Stale reads after putting {format_size(size)} into mapped memory"
+    figure, alt = bars(title, "stale reads (%)", rows, left=2.6, most=100)
+    figure.axes[0].set_xticks(range(0, 101, 25))
+    return figure, alt
+
+
+@view
+def arrival(watch: Result) -> Drawing:
+    times, size, returned = watch["arrived_ms"], watch["size"], watch["returned_ms"]
+    title = f"Old bytes turning new: {watch['spelling']}, {format_size(size)}"
+    figure, axes = canvas(title)
+    end = max(3.0, 1.25 * max(*times, returned))
+    edges = [size / MiB * i / len(times) for i in range(len(times) + 1)]
+    axes.fill_betweenx(edges, [*times, times[-1]], end, step="post", **filled("mapped"))
+    axes.axvline(returned, color=ALARM, linewidth=2)
+    axes.annotate(
+        "the call returns", (returned, edges[-1] * 0.92), (6, 0), textcoords="offset points",
+        color=ALARM, weight="bold", size=9, bbox=LABEL_BOX,
+    )  # fmt: skip
+    for x, word in ((min(times) / 2, "old bytes"), ((max(times) + end) / 2, "new bytes")):
+        axes.text(x, edges[-1] / 2, word, ha="center", size=11, color=INK, bbox=LABEL_BOX)
+    axes.set(xlim=(0, end), ylim=(0, edges[-1]), ylabel="place in the buffer (MiB)")
+    axes.set_xlabel("time since the call (ms), with a 1 ms kernel ahead of it")
+    return figure, (
+        f"{title}. The call returns at {format_ms(returned)}; the CPU sees new bytes from "
+        f"{format_ms(min(times))} to {format_ms(max(times))}."
+    )
+
+
+@view
+def apparent_speed(clocks: Result) -> Drawing:
+    rows = [
+        Bar(
+            f"{row['spelling']}: {event}", row[f"{event}_ms"], "mapped",
+            f"{gb_per_s(row['size'], median(row[f'{event}_ms'])):,.1f} GB/s",
+        )
+        for row in clocks
+        for event in ("returned", "finished")
+    ]  # fmt: skip
+    title = f"One {format_size(clocks[0]['size'])} copy, and the speed that each clock suggests"
+    return bars(title, "time (ms)", rows, left=3.2)

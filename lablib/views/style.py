@@ -1,0 +1,141 @@
+"""One look for the whole course: each kind of memory has a colour, a hatch and a marker."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from lablib.samples import spread
+from lablib.units import format_ms, format_size, gb_per_s
+
+WIDTH = 8.6
+INK, FAINT, ALARM, GOOD = "#1a1a1a", "#dddddd", "#b2182b", "#f1f1f1"
+
+
+class Look(NamedTuple):
+    line: str
+    fill: str
+    hatch: str
+    marker: str
+
+
+# The colours are Okabe and Ito's, which stay apart for colour-blind readers.
+LOOKS = {
+    "pageable": Look("#c77c00", "#f7d08a", "///", "o"),
+    "pinned": Look("#0072b2", "#8fc7ea", "", "s"),
+    "mapped": Look("#008060", "#93dcc6", "...", "^"),
+    "registered": Look("#b0508a", "#e8bdd6", "xxx", "D"),
+    "device": Look("#444444", "#cccccc", "\\\\\\", "v"),
+}
+LABEL_BOX = {"facecolor": "white", "edgecolor": "none", "pad": 1.2, "alpha": 0.9}
+
+
+def filled(kind: str) -> dict[str, Any]:
+    look = LOOKS[kind]
+    return {"facecolor": look.fill, "edgecolor": look.line, "hatch": look.hatch, "linewidth": 0.8}
+
+
+def blank(height: float) -> Figure:
+    return Figure((WIDTH, height), facecolor="white")
+
+
+def canvas(
+    title: str, height: float = 3.6, left: float = 0.9, bottom: float = 0.72, right: float = 0.25
+) -> tuple[Figure, Axes]:
+    """Margins are fixed, in inches, so that nothing shifts when a control moves."""
+    figure = blank(height)
+    top = 0.5
+    axes = figure.add_axes(
+        (left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, 1 - (bottom + top) / height)
+    )
+    figure.text(
+        0.012, 1 - 0.14 / height, title, size=11.5, weight="bold", va="top", parse_math=False
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def log_axis(axes: Axes, which: str, ticks: Sequence[float], unit: str, label: str) -> None:
+    """A logarithmic axis of "bytes", "ms" or "count" with the given ticks."""
+    write = {"bytes": format_size, "ms": format_ms, "count": "{:g}".format}[unit]
+    getattr(axes, f"set_{which}scale")("log")
+    axis = getattr(axes, f"{which}axis")
+    axis.set_ticks(ticks)
+    axis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
+    axis.set_minor_locator(NullLocator())
+    axis.set_label_text(label)
+    axis.grid(color=FAINT, linewidth=0.6)
+
+
+def time_axis(axes: Axes, low: float, high: float, label: str = "time") -> None:
+    """A logarithmic y axis that keeps these limits unless the data lie beyond them."""
+    log_axis(axes, "y", [10.0**power for power in range(-3, 6)], "ms", label)
+    axes.set_ylim(min(low, axes.dataLim.minposy / 1.2), max(high, axes.dataLim.y1 * 1.2))
+
+
+def curve(
+    axes: Axes,
+    xs: Sequence[float],
+    samples: Iterable[Sequence[float]],
+    kind: str,
+    label: str,
+    **style: Any,
+) -> None:
+    """The medians as a line, and the middle half of the samples as a band."""
+    low, median, high = zip(*map(spread, samples), strict=True)
+    look = LOOKS[kind]
+    axes.fill_between(xs, low, high, color=look.fill, alpha=0.6, linewidth=0)
+    axes.plot(xs, median, **{"color": look.line, "marker": look.marker, "label": label} | style)
+
+
+def rates(size: float, samples_ms: Sequence[float]) -> list[float]:
+    return [gb_per_s(size, ms) for ms in samples_ms]
+
+
+class Bar(NamedTuple):
+    label: str
+    samples: Sequence[float]
+    kind: str
+    note: str
+
+
+def bars(
+    title: str, unit: str, rows: Sequence[Bar], left: float = 2.2, most: float = 0
+) -> tuple[Figure, str]:
+    """Horizontal bars to each median, with whiskers over the middle half."""
+    figure, axes = canvas(title, 1.3 + 0.36 * len(rows), left)
+    for y, row in enumerate(rows):
+        low, median, high = spread(row.samples)
+        axes.barh(y, median, 0.66, **filled(row.kind))
+        axes.plot([low, high], [y, y], color=INK, linewidth=1.5)
+        axes.annotate(row.note, (high, y), (5, 0), textcoords="offset points", va="center", size=9)
+    axes.set_yticks(range(len(rows)), [row.label for row in rows], parse_math=False)
+    axes.set(xlabel=unit, ylim=(len(rows) - 0.4, -0.6))
+    axes.set_xlim(0, 1.22 * max(most, *(spread(row.samples).high for row in rows)))
+    return figure, f"{title}. " + "; ".join(f"{row.label}: {row.note}" for row in rows) + "."
+
+
+def grid(
+    title: str, columns: Sequence[str], rows: dict[str, list[tuple[str, bool]]], left: float
+) -> tuple[Figure, str]:
+    """A table of (text, alarming) cells. Alarming ones are dark, also in greyscale."""
+    lines = max(text.count("\n") for cells in rows.values() for text, _ in cells)
+    figure, axes = canvas(title, 1.15 + (0.36 + 0.18 * lines) * len(rows), left, bottom=0.28)
+    axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -1.25))
+    axes.set_axis_off()
+    for x, column in enumerate(columns):
+        axes.text(x, -0.62, column, ha="center", size=9.5, weight="bold", parse_math=False)
+    for y, (label, cells) in enumerate(rows.items()):
+        axes.text(-0.55, y, label, ha="right", va="center", size=9.5, parse_math=False)
+        for x, (text, alarming) in enumerate(cells):
+            axes.fill_between(
+                [x - 0.48, x + 0.48], y - 0.45, y + 0.45, color=ALARM if alarming else GOOD
+            )
+            colour = "white" if alarming else INK
+            axes.text(x, y, text, ha="center", va="center", size=9, color=colour, parse_math=False)
+    told = (f"{label}: {', '.join(text for text, _ in cells)}" for label, cells in rows.items())
+    return figure, f"{title}, for {'; '.join(columns)}. {'. '.join(told)}.".replace("\n", " ")

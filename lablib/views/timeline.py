@@ -1,0 +1,127 @@
+"""The CPU's lane above each stream's, drawn from measured times."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Rectangle
+
+from lablib.programs.listing import CUDA_NAMES
+from lablib.programs.model import COPIES, HOST_WORK, Call, Memory, Program
+from lablib.recordings.runs import Run, Timing
+from lablib.units import format_ms
+from lablib.views.picture import Drawing, view
+from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, WIDTH, canvas, filled
+
+_LEFT, _HEIGHT = 1.25, 0.56
+_CHARACTERS_ACROSS = (WIDTH - _LEFT) * 14.5
+_CPU_LOOKS: dict[str, dict[str, Any]] = {
+    "call": {"facecolor": INK, "edgecolor": INK, "linewidth": 0.6},
+    "call that waited": {"facecolor": ALARM, "edgecolor": "white", "linewidth": 0.6},
+    "CPU at work": {"facecolor": "white", "edgecolor": INK, "linewidth": 0.8},
+}
+_KERNEL = {"facecolor": "#bbbbbb", "edgecolor": "#444444", "linewidth": 0.8}
+
+
+def length(run: Run) -> float:
+    return max((max(row.returned, row.ended or 0) for row in run.timeline), default=0)
+
+
+def lane_names(program: Program, streams: list[int]) -> list[str]:
+    return ["CPU", *(program.streams[stream].name for stream in streams)]
+
+
+@view
+def timeline(run: Run, same_scale_as: Run | None = None, title: str = "") -> Drawing:
+    """One measured run. `same_scale_as` keeps the time axis still from picture to picture."""
+    program = run.program
+    streams = sorted(
+        {program.calls[row.call].stream for row in run.timeline if row.ended is not None}
+    )
+    end = max(length(run), length(same_scale_as) if same_scale_as else 0, 1e-3) * 1.04
+    title = title or f"Timeline of {program.name}"
+    figure, axes = canvas(title, 1.95 + 0.48 * max(len(streams), 1), _LEFT, bottom=0.95)
+    axes.set(xlim=(-end / 200, end), ylim=(len(streams) + 0.5, -0.85), xlabel="time (ms)")
+    axes.set_yticks(range(len(streams) + 1), lane_names(program, streams), parse_math=False)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+
+    lanes = _Lanes(axes, end)
+    links = []
+    for row in run.timeline:
+        call = program.calls[row.call]
+        lanes.add(0, row.made, row.returned, *_on_the_cpu(run, row, call))
+        if row.began is not None and row.ended is not None:
+            lane = 1 + streams.index(call.stream)
+            lanes.add(lane, row.began, row.ended, *_in_a_stream(program, call))
+            links.append([(row.made, _HEIGHT / 2), (row.began, lane - _HEIGHT / 2)])
+        if call.op == "host_read":
+            lanes.mark_read(row.made, stale=row.call in run.wrong_reads)
+    axes.add_collection(LineCollection(links, colors=FAINT, linewidths=0.7, zorder=0))
+    figure.legend(
+        lanes.legend.values(), lanes.legend.keys(), loc="lower left", ncols=7, frameon=False,
+        fontsize=8.5, bbox_to_anchor=(0.005, 0.13 / figure.get_figheight()), columnspacing=1.2,
+    )  # fmt: skip
+    waits = sum(run.waited.values())
+    return figure, (
+        f"{title}: the CPU's lane above {len(streams)} stream lane(s), over "
+        f"{format_ms(length(run))}; {waits} call(s) waited."
+    )
+
+
+def _on_the_cpu(run: Run, row: Timing, call: Call) -> tuple[str, str, dict[str, Any]]:
+    """The bar's label, its name in the legend, and its look."""
+    sort = "call that waited" if run.waited.get(row.call) else "call"
+    sort = "CPU at work" if call.op in HOST_WORK else sort
+    return CUDA_NAMES[call.op], sort, _CPU_LOOKS[sort]
+
+
+def _in_a_stream(program: Program, call: Call) -> tuple[str, str, dict[str, Any]]:
+    if call.op not in COPIES:
+        label = {"busy": "kernel", "host_func": "host function"}.get(call.op, CUDA_NAMES[call.op])
+        return label, "kernel", _KERNEL
+    source, target = map(program.memory_of, call.buffers)
+    host = target if source is Memory.DEVICE else source
+    registered = any(
+        c.op == "host_register" and c.subject.overlaps(b)
+        for c in program.calls
+        for b in call.buffers
+    )
+    kind = "registered" if registered else host
+    label = (
+        "copy"
+        if (source is Memory.DEVICE) == (target is Memory.DEVICE)
+        else "up"
+        if target is Memory.DEVICE
+        else "down"
+    )
+    return label, f"copy, {kind}", filled(kind)
+
+
+class _Lanes:
+    def __init__(self, axes: Axes, end: float) -> None:
+        self._axes, self._end = axes, end
+        self.legend: dict[str, Any] = {}
+        self._last_read = -end
+
+    def add(
+        self, lane: int, lo: float, hi: float, label: str, name: str, look: dict[str, Any]
+    ) -> None:
+        width = max(hi - lo, self._end / 500)
+        bar = Rectangle((lo, lane - _HEIGHT / 2), width, _HEIGHT, **look)
+        self.legend.setdefault(name, self._axes.add_artist(bar))
+        if width / self._end * _CHARACTERS_ACROSS > len(label) + 0.5:
+            dark = name.startswith("call")
+            self._axes.text(
+                lo + width / 2, lane, label, ha="center", va="center", size=8,
+                color="white" if dark else INK, bbox=LABEL_BOX if look.get("hatch") else None,
+            )  # fmt: skip
+
+    def mark_read(self, time: float, stale: bool) -> None:
+        colour = ALARM if stale else INK
+        self._axes.plot(time, -0.42, "X" if stale else "v", color=colour, markersize=7)
+        if time - self._last_read > self._end / 8:
+            self._last_read = time
+            side = "right" if time > 0.85 * self._end else "left"
+            label = "wrong read" if stale else "read"
+            self._axes.text(time, -0.62, label, ha=side, size=8.5, color=colour)

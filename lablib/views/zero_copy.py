@@ -1,0 +1,71 @@
+"""Lab 05's figures."""
+
+from statistics import median
+
+from lablib.recordings.result import Result
+from lablib.units import format_ms, format_size
+from lablib.views.picture import Drawing, view
+from lablib.views.style import Bar, bars, canvas, curve, log_axis, time_axis
+
+
+def break_even(times: Result) -> int | None:
+    """The first measured number of launches from which copying first stays ahead."""
+    wins = [median(row["copied_ms"]) < median(row["mapped_ms"]) for row in times]
+    return next((row["launches"] for i, row in enumerate(times) if all(wins[i:])), None)
+
+
+@view
+def mapped_or_copied(times: Result) -> Drawing:
+    launches, point = [row["launches"] for row in times], break_even(times)
+    winner = f"copying wins from {point} launch(es) on" if point else "mapped is ahead at the end"
+    title = (
+        f"{format_size(times[0]['size'])}, 16 bytes read in every {times[0]['stride']:,}: {winner}"
+    )
+    figure, axes = canvas(title)
+    curve(axes, launches, (row["mapped_ms"] for row in times), "mapped", "read in mapped memory")
+    curve(
+        axes, launches, (row["copied_ms"] for row in times), "device", "copied to the device first"
+    )
+    log_axis(axes, "x", launches, "count", "launches that read the same bytes")
+    time_axis(axes, 0.005, 200, "total time")
+    axes.legend(loc="upper left", frameon=False, ncols=2)
+    last = {way: format_ms(median(times[-1][f"{way}_ms"])) for way in ("mapped", "copied")}
+    return (
+        figure,
+        f"{title}. {launches[-1]} launches: {last['mapped']} mapped, {last['copied']} copied.",
+    )
+
+
+@view
+def caches(times: Result) -> Drawing:
+    title = "Eight passes over mapped memory, as a multiple of one pass"
+    figure, axes = canvas(title)
+    sizes = [row["size"] for row in times]
+    ways = {
+        "eight_launches_ms": ("eight launches", {"linestyle": ":", "marker": "o", "markersize": 11, "markerfacecolor": "none"}),
+        "without_L1_ms": ("one launch, around the L1 cache", {"linestyle": "--", "marker": "x"}),
+        "one_launch_ms": ("one launch", {}),
+    }  # fmt: skip
+    told = []
+    for key, (label, style) in ways.items():
+        ratios = [[ms / median(row["one_pass_ms"]) for ms in row[key]] for row in times]
+        curve(axes, sizes, ratios, "mapped", label, **style)
+        told.append(f"{label}, {median(ratios[0]):.1f} to {median(ratios[-1]):.1f}")
+    log_axis(axes, "x", sizes, "bytes", "size of the buffer")
+    axes.set(ylabel="time / time of one pass", ylim=(0, max(9, axes.dataLim.y1 + 1)))
+    axes.legend(loc="center left", frameon=False)
+    return figure, f"{title}, from the smallest size to the largest: {'; '.join(told)}."
+
+
+@view
+def read_back(times: Result) -> Drawing:
+    rows = [
+        Bar(
+            "kernel writes to mapped" if row["memory"] == "mapped" else f"copy to {row['memory']}",
+            [1000 * ms for ms in row["ready_ms"]], row["memory"], format_ms(median(row["ready_ms"])),
+        )
+        for row in times
+    ]  # fmt: skip
+    return bars(
+        f"From a launch until the CPU has its {format_size(times[0]['size'])}", "time (µs)", rows
+    )
