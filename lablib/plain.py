@@ -20,7 +20,7 @@ def plain(value: Any, what: str = "An experiment's argument") -> Any:
         return {str(key): plain(item, what) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item, what) for item in value]
-    if hasattr(value, "tolist") and hasattr(value, "dtype"):
+    if hasattr(type(value), "tolist") and hasattr(value, "dtype"):
         return plain(value.tolist(), what)
     raise BadType(
         f"{what} must be plain data, and {type(value).__name__} is not.",

@@ -50,7 +50,7 @@ class Experiment(Generic[P]):
         )
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        signature = inspect.signature(self._function)
+        signature = inspect.signature(self._function, follow_wrapped=False)
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
