@@ -56,6 +56,9 @@ class Worker:
     def stop(self) -> None:
         process, self._process = self._process, None
         if process is not None:
+            if sys.platform != "win32":  # The group holds whatever an experiment started.
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
             process.kill()
             process.wait()
             with contextlib.suppress(OSError):
@@ -69,8 +72,9 @@ class Worker:
             self.stop()
             self._process = self._start()
         assert self._process.stdin is not None
-        self._process.stdin.write(message)
-        self._process.stdin.flush()
+        with contextlib.suppress(OSError):  # The relay reports a worker that has died.
+            self._process.stdin.write(message)
+            self._process.stdin.flush()
 
     def _start(self) -> subprocess.Popen[bytes]:
         environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
@@ -88,20 +92,23 @@ class Worker:
         return process
 
     def _await(self, seconds: float, tick: Callable[[float | None], None]) -> Outcome:
+        process = self._process
+        assert process is not None
         fraction, deadline = None, time.monotonic() + seconds
         while time.monotonic() < deadline:
             try:
                 sort, payload = self._messages.get(timeout=0.1)
             except queue.Empty:
-                sort, payload = "silence", None
+                # A forked child keeps the pipe open after the worker's death.
+                sort, payload = "silence" if process.poll() is None else "ended", None
             match sort:
                 case "done":
                     return Outcome(*payload)
                 case "failed":
                     raise payload
                 case "ended":
-                    assert self._process is not None
-                    return Outcome(crash=_cause_of_death(self._process.wait()), reusable=False)
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        return Outcome(crash=_cause_of_death(process.wait(1)), reusable=False)
                 case "print":
                     print(payload, end="")
                 case "progress":
@@ -123,7 +130,9 @@ def _relay(pipe: IO[bytes], messages: queue.Queue[Message]) -> None:
 def _cause_of_death(code: int) -> str:
     if code == _WINDOWS_ACCESS_VIOLATION:
         return "an access violation"
-    return signal.Signals(-code).name if code < 0 else f"exit status {code}"
+    if code >= 0:
+        return f"exit status {code}"
+    return next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
 
 
 WORKER = Worker()

@@ -5,6 +5,7 @@ The operating system frees the lock when its holder dies.
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,12 +27,17 @@ def lock_path(gpu_id: str) -> Path:
 def turn(gpu_id: str, say: Callable[[str], None]) -> Iterator[None]:
     """Hold the GPU's lock, calling `say` for as long as it has to wait."""
     lock = FileLock(lock_path(gpu_id), mode=0o666)
+    refusals = 0
     while not lock.is_locked:
         try:
             lock.acquire(timeout=0.2, poll_interval=0.02)
         except Timeout:
             say(WAITING)
         except OSError as error:
+            # Another user's new file is closed to us until its maker has undone their umask.
+            if isinstance(error, PermissionError) and (refusals := refusals + 1) < 10:
+                time.sleep(0.05)
+                continue
             raise LabError(
                 f"The GPU's lock file {lock.lock_file} cannot be used: {error.strerror}.",
                 "Set LABLIB_LOCK_DIR to a folder that every learner can write to.",

@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import platform
+import re
 import sys
 from typing import Any, NamedTuple
 
@@ -100,6 +101,8 @@ def _start_driver() -> tuple[Any, Any]:
         if sys.platform == "darwin":
             raise Unavailable("macOS has no CUDA.", "Use the recordings.") from None
         raise Unavailable("cuda-bindings is not installed.", INSTALL) from None
+    except Exception as error:
+        raise Unavailable(f"cuda-bindings does not load ({_brief(error)}).", INSTALL) from None
     try:
         (status,) = driver.cuInit(0)
     except Exception:  # cuda-bindings has raised several types for a missing library.
@@ -111,7 +114,11 @@ def _start_driver() -> tuple[Any, Any]:
             f"The NVIDIA driver offers no GPU ({status.name}).",
             "Check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it.",
         )
-    if status := runtime.cudaGetDeviceCount()[0]:
+    try:
+        status = runtime.cudaGetDeviceCount()[0]
+    except Exception as error:
+        raise Unavailable(f"The CUDA runtime does not load ({_brief(error)}).", INSTALL) from None
+    if status:
         raise Unavailable(
             f"The CUDA runtime cannot use this driver ({status.name}).",
             "Update the driver, or install the cuda12 extra in place of cuda13.",
@@ -126,12 +133,18 @@ def _load_cupy() -> Any:
         cupy.cuda.runtime.getDeviceCount()
         cupy.cuda.nvrtc.getVersion()
     except Exception as error:  # A broken installation can raise anything.
-        reason = next((line.strip() for line in str(error).splitlines() if line.strip("= ")), "")
         raise Unavailable(
-            f"CuPy does not load ({type(error).__name__}: {reason[:120]}).",
+            f"CuPy does not load ({_brief(error)}).",
             f"Uninstall every cupy package, and keep just one. {INSTALL}",
         ) from None
     return cupy
+
+
+def _brief(error: Exception) -> str:
+    """An exception's type and first line, with each path cut down to its file's name."""
+    line = next((line.strip() for line in str(error).splitlines() if line.strip("= ")), "")
+    line = re.sub(r"""(?<!\w)(?:[A-Za-z]:)?(?:[/\\]+[^/\\:'"()]+)+[/\\]""", "", line)
+    return f"{type(error).__name__}: {line[:120].rstrip('.')}".removesuffix(": ")
 
 
 def _from_nvml(bus: str) -> dict[str, Any]:

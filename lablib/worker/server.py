@@ -3,11 +3,13 @@
 import contextlib
 import faulthandler
 import gc
+import inspect
 import io
 import linecache
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 import traceback
@@ -17,6 +19,8 @@ from lablib.errors import ExperimentFailed, LabError
 from lablib.plain import plain
 from lablib.worker import progress
 from lablib.worker.capture import Packed
+
+_RETURNED = "What an experiment returns"
 
 
 class Job(NamedTuple):
@@ -57,7 +61,9 @@ class _Channel(io.TextIOBase):
 
 def serve() -> None:
     channel = _Channel(os.fdopen(os.dup(1), "wb"))
+    inbox = os.fdopen(os.dup(0), "rb")
     os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that input() cannot swallow a job.
     faulthandler.disable()
     with contextlib.suppress(ImportError):
         import resource
@@ -66,7 +72,7 @@ def serve() -> None:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     progress.listeners.append(lambda fraction: channel.send("progress", fraction))
     jobs: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_receive, args=(jobs,), daemon=True).start()
+    threading.Thread(target=_receive, args=(inbox, jobs), daemon=True).start()
     while True:
         packed = jobs.get()
         try:
@@ -78,11 +84,13 @@ def serve() -> None:
             channel.send("failed", _explain(error))
 
 
-def _receive(jobs: queue.Queue[bytes]) -> None:
+def _receive(inbox: IO[bytes], jobs: queue.Queue[bytes]) -> None:
     """Pass jobs on, and end the process, even in mid-job, once the client has gone."""
     with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
-            jobs.put(pickle.load(sys.stdin.buffer))
+            jobs.put(pickle.load(inbox))
+    if sys.platform != "win32" and os.getpgrp() == os.getpid():
+        os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(0)
 
 
@@ -90,14 +98,16 @@ def _perform(job: Job) -> Outcome:
     for name, lines in (job.lines or {}).items():
         linecache.cache[name] = (0, None, lines, name)
     function = job.function.unpack()
+    call = inspect.signature(function).bind_partial()
+    call.arguments.update(job.arguments)  # By parameter, so *args and **kwargs are one item each.
     if not job.on_gpu:
-        return Outcome(plain(function(**job.arguments)))
+        return Outcome(plain(function(*call.args, **call.kwargs), _RETURNED))
     import cupy
 
     from lablib.gpu.timing import others_are_running
 
     shared = others_are_running()
-    value = plain(function(**job.arguments), "What an experiment returns")
+    value = plain(function(*call.args, **call.kwargs), _RETURNED)
     gc.collect()
     try:
         shared |= others_are_running()
@@ -114,13 +124,12 @@ def _explain(error: BaseException) -> LabError:
         frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__
     ]
     own = [frame for frame in frames if frame.filename == frames[0].filename]
-    where = f" on line {own[-1].lineno}, {own[-1].line}" if own else ""
+    where = f" on line {own[-1].lineno}, {own[-1].line}".removesuffix(", ") if own else ""
+    detail = str(error).strip()[:600].rstrip(".")
     remedy = "Mend that line, and run the cell again."
     if isinstance(error, MemoryError):
         remedy = "Use a smaller size."
-    return ExperimentFailed(
-        f"{type(error).__name__}{where}: {str(error).strip()[:600].rstrip('.')}.", remedy
-    )
+    return ExperimentFailed(f"{type(error).__name__}{where}{detail and ': '}{detail}.", remedy)
 
 
 if __name__ == "__main__":
