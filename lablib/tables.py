@@ -22,7 +22,7 @@ def render(value: Any) -> str:
     """
     if _is_records(value):
         header = [_label(name) for name in value[0]]
-        return table([header, *([_cell(*item) for item in row.items()] for row in value)])
+        return table([header, *([_cell(name, row[name]) for name in value[0]] for row in value)])
     if not isinstance(value, dict):
         return _cell("", value)
     nested = {name for name, item in value.items() if _is_records(item) or isinstance(item, dict)}
@@ -59,4 +59,5 @@ def _cell(name: str, value: Any) -> str:
         return format_ms(value)
     if name.endswith("size"):
         return format_size(value)
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+    whole = isinstance(value, int) or (value.is_integer() and abs(value) < 1e15)
+    return f"{int(value):,}" if whole else f"{value:.4g}"

@@ -55,9 +55,9 @@ def format_size(size: float) -> str:
 
 def format_ms(ms: float) -> str:
     """Write milliseconds to three figures, in the unit that suits them."""
-    if ms >= 999.5:
+    if abs(ms) >= 999.5:
         return f"{ms / 1000:.3g} s"
-    return f"{ms:.3g} ms" if ms >= 0.1 else f"{ms * 1000:.3g} µs"
+    return f"{ms:.3g} ms" if abs(ms) >= 0.1 else f"{ms * 1000:.3g} µs"
 
 
 def gb_per_s(size: float, ms: float) -> float:

@@ -64,6 +64,12 @@ class Reader:
             raise self._unreadable(error) from None
         self.size = os.fstat(self._file.fileno()).st_size
         self._seeking = threading.Lock()
+        try:
+            if not self.size and self._read_some(memoryview(bytearray(1)), 0):
+                raise OSError(0, "it has content but reports no size, as files in /proc do")
+        except OSError as error:
+            self.close()
+            raise self._unreadable(error) from None
 
     def close(self) -> None:
         self._file.close()

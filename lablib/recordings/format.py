@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import math
 import os
+import stat
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -103,6 +105,8 @@ def load(path: Path) -> Recording:
 
 def _parse(path: Path) -> Any:
     try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise OSError(0, "it is not a regular file")
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
@@ -115,9 +119,16 @@ def _parse(path: Path) -> Any:
             f"{path} is oversized: a recording has at most {format_size(MAX_BYTES)}.", _REPLACE
         )
     try:
-        return json.loads(raw)  # From bytes, json copes with a BOM and with UTF-16.
+        # From bytes, json copes with a BOM and with UTF-16.
+        return json.loads(raw, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         raise BadRecording(f"{path} is truncated or damaged ({error}).", _REPLACE) from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a measurement")
+    return number
 
 
 def save(recording: Recording, path: Path) -> None:
@@ -126,16 +137,17 @@ def save(recording: Recording, path: Path) -> None:
     results = sorted(data.pop("results").items(), key=lambda item: (item[1]["name"], item[0]))
     lines = [f'"{key}":{json.dumps(entry, separators=(",", ":"))}' for key, entry in results]
     text = json.dumps(data)[:-1] + ', "results": {\n' + ",\n".join(lines) + "\n}}\n"
+    target = Path(os.path.realpath(path))  # A link stays a link.
     try:
         if len(text) > MAX_BYTES:
             raise OSError(0, f"it would pass {format_size(MAX_BYTES)}")
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".lablib-") as folder:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".lablib-") as folder:
             draft = Path(folder) / path.name
             with draft.open("wb") as file:
                 file.write(text.encode())
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            draft.replace(target)
     except OSError as error:
         raise LabError(
             f"The recording {path} cannot be written: {error.strerror}.",

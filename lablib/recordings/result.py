@@ -65,6 +65,9 @@ class Result(Mapping[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         return self.value[key]
 
+    def __contains__(self, item: object) -> bool:
+        return item in self.value
+
     def __iter__(self) -> Iterator[Any]:
         yield from self.value
 

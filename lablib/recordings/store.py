@@ -16,7 +16,8 @@ def chosen_path() -> Path:
     if not setting:
         return DEFAULT
     shipped = {path.stem: path for path in SHIPPED.glob("*.json")}
-    return shipped.get(setting) or Path(setting).expanduser().resolve()
+    # Unlike Path's methods, these leave an unknown ~user or a loop of links for `load` to name.
+    return shipped.get(setting) or Path(os.path.realpath(os.path.expanduser(setting)))  # noqa: PTH111
 
 
 def in_use() -> list[Recording]:
@@ -31,9 +32,13 @@ def all_known() -> list[Recording]:
 
 
 def _read(path: Path) -> Recording:
-    return _read_version(path, path.stat().st_mtime_ns if path.exists() else None)
+    try:
+        status = path.stat()
+    except OSError:
+        return load(path)
+    return _read_version(path, (status.st_mtime_ns, status.st_size, status.st_ino))
 
 
 @lru_cache(maxsize=8)
-def _read_version(path: Path, _modified: int | None) -> Recording:
+def _read_version(path: Path, _version: tuple[int, ...]) -> Recording:
     return load(path)
