@@ -82,7 +82,8 @@ def load(path: Path) -> Recording:
     data = _parse(path)
     version = data.get("format") if isinstance(data, dict) else None
     if type(version) is not int or version < 1:
-        raise BadRecording(f"{path} is not a recording: it has no format number.", _REPLACE)
+        found = "" if version is None else f" such as {FORMAT}, but {version!r:.20}"
+        raise BadRecording(f"{path} is not a recording: it has no format number{found}.", _REPLACE)
     if version > FORMAT:
         raise BadRecording(
             f"{path} is in the newer format {version}, and this lablib reads format {FORMAT}.",
