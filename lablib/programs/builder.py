@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import inspect
 import linecache
 import sys
 from collections.abc import Callable, Iterable
@@ -62,6 +63,11 @@ def program(function: Callable[Concatenate[Cuda, P], object]) -> Callable[P, Pro
             f"lablib.program takes a function, not {type(function).__name__}.",
             "Write @lablib.program above def my_program(cuda).",
         )
+    if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+        raise BadType(
+            "A function with yield or async makes no calls when it is called.",
+            "Write the program as a plain function.",
+        )
 
     @functools.wraps(function)
     def build(*args: P.args, **kwargs: P.kwargs) -> Program:
@@ -82,7 +88,7 @@ class Cuda:
         self._allocations: list[Allocation] = []
         self._non_blocking = [False]
         self._events = 0
-        self._names = Names(self._identify)
+        self._names = Names(self._identify, self._is_slice)
         self._sites: dict[tuple[str, int], Site] = {}
 
     def malloc(self, n: int) -> Buffer:
@@ -232,6 +238,8 @@ class Cuda:
 
     def _allocate(self, op: str, n: int, memory: Memory, stream: Stream | None = None) -> Buffer:
         buffer = Buffer(len(self._allocations), 0, byte_count(n), owner=self._token)
+        if buffer.hi > sys.maxsize:
+            raise BadValue(f"{n:,} bytes is more than an address can reach.", "Try 4 * MiB.")
         self._add(op, target=buffer, stream=self._stream(stream))
         self._allocations.append(Allocation("", buffer.hi, memory, op == "malloc_async"))
         return buffer
@@ -297,11 +305,14 @@ class Cuda:
         return identity[1]
 
     def _identify(self, value: object) -> Identity | None:
-        if not isinstance(value, Buffer | Stream | Event) or value.owner is not self._token:
+        if not isinstance(value, (Buffer, Stream, Event)) or value.owner is not self._token:
             return None
         if isinstance(value, Buffer):
             return "buffer", value.allocation
         return "stream" if isinstance(value, Stream) else "event", value.number
+
+    def _is_slice(self, value: object) -> bool:
+        return isinstance(value, Buffer) and len(value) < self._allocations[value.allocation].size
 
     def _learner_frames(self) -> list[FrameType]:
         frames = []

@@ -1,21 +1,29 @@
 """Finds the learner's own name for each buffer, stream and event, in the calling frames."""
 
+import dis
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
-from types import FrameType
+from types import CodeType, FrameType, ModuleType
 
 Identity = tuple[str, int]
 """A handle's sort ("buffer", "stream" or "event") and its number."""
 
-_ITEMS_SEARCHED = 64
+_ITEMS_SEARCHED = 1024
+_ITEMS_IN_ALL = 200_000
+"""Past this many, only plain variables are searched, so that an endless loop stays quick."""
 
 
 class Names:
-    def __init__(self, identify: Callable[[object], Identity | None]) -> None:
+    def __init__(
+        self, identify: Callable[[object], Identity | None], is_slice: Callable[[object], bool]
+    ) -> None:
         self._identify = identify
+        self._is_slice = is_slice
         self._names: dict[Identity, str] = {}
         self._taken: Counter[str] = Counter()
+        self._searched = 0
 
     def __contains__(self, identity: Identity) -> bool:
         return identity in self._names
@@ -27,13 +35,23 @@ class Names:
         return self._names[identity]
 
     def search(self, frames: list[FrameType]) -> None:
-        """Name every handle in sight. Earlier frames and earlier variables win."""
-        for frame in frames:
-            for variable, value in list(frame.f_locals.items()):
-                for name, item in _flatten(variable, value, depth=2):
-                    identity = self._identify(item)
-                    if identity is not None and identity not in self._names:
-                        self._give(identity, name)
+        """Name every handle in sight. A buffer wins over its slices, then the earlier variable."""
+        depth = 2 if self._searched < _ITEMS_IN_ALL else 0
+        in_sight = [
+            found
+            for frame in frames
+            for variable, value in _variables(frame)
+            for found in _flatten(variable, value, depth)
+        ]
+        self._searched += len(in_sight)
+        unnamed = [
+            (identity, name, item)
+            for name, item in in_sight
+            if (identity := self._identify(item)) is not None and identity not in self._names
+        ]
+        for identity, name, _ in sorted(unnamed, key=lambda found: self._is_slice(found[2])):
+            if identity not in self._names:
+                self._give(identity, name)
 
     def _give(self, identity: Identity, name: str) -> None:
         self._taken[name] += 1
@@ -41,10 +59,34 @@ class Names:
         self._names[identity] = name if count == 1 else f"{name}#{count}"
 
 
+def _variables(frame: FrameType) -> list[tuple[str, object]]:
+    """In source order: `f_locals` puts last those that a closure or a comprehension uses."""
+    places = _first_assignments(frame.f_code)
+    return sorted(frame.f_locals.items(), key=lambda item: places.get(item[0], -1))
+
+
+@lru_cache(maxsize=256)
+def _first_assignments(code: CodeType) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for step in dis.get_instructions(code):
+        if step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
+            for name in step.argval if isinstance(step.argval, tuple) else (step.argval,):
+                places.setdefault(name, len(places))
+    return places
+
+
 def _flatten(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
-    if depth and isinstance(value, list | tuple | dict):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        for key, item in islice(items, _ITEMS_SEARCHED):
-            yield from _flatten(f"{name}[{key!r}]", item, depth - 1)
-    else:
-        yield name, value
+    if depth:
+        for suffix, item in islice(_members(value), _ITEMS_SEARCHED):
+            yield from _flatten(name + suffix, item, depth - 1)
+    yield name, value
+
+
+def _members(value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        yield from ((f"[{key!r}]", item) for key, item in value.items())
+    elif isinstance(value, list | tuple):
+        yield from ((f"[{index}]", item) for index, item in enumerate(value))
+    elif not isinstance(value, type | ModuleType):
+        attributes = getattr(value, "__dict__", {}).items()
+        yield from ((f".{key}", item) for key, item in attributes if not key.startswith("_"))

@@ -17,12 +17,6 @@ class Spans:
         self.values[first:past] = value, self.values[past - 1]
         self.starts[first:past] = lo, hi
 
-    def largest(self, lo: int, hi: int) -> int:
-        return max(self.values[bisect_right(self.starts, lo) - 1 : bisect_left(self.starts, hi)])
-
-    def at(self, offset: int) -> int:
-        return self.values[bisect_right(self.starts, offset) - 1]
-
     def runs(self, lo: int, hi: int) -> list[tuple[int, int, int]]:
         """The runs between `lo` and `hi`, cut to fit, as (lo, hi, value)."""
         first, past = bisect_right(self.starts, lo) - 1, bisect_left(self.starts, hi)
