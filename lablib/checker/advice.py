@@ -11,6 +11,8 @@ from lablib.programs.model import HOST_WAITS, Program
 
 _WAITS = HOST_WAITS | {"stream_wait_event"}
 _LINES_TRIED = 20
+_CALLS_RECHECKED = 200_000
+"""Each line that is tried costs a whole check, so a very long program has fewer tried."""
 
 
 def needless_waits(program: Program) -> list[str]:
@@ -25,7 +27,7 @@ def needless_waits(program: Program) -> list[str]:
     )
     widest_first = sorted(waits, key=lambda wait: wait[1] != "device_synchronize")
     needless = []
-    for wait in widest_first[:_LINES_TRIED]:
+    for wait in widest_first[: min(_LINES_TRIED, _CALLS_RECHECKED // max(len(program), 1))]:
         without = replace(program, calls=tuple(c for c in program.calls if (c.site, c.op) != wait))
         if not any(conflicts(Ordering(Survey(without), Basis.PROMISED))):
             program = without

@@ -49,7 +49,8 @@ def fix_fault(survey: Survey, fault: Fault) -> Fix:
     if pending := _pending_at(ordering, edit.call.site):
         waits = Waits(ordering, pending, place=f"the cuda.{edit.call.op} call")
         ordering, text = _promised(waits.program), f"{text} {waits.text}"
-    if _alike(ordering.survey, fault, cause) or _pending_at(ordering, edit.call.site):
+    lines = {cause, survey.program.calls[fault.touch.call].site}
+    if _at_fault(ordering.survey, lines) or _pending_at(ordering, edit.call.site):
         return Fix(fault.remedy)
     return Fix(text, ordering.survey.program)
 
@@ -78,6 +79,16 @@ def _pending_at(ordering: Ordering, site: Site) -> list[Conflict]:
         if conflict.second.verb in ("frees", "unregisters")
         and ordering.calls[conflict.second.call].site == site
     ]
+
+
+def _at_fault(survey: Survey, lines: set[Site]) -> bool:
+    """Whether these lines have any lifetime fault between them, in either order."""
+    calls = survey.program.calls
+    return any(
+        {calls[fault.earlier.call].site, calls[fault.touch.call].site} == lines
+        for fault in survey.faults
+        if fault.verdict is Verdict.LIFETIME and fault.earlier is not None
+    )
 
 
 def _alike(survey: Survey, fault: Fault, cause: Site) -> list[tuple[Touch, Touch]]:

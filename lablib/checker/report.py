@@ -1,5 +1,8 @@
 """The checker's answer."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from lablib.checker.advice import needless_waits
@@ -17,12 +20,25 @@ MEANINGS = {
 }
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A check makes many tuples and no cycles, so collections only slow a long one down."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Report:
     """What CUDA promises about a program: a `verdict`, its `findings`, and `advice`."""
 
     def __init__(self, program: Program) -> None:
         self.program = require_program(program)
-        found = find(program, MAX_FINDINGS + 1)
+        with _collector_paused():
+            found = find(program, MAX_FINDINGS + 1)
         self.findings, self._has_more = found[:MAX_FINDINGS], len(found) > MAX_FINDINGS
         self.verdict = self.findings[0].verdict if self.findings else Verdict.SAFE
 
@@ -35,6 +51,7 @@ class Report:
     def headline(self) -> str:
         return f"Promised: {self.verdict}. {MEANINGS[self.verdict]}"
 
+    @_collector_paused()
     def __repr__(self) -> str:
         parts = [self.headline, *map(str, self.findings)]
         if self._has_more:

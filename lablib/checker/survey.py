@@ -204,6 +204,8 @@ class Survey:
         if freed is not None:
             problem = f"{self._name(touch)} has already been freed"
             remedy = "Free it after its last use."
+            if touch.verb == "registers":
+                remedy = "Register it, use it and unregister it, all before it is released."
             self.faults.append(
                 Fault(Verdict.LIFETIME, "use after free", touch, problem, remedy, freed)
             )

@@ -109,8 +109,8 @@ def _meetings(ordering: Ordering, found: Iterable[Conflict]) -> Iterator[tuple[i
 
 def _unused_names(program: Program) -> Iterator[str]:
     """done, done2, done3 and so on, less any word that the learner's code already uses."""
-    named = (*program.allocations, *program.streams)
-    code = {call.site.text for call in program.calls}.union(program.events, (n.name for n in named))
+    code = {call.site.text for call in program.calls} | set(program.events)
+    code |= {a.name for a in program.allocations} | {s.name for s in program.streams}
     taken = set(re.findall(r"\w+", " ".join(code)))
     names = (f"done{number}" if number > 1 else "done" for number in count(1))
     yield from (name for name in names if name not in taken)

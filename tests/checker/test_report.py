@@ -1,0 +1,292 @@
+"""What a report tells the learner."""
+
+import gc
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+import lablib
+from lablib import KiB, LabError
+from lablib.checker.rules import PROMISES, RULES, SIGHTINGS
+from lablib.programs.model import Site
+
+
+def check(function):
+    return lablib.check(lablib.program(function)())
+
+
+def line(function, offset):
+    return function.__code__.co_firstlineno + offset
+
+
+def fix_of(function):
+    return check(function).findings[0].fix.text
+
+
+def stale_read(cuda):
+    result, inbox, copier = cuda.malloc(KiB), cuda.host_alloc(4 * KiB), cuda.stream()
+    cuda.memcpy_async(inbox[KiB : 2 * KiB], result, stream=copier)
+    cuda.host_read(inbox[1500:])
+
+
+def test_a_finding_gives_both_lines_the_buffer_the_bytes_the_rule_and_the_fix():
+    report = check(stale_read)
+    (finding,) = report.findings
+    copy, read = line(stale_read, 2), line(stale_read, 3)
+    assert (finding.lines, finding.buffer, finding.bytes) == ((copy, read), "inbox", (1500, 2048))
+    assert str(report).splitlines() == [
+        "Promised: race. Two accesses conflict, and nothing orders them.",
+        "",
+        "race: the CPU read may come before the cudaMemcpyAsync is over "
+        "(bytes 1,500 to 2,048 of inbox).",
+        f"  line {copy:<3} writes: cuda.memcpy_async(inbox[KiB : 2 * KiB], result, stream=copier)",
+        f"  line {read:<3} reads:  cuda.host_read(inbox[1500:])",
+        "  Promised: cudaMemcpyAsync into pinned memory only queues the copy.",
+        f"  Fix: Before line {read} add cuda.stream_synchronize(copier). "
+        "(Checked: this removes the finding.)",
+    ]
+
+
+def test_a_finding_can_be_told_without_giving_the_fix_away():
+    assert "Fix" not in check(stale_read).findings[0].describe(with_fix=False)
+
+
+def test_a_call_with_no_source_text_is_shown_by_its_cuda_name():
+    program = lablib.program(stale_read)()
+    calls = tuple(call._replace(site=call.site._replace(text="")) for call in program.calls)
+    assert "cudaMemcpyAsync(inbox[1024:2048] <- result) on copier" in str(
+        lablib.check(replace(program, calls=calls))
+    )
+
+
+def test_an_unpromised_finding_names_the_luck_that_decides_it():
+    def lucky(cuda):
+        data, other, host = cuda.host_alloc(KiB), cuda.malloc(KiB), cuda.pageable(KiB)
+        cuda.launch(writes=[data], stream=cuda.stream(non_blocking=True))
+        cuda.memcpy_async(host, other)
+        cuda.free(other)
+        cuda.host_read(data)
+
+    finding = next(f for f in check(lucky).findings if f.buffer == "data")
+    assert finding.luck == SIGHTINGS["cudaFree"]
+    assert "Only seen: cudaFree waits for every stream." in str(finding)
+
+
+def test_a_helpers_lines_are_shown_with_the_callers_name_for_the_buffer():
+    def fill(cuda, target):
+        cuda.launch(writes=[target])
+
+    def with_helper(cuda):
+        slots = [cuda.host_alloc(KiB) for _ in range(3)]
+        for slot in slots:
+            fill(cuda, slot)
+        cuda.host_read(slots[1])
+
+    (finding,) = check(with_helper).findings
+    assert (finding.buffer, finding.lines) == ("slots[1]", (line(fill, 1), line(with_helper, 4)))
+
+
+def test_two_streams_are_joined_by_an_event_and_the_cpu_goes_on():
+    def two_streams(cuda):
+        data, a, b = cuda.malloc(KiB), cuda.stream(), cuda.stream()
+        cuda.launch(writes=[data], stream=a)
+        cuda.launch(reads=[data], stream=b)
+
+    assert fix_of(two_streams) == (
+        f"Make done = cuda.event(). After line {line(two_streams, 2)} add "
+        f"cuda.event_record(done, stream=a), and before line {line(two_streams, 3)} add "
+        "cuda.stream_wait_event(b, done)."
+    )
+
+
+def test_the_cpu_waits_for_an_event_when_the_stream_has_later_work():
+    def more_behind(cuda):
+        data = cuda.host_alloc(KiB)
+        cuda.launch(writes=[data])
+        cuda.busy(50)
+        cuda.host_read(data)
+
+    assert fix_of(more_behind).endswith("add cuda.event_synchronize(done).")
+
+
+def test_an_event_that_is_already_in_place_is_used():
+    def forgot_the_wait(cuda):
+        data, ready = cuda.host_alloc(KiB), cuda.event()
+        cuda.launch(writes=[data])
+        cuda.event_record(ready)
+        cuda.host_read(data)
+
+    read = line(forgot_the_wait, 4)
+    assert fix_of(forgot_the_wait) == f"Before line {read} add cuda.event_synchronize(ready)."
+
+
+def test_a_new_event_takes_no_name_of_the_learners():
+    def crowded(cuda):
+        done, done2 = cuda.malloc(KiB), 8
+        cuda.launch(writes=[done[:done2]], stream=cuda.stream())
+        cuda.launch(reads=[done], stream=cuda.stream())
+
+    assert fix_of(crowded).startswith("Make done3 = cuda.event().")
+
+
+def test_a_loop_is_one_finding_and_its_fix_covers_both_directions():
+    def ping_pong(cuda):
+        data, a, b = cuda.malloc(KiB), cuda.stream(), cuda.stream()
+        for _ in range(20):
+            cuda.launch(writes=[data], stream=a)
+            cuda.launch(reads=[data], stream=b)
+
+    (finding,) = check(ping_pong).findings
+    assert "cuda.stream_wait_event(b, done)" in finding.fix.text
+    assert "cuda.stream_wait_event(a, done2)" in finding.fix.text
+    assert lablib.check(finding.fix.program).verdict == "safe"
+
+
+def test_one_wait_is_enough_for_many_later_reads():
+    def rereads(cuda):
+        data = cuda.host_alloc(KiB)
+        cuda.launch(writes=[data])
+        for _ in range(20):
+            cuda.host_read(data)
+
+    (finding,) = check(rereads).findings
+    assert len(finding.fix.program) == len(finding.program) + 1
+    assert "times" not in finding.fix.text
+
+
+def test_a_moved_free_is_not_called_by_its_old_line():
+    def dangling(cuda):
+        old = cuda.malloc(KiB)
+        cuda.free(old)
+        cuda.launch(reads=[old])
+        cuda.memset(old)
+
+    free, first, last = (line(dangling, offset) for offset in (2, 3, 4))
+    assert fix_of(dangling) == (
+        f"If line {first} should use another buffer, change it. If not, move the cuda.free of old "
+        f"from line {free} to after its last use, on line {last}. "
+        "Before the cuda.free call add cuda.stream_synchronize(None)."
+    )
+
+
+def test_every_range_from_a_loop_is_unregistered_by_the_fix():
+    def windows(cuda):
+        file = cuda.pageable(4 * KiB)
+        for start in range(0, 4 * KiB, KiB):
+            cuda.host_register(file[start : start + KiB])
+        cuda.launch(reads=[file])
+        cuda.release(file)
+
+    fix = check(windows).findings[0].fix
+    assert fix.text.startswith(
+        f"Add cuda.host_unregister(file[0:1024]) before line {line(windows, 5)}"
+    )
+    assert "each range" in fix.text
+    assert lablib.check(fix.program).verdict == "safe"
+
+
+def test_an_errors_remedy_is_not_called_checked():
+    def wrong_side(cuda):
+        cuda.host_read(cuda.malloc(KiB))
+
+    (finding,) = check(wrong_side).findings
+    assert (finding.first, finding.fix.program) == (None, None)
+    assert "Checked" not in str(finding)
+
+
+def on_separate_lines(program):
+    calls = (call._replace(site=Site("", n, "")) for n, call in enumerate(program.calls, 1))
+    return replace(program, calls=tuple(calls))
+
+
+@lablib.program
+def many_races(cuda, races, then_an_error=False):
+    data = cuda.host_alloc(KiB)
+    cuda.launch(writes=[data])
+    for _ in range(races):
+        cuda.host_read(data)
+    if then_an_error:
+        cuda.free(data)
+
+
+@pytest.mark.parametrize("races", [9, 10, 11, 60])
+def test_ten_findings_at_most_and_a_word_only_if_some_are_left_out(races):
+    report = lablib.check(on_separate_lines(many_races(races)))
+    assert len({finding.lines for finding in report.findings}) == min(races, 10)
+    assert len(report.findings) == min(races, 10)
+    assert ("Only the first 10" in str(report)) == (races > 10)
+
+
+def test_a_late_error_is_not_crowded_out_by_races():
+    report = lablib.check(on_separate_lines(many_races(60, then_an_error=True)))
+    assert [finding.verdict for finding in report.findings] == ["error"] + 9 * ["race"]
+
+
+def test_advice_names_the_wider_of_two_waits_and_leaves_the_verdict_alone():
+    def belt_and_braces(cuda):
+        data, stream = cuda.host_alloc(KiB), cuda.stream()
+        cuda.launch(writes=[data], stream=stream)
+        cuda.stream_synchronize(stream)
+        cuda.device_synchronize()
+        cuda.host_read(data)
+
+    report = check(belt_and_braces)
+    assert (report.verdict, report.findings) == ("safe", ())
+    assert report.advice == [
+        f"The cudaDeviceSynchronize on line {line(belt_and_braces, 4)} is needless: "
+        "the program is safe without it."
+    ]
+    assert f"Advice: {report.advice[0]}" in str(report)
+
+
+def test_a_wait_that_only_luck_could_replace_and_a_final_wait_draw_no_advice():
+    def careful(cuda):
+        data = cuda.malloc(KiB)
+        cuda.launch(writes=[data])
+        cuda.stream_synchronize()
+        cuda.free(data)
+        cuda.device_synchronize()
+
+    assert check(careful).advice == []
+
+
+def test_an_empty_program_is_safe():
+    report = check(lambda cuda: None)
+    assert (report.verdict, str(report)) == ("safe", report.headline)
+
+
+@pytest.mark.parametrize("value", [None, "program", stale_read, many_races])
+def test_anything_but_a_program_is_refused_with_the_remedy(value):
+    with pytest.raises(LabError, match=r"@lablib\.program"):
+        lablib.check(value)
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_a_check_leaves_the_garbage_collector_as_it_was(switch):
+    switch()
+    try:
+        str(check(stale_read))
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()
+
+
+def test_each_rule_is_listed_once_and_each_sighting_has_its_promise():
+    assert len(RULES) == len(PROMISES) + len(SIGHTINGS)
+    assert SIGHTINGS.keys() <= PROMISES.keys()
+
+
+def test_checking_loads_no_cuda_package_and_no_matplotlib():
+    script = (
+        "import sys; at_start = set(sys.modules); import lablib\n"
+        "print(lablib.check(lablib.program(lambda c: c.host_read(c.malloc(8)))()))\n"
+        "loaded = {name.split('.')[0] for name in sys.modules.keys() - at_start}\n"
+        "print(sorted(loaded & {'cuda', 'cupy', 'matplotlib', 'pynvml'}))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.startswith("Promised: error.")
+    assert done.stdout.endswith("[]\n")
