@@ -18,7 +18,7 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if marker := item.get_closest_marker("gpu"):
+    for marker in item.iter_markers("gpu"):
         try:
             features = seam.this_machine()[1].features
         except Unavailable as lack:

@@ -22,6 +22,10 @@ class BadValue(LabError, ValueError):
     """An argument of the right type that cannot be used."""
 
 
+class NoRoom(BadValue):
+    """A size beyond the memory that is free."""
+
+
 class BadType(LabError, TypeError):
     """An argument of the wrong type."""
 

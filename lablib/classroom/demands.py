@@ -64,7 +64,8 @@ class Demands:
         for sort, wanted in self.counts.items():
             found = sum(other == sort for other, _ in steps)
             if found != wanted:
-                yield f"The work must stay as it was: {wanted} {_WORDS.get(sort, sort)}(s), and you have {found}."
+                work = f"{wanted} {_WORDS.get(sort, sort)}(s)"
+                yield f"The work must stay as it was: {work}, and you have {found}."
         for op, ms in self.spent_ms.items():
             if sum(call.ms for call in program.calls if call.op == op) < ms - 1e-9:
                 yield f"The work must stay as it was: {ms:g} ms of {_WORDS[op]} in all."
@@ -117,9 +118,10 @@ class Demands:
                 )
         for one, other in self.overlaps:
             if not seen.may_overlap(steps[one], steps[other]):
+                pair = " and ".join(_name(program, steps, step) for step in (one, other))
                 yield (
-                    f"It is safe, but {_name(program, steps, one)} and {_name(program, steps, other)} "
-                    "cannot overlap. Which wait, or which shared stream or buffer, keeps them apart?"
+                    f"It is safe, but {pair} cannot overlap. "
+                    "Which wait, or which shared stream or buffer, keeps them apart?"
                 )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lablib.classroom.course import Lab
 from lablib.classroom.walk import visit_everything
-from lablib.errors import BadRecording, LabError, NotRecorded, Unavailable
+from lablib.errors import BadRecording, LabError, NoRoom, NotRecorded, Unavailable
 from lablib.recordings import seam
 from lablib.recordings.format import Entry, Machine, Recording, load, save
 from lablib.recordings.result import Result
@@ -64,18 +64,18 @@ def default_path(machine: Machine) -> Path:
 def record(
     labs: Sequence[Lab], path: Path, missing: bool, prune: bool, say: Callable[[str], None]
 ) -> int:
-    """Returns how many measurements failed. What this machine lacks is skipped, and is no failure."""
+    """Returns how many measurements failed. One that this machine cannot make is only skipped."""
     recording = _open(path, seam.this_machine()[1])
+    save(recording, path)  # If it cannot be written, say so before measuring.
     wanted = all_requests(labs)
     todo = {k: item for k, item in wanted.items() if not missing or is_absent(item[1], recording)}
-    save(recording, path)
     failures = 0
     for number, (key, (lab, request)) in enumerate(todo.items(), 1):
         label = f"[{number}/{len(todo)}] {describe(lab, request)}"
         try:
             result = seam.measure(request)
         except LabError as error:
-            skipped = isinstance(error, Unavailable)
+            skipped = isinstance(error, Unavailable | NoRoom)
             failures += not skipped
             say(f"{label}: {'skipped' if skipped else 'FAILED'}. {error}")
             continue

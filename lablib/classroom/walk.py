@@ -15,7 +15,7 @@ from lablib.errors import LabError
 from lablib.views.explorer import Explorer
 
 SUGGESTED_EDIT = re.compile(r"[Cc]hange\s+`([^`]+)`\s+to\s+`([^`]+)`")
-"""The one way in which prose suggests an edit. It applies to the last cell that has the old text."""
+"""How prose suggests an edit. It applies to the last cell above that has the old text."""
 
 _cell_numbers = itertools.count()
 

@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from lablib.cli import doctor, record
+from lablib.cli import bench, doctor, record, verify
 from lablib.errors import LabError
 
-COMMANDS = [doctor, record]
+COMMANDS = [doctor, record, bench, verify]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

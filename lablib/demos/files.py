@@ -10,41 +10,18 @@ from lablib.units import MiB
 THREADS = [1, 2, 4, 8, 16]
 
 
-def _time_route(load: Any, size: int, repeats: int = 5) -> list[float]:
-    """Times `load(path, out)` on a file in the page cache, and checks every byte it delivers."""
-    import cupy as cp
-    import numpy as np
-
-    from lablib import gpu
-
-    # 251 is prime, so a chunk that lands in the wrong place does not match.
-    pattern = np.resize(np.arange(251, dtype=np.uint8), 251 * 64 * 1024)
-    out = cp.zeros(size, cp.uint8)
-    with gpu.scratch_file(size, value=None) as file:
-        for lo in range(0, size, len(pattern)):
-            file.write(pattern[: size - lo].data)
-        file.flush()
-        path = f"/proc/self/fd/{file.fileno()}"
-        samples = gpu.time_call(lambda: load(path, out), repeats)["finished_ms"]
-        out.fill(0)
-        load(path, out)
-    expected = cp.asarray(pattern)
-    for lo in range(0, size, len(pattern)):
-        part = out[lo : lo + len(pattern)]
-        assert bool((part == expected[: len(part)]).all()), (
-            "the GPU holds other bytes than the file"
-        )
-    return samples
-
-
 @experiment(needs=["linux", "registration"])
 def race_routes(size: int = 256 * MiB) -> list[dict[str, Any]]:
     """Four routes from opening the file until its bytes are in GPU memory."""
+    from functools import partial
+
+    import cupy as cp
     import numpy as np
     from cuda.bindings import runtime as rt
 
     import lablib
     from lablib import gpu
+    from lablib.gpu.patterns import pattern_file, time_load
 
     def upload(out: Any, host: Any) -> None:
         gpu.check(
@@ -59,16 +36,18 @@ def race_routes(size: int = 256 * MiB) -> list[dict[str, Any]]:
         upload(out, view)
         gpu.check(rt.cudaHostUnregister(view.ctypes.data))
 
-    routes = {
+    routes: dict[str, Any] = {
         "read, copy": lambda path, out: upload(out, np.fromfile(path, np.uint8)),
         "mmap, copy": lambda path, out: upload(out, np.memmap(path, mode="r")),
         "mmap, register, copy": map_register_copy,
         "ring of pinned buffers": lablib.load_file,
     }
-    return [
-        {"route": route, "size": size, "load_ms": _time_route(load, size)}
-        for route, load in gpu.progress(routes.items())
-    ]
+    out = cp.empty(size, cp.uint8)
+    with pattern_file(size) as path:
+        return [
+            {"route": route, "size": size, "load_ms": time_load(partial(load, path, out), out)}
+            for route, load in gpu.progress(routes.items())
+        ]
 
 
 @experiment(needs=["linux"])
@@ -76,25 +55,23 @@ def ring_speed(chunk: int, size: int = 256 * MiB) -> list[dict[str, Any]]:
     """The ring with two slots of `chunk` bytes for each thread, by the number of threads."""
     from contextlib import closing
 
+    import cupy as cp
+
     from lablib import gpu
+    from lablib.gpu.patterns import pattern_file, time_load
     from lablib.loading.loader import Loader
     from lablib.loading.ring import Reader
 
-    def timed(threads: int) -> dict[str, Any]:
+    out = cp.empty(size, cp.uint8)
+
+    def timed(path: str, threads: int) -> dict[str, Any]:
         loader = Loader(threads, chunk, slots=2)
+        with closing(Reader(path)) as reader:
+            samples = time_load(lambda: loader.load(reader, out), out)
+        return {"threads": threads, "chunk_size": chunk, "size": size, "load_ms": samples}
 
-        def load(path: str, out: Any) -> None:
-            with closing(Reader(path)) as reader:
-                loader.load(reader, out)
-
-        return {
-            "threads": threads,
-            "chunk_size": chunk,
-            "size": size,
-            "load_ms": _time_route(load, size),
-        }
-
-    return [timed(threads) for threads in gpu.progress(THREADS)]
+    with pattern_file(size) as path:
+        return [timed(path, threads) for threads in gpu.progress(THREADS)]
 
 
 @program

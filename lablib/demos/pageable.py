@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from lablib.programs.builder import Cuda, program
 from lablib.recordings.experiments import experiment
 from lablib.units import KiB, MiB
 
@@ -102,19 +101,3 @@ def upload_from_file(size: int = 4 * MiB) -> dict[str, Any]:
         kind = rt.cudaMemcpyKind.cudaMemcpyHostToDevice
         status = gpu.status_name(rt.cudaMemcpyAsync(device.ptr, source.ctypes.data, size, kind, 0))
         return {"status": status, "bytes_arrived": bool((device.device.get() == 7).all())}
-
-
-@program
-def pipeline(cuda: Cuda, memory: str = "pinned", streams: int = 3, chunks: int = 6) -> None:
-    size = 16 * MiB
-    allocate = {"pinned": cuda.host_alloc, "pageable": cuda.pageable}[memory]
-    source, result = allocate(chunks * size), allocate(chunks * size)
-    device = cuda.malloc(chunks * size)
-    queues = [cuda.stream() for _ in range(streams)]
-    for i in range(chunks):
-        part, stream = slice(i * size, (i + 1) * size), queues[i % streams]
-        cuda.memcpy_async(device[part], source[part], stream=stream)
-        cuda.busy(0.3, stream=stream)
-        cuda.memcpy_async(result[part], device[part], stream=stream)
-    cuda.device_synchronize()
-    cuda.host_read(result)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from lablib.programs.builder import Cuda, program
 from lablib.recordings.experiments import experiment
 from lablib.units import MiB
 
@@ -61,12 +60,3 @@ def touch(who: str, kind: str) -> dict[str, Any]:
     if (status := gpu.status_name(rt.cudaDeviceSynchronize())) != "cudaSuccess":
         return {"error": status}
     return {"read": int(total[0]) // loaded}
-
-
-@program
-def three_kernels(cuda: Cuda, streams: int = 1) -> None:
-    queues = [cuda.stream() for _ in range(streams)]
-    for i in range(3):
-        cuda.busy(2, stream=queues[i % streams])
-    cuda.host_work(1)
-    cuda.device_synchronize()

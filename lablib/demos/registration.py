@@ -42,7 +42,6 @@ def register_files(flag: str) -> list[dict[str, Any]]:
     from cuda.bindings import runtime as rt
 
     from lablib import gpu
-    from lablib.gpu.memory import scratch_folder
 
     size = 16 * KiB  # Small enough to lock under any usual limit.
     flags, map_flags = {
@@ -63,7 +62,7 @@ def register_files(flag: str) -> list[dict[str, Any]]:
                     gpu.wait_for_gpu()
                     reached = file.read(1) == b"\x02"
                 gpu.check(rt.cudaHostUnregister(view.ctypes.data))
-        system = place if place == "memfd" else scratch_folder(place)[1]
+        system = place if place == "memfd" else gpu.scratch_folder(place)[1]
         return {
             "place": place,
             "system": system,

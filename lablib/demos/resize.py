@@ -64,7 +64,7 @@ def add_to(size: int, extra: int = 16 * MiB) -> dict[str, Any]:
     from lablib.gpu.growing import ByCopy, InPlace
     from lablib.gpu.memory import require_room
 
-    require_room(2 * size + extra, on_device=True)
+    require_room(2 * size + size // 8, on_device=True)
 
     def timed(vector: Any) -> float:
         vector.grow(size)

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from lablib.programs.builder import Cuda, program
 from lablib.recordings.experiments import experiment
 from lablib.units import MiB
-
-FIXES = ["none", "event wait", "polling", "blocking download"]
 
 
 def _spellings(mapped: Any, result: Any) -> dict[str, Any]:
@@ -154,23 +151,3 @@ def cost_of_waiting(kernel_ms: float = 2, size: int = MiB) -> list[dict[str, Any
             stale += int(seen[-1] == 1)
         rows.append({"fix": fix, "stale": stale, "ready_ms": ready[1:], "worked_ms": worked[1:]})
     return rows
-
-
-@program
-def read_after(cuda: Cuda, fix: str = "none") -> None:
-    result, mapped, done = cuda.malloc(MiB), cuda.host_alloc(MiB, mapped=True), cuda.event()
-    alias = cuda.device_pointer(mapped)
-    cuda.busy(1)
-    cuda.launch(writes=[result])
-    if fix == "blocking download":
-        cuda.memcpy(mapped, result, kind="device_to_host")
-    else:
-        cuda.memcpy_async(alias, result, kind="device_to_device")
-    if fix == "event wait":
-        cuda.event_record(done)
-        cuda.event_synchronize(done)
-    elif fix == "polling":
-        cuda.event_record(done)
-        cuda.host_work(0.7)
-        cuda.event_poll(done)
-    cuda.host_read(mapped)

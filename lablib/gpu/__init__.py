@@ -3,7 +3,7 @@
 from lablib.gpu.copies import copy, transfer
 from lablib.gpu.growing import device_memory, mapping_state
 from lablib.gpu.kernels import add_one, busy, fill, read, verify
-from lablib.gpu.memory import Buffer, buffer, device_array, host_array, scratch_file
+from lablib.gpu.memory import Buffer, buffer, device_array, host_array, scratch_file, scratch_folder
 from lablib.gpu.status import check, status_name
 from lablib.gpu.timing import clock, device_ms, time_call, wait_for_gpu, waits
 from lablib.worker.progress import progress
@@ -25,6 +25,7 @@ __all__ = [
     "progress",
     "read",
     "scratch_file",
+    "scratch_folder",
     "status_name",
     "time_call",
     "transfer",

@@ -6,13 +6,18 @@ from typing import Any
 from cuda.bindings import runtime as rt
 
 from lablib.errors import BadValue
-from lablib.gpu.kernels import as_stream, verify
+from lablib.gpu.kernels import as_stream, require_buffer, verify
 from lablib.gpu.memory import Buffer, buffer
 from lablib.gpu.status import check
 
 
 def copy(target: Buffer, source: Buffer, stream: Any = None, blocking: bool = False) -> None:
     """`cudaMemcpyAsync`, or `cudaMemcpy` if `blocking`, of all of `source`."""
+    if require_buffer(target).size < require_buffer(source).size:
+        raise BadValue(
+            f"The copy's destination has {target.size:,} bytes and its source {source.size:,}.",
+            "Make the destination at least as large.",
+        )
     arguments = target.ptr, source.ptr, source.size, rt.cudaMemcpyKind.cudaMemcpyDefault
     if blocking:
         check(rt.cudaMemcpy(*arguments))

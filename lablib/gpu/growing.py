@@ -79,12 +79,19 @@ def device_memory() -> tuple[Any, Any]:
     return memory, access
 
 
-def mapping_state(ptr: int) -> dict[str, Any]:
-    """What the driver says of an address, without touching it, and the GPU's free memory."""
-    status, handle = driver.cuMemRetainAllocationHandle(int(ptr))
-    if not status:
-        check(driver.cuMemRelease(handle))
+def mapping_state(addresses: list[int]) -> dict[str, Any]:
+    """The GPU's free memory, and whether each address is empty, mapped or usable.
+
+    It asks the driver, and touches nothing.
+    """
+    return {"slots": [_state(ptr) for ptr in addresses], "free_size": check(rt.cudaMemGetInfo())[0]}
+
+
+def _state(ptr: int) -> str:
+    unmapped, handle = driver.cuMemRetainAllocationHandle(ptr)
+    if unmapped:
+        return "empty"
+    check(driver.cuMemRelease(handle))
     memory, _ = device_memory()
-    denied, flags = driver.cuMemGetAccess(memory.location, int(ptr))
-    free = check(rt.cudaMemGetInfo())[0]
-    return {"mapped": not status, "usable": not denied and bool(flags), "free_size": free}
+    denied, flags = driver.cuMemGetAccess(memory.location, ptr)
+    return "mapped" if denied or not flags else "usable"

@@ -62,7 +62,7 @@ def launch(name: str, threads: int, *arguments: Any, stream: Any = None) -> None
         load()[name]((blocks,), (1 if threads == 1 else _BLOCK,), arguments)
 
 
-def _reach(buffer: Buffer) -> int:
+def require_buffer(buffer: Buffer) -> Buffer:
     if not isinstance(buffer, Buffer):
         raise BadType(
             f"Expected a buffer, not {type(buffer).__name__}.",
@@ -70,7 +70,11 @@ def _reach(buffer: Buffer) -> int:
         )
     if not buffer.free.alive:
         raise BadValue("The buffer has been freed.", "Make a new one with gpu.buffer(kind, size).")
-    return buffer.device_ptr
+    return buffer
+
+
+def _reach(buffer: Buffer) -> int:
+    return require_buffer(buffer).device_ptr
 
 
 def busy(ms: float, stream: Any = None) -> None:

@@ -17,7 +17,7 @@ import psutil
 from cuda.bindings import runtime
 from numpy.typing import NDArray
 
-from lablib.errors import BadType, BadValue, Unavailable
+from lablib.errors import BadType, BadValue, NoRoom, Unavailable
 from lablib.gpu.status import check
 from lablib.units import byte_count, format_size
 
@@ -98,7 +98,7 @@ def require_room(size: int, on_device: bool) -> int:
     free = check(runtime.cudaMemGetInfo())[0] if on_device else psutil.virtual_memory().available
     if size > free:
         where = "GPU" if on_device else "host"
-        raise BadValue(
+        raise NoRoom(
             f"{format_size(size)} is more than the {format_size(free)} of free {where} memory.",
             "Use a smaller size.",
         )

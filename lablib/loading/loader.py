@@ -13,7 +13,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from lablib.errors import BadType, BadValue
+from lablib.errors import BadType, BadValue, NoRoom
 from lablib.loading.ring import Reader, pump
 from lablib.units import MiB, format_size, whole_number
 
@@ -95,6 +95,10 @@ class Loader:
         self._pool = ThreadPoolExecutor(threads, "lablib-load")
         self._one_at_a_time = threading.Lock()
 
+    @property
+    def pinned_bytes(self) -> int:
+        return sum(slot.nbytes for slots in self._pinned for slot in slots)
+
     def load(self, reader: Reader, out: Any = None) -> Any:
         out = _destination(reader, out)
         starts = range(0, reader.size, self._chunk)
@@ -147,7 +151,7 @@ def _destination(reader: Reader, out: Any) -> Any:
         try:
             return cupy.empty(reader.size, cupy.uint8)
         except cupy.cuda.memory.OutOfMemoryError:
-            raise BadValue(
+            raise NoRoom(
                 f"{reader.path} has {format_size(reader.size)}, too large for the "
                 f"{format_size(runtime.memGetInfo()[0])} free on the GPU.",
                 "Free some GPU memory, or split the file.",

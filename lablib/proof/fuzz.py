@@ -43,7 +43,7 @@ def fuzz(count: int, first_seed: int = 0) -> dict[str, Any]:
         "trials": sum(trials for trials, _ in result.value),
         "verdicts": [
             {
-                "verdict": verdict,
+                "verdict": verdict.value,
                 "programs": verdicts.count(verdict),
                 "on_several_streams": sum(
                     v is verdict and streams_used(p) > 1 for _, p, v, _ in rows

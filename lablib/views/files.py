@@ -5,9 +5,27 @@ from statistics import median
 from lablib.recordings.result import Result
 from lablib.units import format_size
 from lablib.views.picture import Drawing, view
-from lablib.views.style import INK, Bar, bars, canvas, curve, log_axis, rates
+from lablib.views.style import INK, Bar, bars, canvas, curve, grid, log_axis, rates
 
+_ATTRIBUTES = {
+    "GPUDirect RDMA, for GDRCopy and Storage": "GPUDirectRDMASupported",
+    "managed memory": "ManagedMemory",
+    "HMM, or shared page tables": "PageableMemoryAccess",
+}
 _ROUTE_KINDS = {"mmap, register, copy": "registered", "ring of pinned buffers": "pinned"}
+
+
+@view
+def attributes(result: Result) -> Drawing:
+    """What the driver of the machine behind any result reports."""
+    machine = result.source.machine
+    assert machine is not None
+    window = format_size(machine.bar1) if machine.bar1 else "not reported"
+    rows = {"BAR1 window": [(f"{window}, for {format_size(machine.memory)} of memory", False)]}
+    for label, attribute in _ATTRIBUTES.items():
+        present = bool(machine.attributes.get(attribute))
+        rows[label] = [(f"{'yes' if present else 'no'} ({attribute})", not present)]
+    return grid("What this GPU offers", ["reported by the driver, and not tried"], rows, left=3.2)
 
 
 @view

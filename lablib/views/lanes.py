@@ -45,9 +45,15 @@ def lanes(finding: Finding) -> Drawing:
         name = CUDA_NAMES[calls[index].op].removeprefix("cuda").replace("Synchronize", "Sync")
         edge = {"edgecolor": ALARM, "linewidth": 2} if index in blamed else {"edgecolor": "0.55"}
         boxes[index] = axes.text(
-            x, y, f"line {calls[index].site.line}\n{name}", ha="center", va="center", size=8,
-            color=INK, bbox={"boxstyle": "round,pad=0.35", "facecolor": "white", **edge},
-        )  # fmt: skip
+            x,
+            y,
+            f"line {calls[index].site.line}\n{name}",
+            ha="center",
+            va="center",
+            size=8,
+            color=INK,
+            bbox={"boxstyle": "round,pad=0.35", "facecolor": "white", **edge},
+        )
     if len(set(blamed)) == 2 and finding.verdict is not Verdict.ERROR:
         first, second = blamed[::-1] if finding.rule.situation == "use after free" else blamed
         _missing_arrow(axes, place[first], place[second])
@@ -62,6 +68,14 @@ def _missing_arrow(axes: Axes, start: tuple[int, int], end: tuple[int, int]) -> 
     arrow = {"arrowstyle": "-|>", "color": ALARM, "linestyle": "--", "linewidth": 1.6}
     axes.annotate("", head, tail, arrowprops=arrow, zorder=5)
     axes.text(
-        (tail[0] + head[0]) / 2, (tail[1] + head[1]) / 2, "missing", color=ALARM, size=9, zorder=6,
-        weight="bold", ha="center", va="center", bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
-    )  # fmt: skip
+        (tail[0] + head[0]) / 2,
+        (tail[1] + head[1]) / 2,
+        "missing",
+        color=ALARM,
+        size=9,
+        zorder=6,
+        weight="bold",
+        ha="center",
+        va="center",
+        bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+    )

@@ -23,20 +23,13 @@ def search(found: Result) -> Drawing:
     verdict = f"wait from {threshold:,} bytes on" if threshold else "never waited"
     title = f"Async uploads from pageable memory {verdict}"
     figure, axes = canvas(title)
-    for waited, style in (
-        (True, {"marker": "X", "color": ALARM}),
-        (False, {"marker": "o", "color": INK}),
+    for waited, marker, colour, label in (
+        (True, "X", ALARM, "waited"),
+        (False, "o", INK, "returned at once"),
     ):
-        points = [(step, t["size"]) for step, t in enumerate(tried, 1) if t["waited"] == waited]
-        label = "waited" if waited else "returned at once"
-        axes.plot(
-            [x for x, _ in points],
-            [y for _, y in points],
-            linestyle="",
-            label=label,
-            markersize=8,
-            **style,
-        )  # type: ignore[arg-type]
+        steps = [step for step, t in enumerate(tried, 1) if t["waited"] == waited]
+        sizes = [tried[step - 1]["size"] for step in steps]
+        axes.plot(steps, sizes, marker, color=colour, label=label, markersize=8)
     axes.plot(range(1, len(tried) + 1), [t["size"] for t in tried], color="0.7", zorder=0)
     ticks = [4 * KiB, 32 * KiB, 256 * KiB, 2 * MiB, 16 * MiB]
     log_axis(axes, "y", ticks, "bytes", "size tried")

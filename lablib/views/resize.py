@@ -1,6 +1,7 @@
 """Lab 06's figures."""
 
 from statistics import median
+from typing import Any
 
 from lablib.recordings.result import Result
 from lablib.units import MiB, format_ms, format_size
@@ -61,7 +62,7 @@ def steps(log: Result, shown: str) -> Drawing:
     axes = figure.add_axes((0.02, 0.16, 0.96, 0.52), xlim=(0, len(step["slots"])), ylim=(0, 1))
     axes.set_axis_off()
     for x, state in enumerate(step["slots"]):
-        look = filled("device") | {"usable": {}, "mapped": {"hatch": ""}}.get(
+        look: dict[str, Any] = filled("device") | {"usable": {}, "mapped": {"hatch": ""}}.get(
             state, {"hatch": "", "facecolor": "white", "linestyle": "--"}
         )
         label = {"mapped": "mapped, no access yet", "empty": "addresses only"}.get(state, state)

@@ -35,9 +35,15 @@ def arrival(watch: Result) -> Drawing:
     axes.fill_betweenx(edges, [*times, times[-1]], end, step="post", **filled("mapped"))
     axes.axvline(returned, color=ALARM, linewidth=2)
     axes.annotate(
-        "the call returns", (returned, edges[-1] * 0.92), (6, 0), textcoords="offset points",
-        color=ALARM, weight="bold", size=9, bbox=LABEL_BOX,
-    )  # fmt: skip
+        "the call returns",
+        (returned, edges[-1] * 0.92),
+        (6, 0),
+        textcoords="offset points",
+        color=ALARM,
+        weight="bold",
+        size=9,
+        bbox=LABEL_BOX,
+    )
     for x, word in ((min(times) / 2, "old bytes"), ((max(times) + end) / 2, "new bytes")):
         axes.text(x, edges[-1] / 2, word, ha="center", size=11, color=INK, bbox=LABEL_BOX)
     axes.set(xlim=(0, end), ylim=(0, edges[-1]), ylabel="place in the buffer (MiB)")
@@ -52,11 +58,13 @@ def arrival(watch: Result) -> Drawing:
 def apparent_speed(clocks: Result) -> Drawing:
     rows = [
         Bar(
-            f"{row['spelling']}: {event}", row[f"{event}_ms"], "mapped",
+            f"{row['spelling']}: {event}",
+            row[f"{event}_ms"],
+            "mapped",
             f"{gb_per_s(row['size'], median(row[f'{event}_ms'])):,.1f} GB/s",
         )
         for row in clocks
         for event in ("returned", "finished")
-    ]  # fmt: skip
+    ]
     title = f"One {format_size(clocks[0]['size'])} copy, and the speed that each clock suggests"
     return bars(title, "time (ms)", rows, left=3.2)

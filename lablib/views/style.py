@@ -89,7 +89,9 @@ def curve(
     low, median, high = zip(*map(spread, samples), strict=True)
     look = LOOKS[kind]
     axes.fill_between(xs, low, high, color=look.fill, alpha=0.6, linewidth=0)
-    axes.plot(xs, median, **{"color": look.line, "marker": look.marker, "label": label} | style)
+    axes.plot(
+        xs, median, color=look.line, marker=style.pop("marker", look.marker), label=label, **style
+    )
 
 
 def rates(size: float, samples_ms: Sequence[float]) -> list[float]:

@@ -1,5 +1,6 @@
 """The CPU's lane above each stream's, drawn from measured times."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -32,13 +33,14 @@ def lane_names(program: Program, streams: list[int]) -> list[str]:
 
 
 @view
-def timeline(run: Run, same_scale_as: Run | None = None, title: str = "") -> Drawing:
+def timeline(run: Run, same_scale_as: Run | Sequence[Run] = (), title: str = "") -> Drawing:
     """One measured run. `same_scale_as` keeps the time axis still from picture to picture."""
     program = run.program
     streams = sorted(
         {program.calls[row.call].stream for row in run.timeline if row.ended is not None}
     )
-    end = max(length(run), length(same_scale_as) if same_scale_as else 0, 1e-3) * 1.04
+    others = [same_scale_as] if isinstance(same_scale_as, Run) else same_scale_as
+    end = max(*map(length, [run, *others]), 1e-3) * 1.04
     title = title or f"Timeline of {program.name}"
     figure, axes = canvas(title, 1.95 + 0.48 * max(len(streams), 1), _LEFT, bottom=0.95)
     axes.set(xlim=(-end / 200, end), ylim=(len(streams) + 0.5, -0.85), xlabel="time (ms)")
@@ -59,9 +61,15 @@ def timeline(run: Run, same_scale_as: Run | None = None, title: str = "") -> Dra
             lanes.mark_read(row.made, stale=row.call in run.wrong_reads)
     axes.add_collection(LineCollection(links, colors=FAINT, linewidths=0.7, zorder=0))
     figure.legend(
-        lanes.legend.values(), lanes.legend.keys(), loc="lower left", ncols=7, frameon=False,
-        fontsize=8.5, bbox_to_anchor=(0.005, 0.13 / figure.get_figheight()), columnspacing=1.2,
-    )  # fmt: skip
+        lanes.legend.values(),
+        lanes.legend.keys(),
+        loc="lower left",
+        ncols=7,
+        frameon=False,
+        fontsize=8.5,
+        bbox_to_anchor=(0.005, 0.13 / figure.get_figheight()),
+        columnspacing=1.2,
+    )
     waits = sum(run.waited.values())
     return figure, (
         f"{title}: the CPU's lane above {len(streams)} stream lane(s), over "
@@ -113,9 +121,15 @@ class _Lanes:
         if width / self._end * _CHARACTERS_ACROSS > len(label) + 0.5:
             dark = name.startswith("call")
             self._axes.text(
-                lo + width / 2, lane, label, ha="center", va="center", size=8,
-                color="white" if dark else INK, bbox=LABEL_BOX if look.get("hatch") else None,
-            )  # fmt: skip
+                lo + width / 2,
+                lane,
+                label,
+                ha="center",
+                va="center",
+                size=8,
+                color="white" if dark else INK,
+                bbox=LABEL_BOX if look.get("hatch") else None,
+            )
 
     def mark_read(self, time: float, stale: bool) -> None:
         colour = ALARM if stale else INK

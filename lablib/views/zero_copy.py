@@ -1,6 +1,7 @@
 """Lab 05's figures."""
 
 from statistics import median
+from typing import Any
 
 from lablib.recordings.result import Result
 from lablib.units import format_ms, format_size
@@ -41,11 +42,14 @@ def caches(times: Result) -> Drawing:
     title = "Eight passes over mapped memory, as a multiple of one pass"
     figure, axes = canvas(title)
     sizes = [row["size"] for row in times]
-    ways = {
-        "eight_launches_ms": ("eight launches", {"linestyle": ":", "marker": "o", "markersize": 11, "markerfacecolor": "none"}),
+    ways: dict[str, tuple[str, dict[str, Any]]] = {
+        "eight_launches_ms": (
+            "eight launches",
+            {"linestyle": ":", "marker": "o", "markersize": 11, "markerfacecolor": "none"},
+        ),
         "without_L1_ms": ("one launch, around the L1 cache", {"linestyle": "--", "marker": "x"}),
         "one_launch_ms": ("one launch", {}),
-    }  # fmt: skip
+    }
     told = []
     for key, (label, style) in ways.items():
         ratios = [[ms / median(row["one_pass_ms"]) for ms in row[key]] for row in times]
@@ -62,10 +66,12 @@ def read_back(times: Result) -> Drawing:
     rows = [
         Bar(
             "kernel writes to mapped" if row["memory"] == "mapped" else f"copy to {row['memory']}",
-            [1000 * ms for ms in row["ready_ms"]], row["memory"], format_ms(median(row["ready_ms"])),
+            [1000 * ms for ms in row["ready_ms"]],
+            row["memory"],
+            format_ms(median(row["ready_ms"])),
         )
         for row in times
-    ]  # fmt: skip
+    ]
     return bars(
         f"From a launch until the CPU has its {format_size(times[0]['size'])}", "time (µs)", rows
     )

@@ -84,7 +84,7 @@ def _hint_for_mappings(answer: Any) -> str | None:
         if len(choice) != 3 or any(
             c not in options for c, options in zip(choice, offered, strict=True)
         ):
-            return f"For {job!r}, give a place of {PLACES}, a mapping of {MAPPINGS}, a flag of {FLAGS}."
+            return f"For {job!r}, give one each of {PLACES}, {MAPPINGS} and {FLAGS}."
         if hint := _hint_for_job(job, *choice):
             return f"Look again at {job!r}. {hint}"
     return None

@@ -57,6 +57,7 @@ def _hint_for_policy(next_capacity: Any) -> str | None:
         copied, capacity = copied + capacity, next_capacity(capacity, needed)
         if not isinstance(capacity, numbers.Integral):
             return f"{asked}, you return {capacity!r}. cudaMalloc takes whole bytes."
+        capacity = int(capacity)
         if capacity < needed:
             return f"{asked}, you return {format_size(capacity)}. The data do not fit."
         if capacity > 1.6 * needed:

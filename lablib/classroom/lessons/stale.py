@@ -36,7 +36,7 @@ classic = Question(
     "How many of its reads are stale?",
     NONE_SOME_ALL,
     _classic,
-    "The measured drivers wait when one end is mapped host memory. The documents do not promise it.",
+    "The measured drivers wait when one end is mapped host memory. No document promises it.",
 )
 faster = Question(
     "Beside a blocking DeviceToHost copy, when has an async DeviceToDevice copy into mapped "

@@ -1,0 +1,113 @@
+"""The labs' instruments and `load_file`, each beside a yardstick from the same run."""
+
+import math
+from collections.abc import Callable, Iterator
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from lablib.bench.loaders import race_loaders
+from lablib.demos import clocks, resize, zero_copy
+from lablib.errors import ExperimentFailed, NoRoom, Unavailable
+from lablib.proof.native import built, execute
+from lablib.recordings import seam
+from lablib.samples import spread
+from lablib.units import GiB, MiB, format_size, gb_per_s
+from lablib.worker.client import WORKER
+
+COPY_SIZE, FILE_SIZE = 256 * MiB, 2 * GiB
+Row = dict[str, Any]
+
+
+class Side(NamedTuple):
+    """Samples of a time. With a size, they are reported as a rate."""
+
+    name: str
+    samples_ms: list[float]
+    size: int | None = None
+
+    def summary(self) -> dict[str, Any]:
+        values = [gb_per_s(self.size, ms) if self.size else ms for ms in self.samples_ms]
+        return {
+            "name": self.name,
+            "unit": "GB/s" if self.size else "ms",
+            **spread(values)._asdict(),
+        }
+
+
+def compare(ours: Side, beside: Side, least: float | None = None, most: float = math.inf) -> Row:
+    """`ratio` is how many times as fast ours is."""
+    a, b = ours.summary(), beside.summary()
+    ratio = a["median"] / b["median"] if ours.size else b["median"] / a["median"]
+    target = (
+        None if least is None else f"{least:g} to {most:g}" if most < math.inf else f"{least:g}"
+    )
+    met = None if least is None else least <= ratio <= most
+    return {"measure": a, "beside": b, "ratio": ratio, "target": target, "met": met}
+
+
+def gpu_speed() -> list[Row]:
+    """What this machine cannot measure is a row with `waived` and the reason."""
+    links = {
+        way: seam.measure(clocks.link_speed.request(way, COPY_SIZE))
+        for way in ("upload", "download")
+    }
+    pinned = {
+        way: Side(f"pinned {way}", result["copy_ms"], COPY_SIZE) for way, result in links.items()
+    }
+    groups: dict[str, Callable[[], Iterator[Row]]] = {
+        "pinned copies beside C++": lambda: _beside_cpp(pinned),
+        "kernel read of mapped memory": lambda: _mapped_read(pinned["upload"]),
+        "load_file": lambda: _loading(pinned["upload"]),
+        "adding 16 MiB to 8 GiB": _growing,
+    }
+    rows: list[Row] = []
+    for name, group in groups.items():
+        try:
+            rows += group()
+        except (Unavailable, NoRoom) as lack:
+            rows.append({"waived": name, "why": lack.cause})
+    return rows
+
+
+def _beside_cpp(pinned: dict[str, Side]) -> Iterator[Row]:
+    with built([files(__package__).joinpath("copies.cu").read_text()]) as (executable,):
+        lines = [line.split() for line in execute(executable, COPY_SIZE).splitlines()]
+    if lines[-1:] != [["verified"]]:
+        raise ExperimentFailed(
+            "The C++ timing of the copies failed.", "Check that nvcc suits the driver."
+        )
+    for way, *samples in lines[:-1]:
+        yield compare(
+            pinned[way], Side("plain CUDA C++", list(map(float, samples)), COPY_SIZE), 0.98, 1.02
+        )
+
+
+def _mapped_read(upload: Side) -> Iterator[Row]:
+    samples = seam.measure(zero_copy.mapped_speed.request(COPY_SIZE))["read_ms"]
+    yield compare(Side("kernel read of mapped memory", samples, COPY_SIZE), upload, 0.9)
+
+
+def _loading(upload: Side) -> Iterator[Row]:
+    WORKER.stop()  # So that the first call really is one.
+    times = seam.measure(race_loaders.request(FILE_SIZE))
+    warm = Side("load_file, 2 GiB", times["warm_ms"], FILE_SIZE)
+    if best := times["kvikio"]:
+        name = f"KvikIO, {best['threads']} threads, {format_size(best['task_size'])} tasks"
+        yield compare(warm, Side(name, best["load_ms"], FILE_SIZE), 1.05)
+    else:
+        yield {
+            "waived": "load_file beside KvikIO",
+            "why": "KvikIO is not installed: pip install kvikio-cu12, or -cu13.",
+        }
+    yield compare(warm, upload, 0.9)
+    yield compare(warm, Side("cp.asarray(np.fromfile())", times["fromfile_ms"], FILE_SIZE), 12)
+    yield compare(Side("load_file, first call", [times["first_ms"]], FILE_SIZE), warm)
+
+
+def _growing() -> Iterator[Row]:
+    times = seam.measure(resize.add_to.request(8 * GiB))
+    yield compare(
+        Side("adding 16 MiB to 8 GiB in place", times["in_place_ms"]),
+        Side("by copy", times["by_copy_ms"]),
+        25,
+    )

@@ -1,0 +1,43 @@
+"""`python -m lablib.classroom.refresh [NUMBER ...]` saves the labs again, with fresh outputs."""
+
+import copy
+import os
+import sys
+from typing import Any
+
+import nbclient
+import nbformat
+
+from lablib.classroom.course import Lab, labs
+
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def executed(lab: Lab) -> Any:
+    """A copy of the notebook, run in a new kernel."""
+    notebook = copy.deepcopy(lab.notebook)
+    client: Any = nbclient.NotebookClient(
+        notebook, timeout=120, record_timing=False, store_widget_state=False
+    )
+    client.execute()
+    return notebook
+
+
+def refresh(lab: Lab) -> None:
+    """Widgets are dropped, so that a reader sees their pictures and not "model not found"."""
+    notebook = executed(lab)
+    notebook.metadata.language_info = {"name": "python"}
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            output.get("data", {}).pop(_WIDGET_VIEW, None)
+    notebooks: Any = nbformat
+    notebooks.write(notebook, lab.path)
+
+
+if __name__ == "__main__":
+    os.environ["LABLIB_MODE"] = "recorded"
+    os.environ.pop("LABLIB_RECORDING", None)
+    for chosen in labs():
+        if chosen.number in sys.argv[1:] or not sys.argv[1:]:
+            refresh(chosen)
+            print(chosen.path.name)

@@ -1,0 +1,82 @@
+"""Measure the labs' copies, load_file and growth in place, each beside a yardstick."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from lablib.errors import LabError, Unavailable
+from lablib.recordings import seam
+from lablib.tables import render, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "what",
+        nargs="?",
+        choices=["gpu", "checker", "labs"],
+        default="gpu",
+        help="checker and labs need no GPU (default: gpu)",
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="write the JSON here, and do not print it"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    report: dict[str, Any] = {}
+    if options.what == "gpu":
+        from lablib.bench.gpu_speed import gpu_speed
+
+        try:
+            machine = seam.this_machine()[1]
+        except Unavailable as lack:
+            raise Unavailable(
+                f"This benchmark needs a GPU. {lack.cause}",
+                f"{lack.remedy} `lablib bench checker` and `lablib bench labs` need none.",
+            ) from None
+        report = {"machine": machine.model_dump(), "rows": gpu_speed()}
+        print(f"Live on {machine.gpu}, driver {machine.driver}. Medians, with the middle half.")
+        print(comparison_table(report["rows"]))
+    else:
+        from lablib.bench.checker_speed import checker_speed
+        from lablib.bench.lab_speed import lab_speed
+
+        report["rows"] = checker_speed() if options.what == "checker" else lab_speed()
+        print(render(report["rows"]))
+    _emit(json.dumps(report), options.json)
+    return 0
+
+
+def comparison_table(rows: list[dict[str, Any]]) -> str:
+    def side(figure: dict[str, Any]) -> list[str]:
+        return [figure["name"], "{median:.3g} {unit} ({low:.3g} to {high:.3g})".format(**figure)]
+
+    measured = [
+        [
+            *side(row["measure"]),
+            *side(row["beside"]),
+            f"{row['ratio']:.3f}",
+            row["target"] or "",
+            {True: "met", False: "MISSED", None: ""}[row["met"]],
+        ]
+        for row in rows
+        if "ratio" in row
+    ]
+    waived = [f"Waived: {row['waived']}. {row['why']}" for row in rows if "waived" in row]
+    return "\n".join(
+        [table([["Measure", "", "Beside", "", "Ratio", "Target", ""], *measured]), *waived]
+    )
+
+
+def _emit(text: str, path: Path | None) -> None:
+    if path is None:
+        print(f"\n{text}")
+        return
+    try:
+        path.write_text(f"{text}\n", encoding="utf-8")
+    except OSError as error:
+        print(f"\n{text}")
+        raise LabError(
+            f"{path} cannot be written: {error.strerror}.", "The JSON is printed above."
+        ) from None

@@ -1,0 +1,35 @@
+"""Hold the checker and the C++ export against this machine's GPU."""
+
+import argparse
+
+from lablib.tables import render
+from lablib.units import whole_number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--programs",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="how many random programs (default: 1000)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Fails if a program called safe goes wrong, or if the runner and the C++ disagree."""
+    from lablib.classroom import course, recorder
+    from lablib.proof.fuzz import fuzz
+    from lablib.proof.native import compare_exports
+
+    report = fuzz(whole_number(options.programs, "--programs", "1000"), options.seed)
+    print(render(report), end="\n\n", flush=True)
+
+    requests = recorder.all_requests(course.labs()).values()
+    programs = [r.job.arguments["program"] for _, r in requests if "program" in r.job.arguments]
+    rows = compare_exports(programs)
+    agreeing = sum(row["agree"] for row in rows)
+    print(f"Wrong trials of the labs' programs (- where the program failed):\n{render(rows)}")
+    print(f"The runner and the exported C++ agree on {agreeing} of {len(rows)} programs.")
+    return int(bool(report["safe_seeds_that_went_wrong"]) or agreeing < len(rows))
