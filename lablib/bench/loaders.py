@@ -23,7 +23,7 @@ def _best_kvikio(path: str, out: Any) -> dict[str, Any] | None:
         with kvikio.CuFile(path, "r") as file:
             file.read(out)
 
-    def timed(threads: int, task: int, repeats: int) -> list[float]:
+    def timed(threads: int, task: int, repeats: int = 3) -> list[float]:
         setting = {"num_threads": threads, "task_size": task, "compat_mode": kvikio.CompatMode.ON}
         with kvikio.defaults.set(setting):
             return time_load(load, out, repeats)
@@ -31,7 +31,7 @@ def _best_kvikio(path: str, out: Any) -> dict[str, Any] | None:
     settings: list[tuple[int, int]] = [
         (threads, task * MiB) for threads in (4, 8, 12, 16, 32) for task in (1, 2, 4, 8, 16)
     ]
-    threads, task = min(progress(settings), key=lambda setting: median(timed(*setting, repeats=3)))
+    threads, task = min(progress(settings), key=lambda setting: median(timed(*setting)))
     return {"threads": threads, "task_size": task, "load_ms": timed(threads, task, 15)}
 
 
