@@ -1,0 +1,112 @@
+"""Make your own copy of the labs, and open it in JupyterLab."""
+
+import argparse
+import os
+import secrets
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+from lablib.errors import BadValue
+from lablib.recordings import seam, store
+from lablib.recordings.format import load
+
+LOOPBACK = "127.0.0.1"
+_NEWS = "@jupyterlab/apputils-extension:announcements"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path("my-labs"),
+        metavar="DIR",
+        help="where your copy goes; files that are there are kept (default: my-labs)",
+    )
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument("--no-server", action="store_true", help="only make the copy")
+    parser.add_argument(
+        "--port", type=int, metavar="N", help="0 is any free port (default: 8888, or one near it)"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    from lablib.classroom import course, workspace
+
+    _settle_environment()
+    port = None if options.port is None else _free_port(options.port)
+    copy = workspace.lay_out(options.folder)
+    _say(str(copy))
+    if not options.no_server:
+        _serve(copy.folder, course.labs()[0].path.name, port, not options.no_browser)
+    return 0
+
+
+def _say(text: str) -> None:
+    """Print, even a path that this terminal's encoding cannot spell."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _settle_environment() -> None:
+    """Refuse a bad setting here, not in every cell. Kernels start elsewhere, so anchor paths."""
+    seam.mode()
+    if os.environ.get("LABLIB_RECORDING"):
+        load(store.chosen_path())
+        os.environ["LABLIB_RECORDING"] = str(store.chosen_path())
+    if locks := os.environ.get("LABLIB_LOCK_DIR"):
+        os.environ["LABLIB_LOCK_DIR"] = str(Path(locks).absolute())
+
+
+def _free_port(port: int) -> int:
+    remedy = "Choose another, or leave out --port to get a free one."
+    if not 0 <= port <= 65535:
+        raise BadValue(f"There is no port {port}: they run from 1 to 65535.", remedy)
+    try:
+        with socket.create_server((LOOPBACK, port)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise BadValue(f"Port {port} cannot be used: {reason}.", remedy) from None
+
+
+def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -> None:
+    """Run JupyterLab in this process, so that the token is on no command line."""
+    from jupyterlab.labapp import LabApp
+
+    token = os.environ.get("JUPYTER_TOKEN") or secrets.token_hex(24)
+    # As arguments, these outrank the user's own Jupyter configuration.
+    settings = {
+        "ServerApp.ip": LOOPBACK,
+        "ServerApp.root_dir": folder,
+        "ServerApp.allow_root": True,
+        "ServerApp.open_browser": open_browser,
+        "ServerApp.log_level": "WARN",
+        "ServerApp.kernel_spec_manager_class": "jupyter_client.kernelspec.KernelSpecManager",
+        "IdentityProvider.token": token,
+        "LabApp.open_browser": open_browser,
+        "LabApp.log_level": "WARN",
+        "LabApp.default_url": f"/lab/tree/{first_lab}",
+        "LabApp.extension_manager": "readonly",
+        "LanguageServerManager.autodetect": False,
+    }
+    if port is not None:
+        settings |= {"ServerApp.port": port, "ServerApp.port_retries": 0}
+    lab: Any = LabApp
+    server = lab.initialize_server([f"--{name}={value}" for name, value in settings.items()])
+    # With no installed kernel to find, Jupyter offers the one that runs on this very Python.
+    server.kernel_spec_manager.kernel_dirs = []
+    server.web_app.settings["page_config_hook"] = _without_pop_ups
+    # Jupyter's own handler asks for confirmation, or without a terminal leaves kernels running.
+    signal.signal(signal.SIGINT, lambda *_: server.stop(from_signal=True))
+    address = f"{server.connection_url}lab/tree/{first_lab}?token={token}"
+    server.io_loop.add_callback(_say, f"\nJupyterLab is at {address}\nCtrl-C stops it.")
+    server.start()
+
+
+def _without_pop_ups(_handler: Any, page: dict[str, Any]) -> dict[str, Any]:
+    disabled = [*page.get("disabledExtensions", []), _NEWS]
+    return page | {"disabledExtensions": disabled, "buildCheck": False}

@@ -1,0 +1,126 @@
+"""Runs `lablib start` as a learner would, and drives it with the Chromium that is on PATH."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from playwright.sync_api import Locator, Page, expect, sync_playwright
+
+PATIENCE_S = 120
+CHROMIUM = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
+NO_CHROMIUM = "needs Chromium or Chrome on PATH"
+
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+@dataclass(frozen=True)
+class Server:
+    """`address` is the one that the command printed, and `root` its scheme, host and port."""
+
+    process: subprocess.Popen[bytes]
+    address: str
+    root: str
+    token: str
+
+
+@contextmanager
+def serving(home: Path, *arguments: str, **variables: str) -> Iterator[Server]:
+    """`lablib start` on a free port, run in `home`, which also holds all of Jupyter's settings."""
+    environment = os.environ | {
+        "JUPYTER_CONFIG_DIR": str(home / "config"),
+        "JUPYTER_DATA_DIR": str(home / "data"),
+        "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
+        "IPYTHONDIR": str(home / "ipython"),
+        **variables,
+    }
+    command = [sys.executable, "-m", "lablib", "start", "--port=0", *arguments]
+    log = home / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            command, cwd=home, env=environment, stdout=output, stderr=subprocess.STDOUT
+        )
+    try:
+        deadline = time.monotonic() + PATIENCE_S
+        pattern = re.compile(r"JupyterLab is at ((http://[^/]+)\S+token=(\S+))\s")
+        while not (found := pattern.search(printed := log.read_text(errors="replace"))):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"JupyterLab did not start:\n{printed}")
+            time.sleep(0.1)
+        yield Server(process, found[1], found[2], found[3])
+    finally:
+        process.terminate()
+        try:
+            process.wait(PATIENCE_S)
+        finally:
+            process.kill()
+
+
+def draw_every_cell(home: Path) -> None:
+    """JupyterLab otherwise draws only the cells that are in view."""
+    settings = home / "config/lab/user-settings/@jupyterlab/notebook-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "tracker.jupyterlab-settings").write_text(json.dumps({"windowingMode": "none"}))
+
+
+@contextmanager
+def browsing(width: int = 1280, height: int = 1000, scale: float = 1) -> Iterator[Page]:
+    expect.set_options(timeout=PATIENCE_S * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
+        try:
+            page = browser.new_page(
+                viewport={"width": width, "height": height}, device_scale_factor=scale
+            )
+            page.set_default_timeout(PATIENCE_S * 1000)
+            yield page
+        finally:
+            browser.close()
+
+
+def open_notebook(page: Page, server: Server, name: str) -> Locator:
+    """The notebook, alone in the window, once its kernel is ready."""
+    page.goto(f"{server.root}/lab/tree/{name}?token={server.token}&reset")
+    expect(
+        page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]:visible")
+    ).to_be_visible()
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+    return page.locator(".jp-Notebook:visible")
+
+
+def run_all(page: Page, notebook: Locator) -> None:
+    """Return once every cell has run, or one has failed, and the widgets are drawn."""
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+    prompts = notebook.locator(".jp-CodeCell .jp-InputPrompt")
+    finished = prompts.last.filter(has_text=re.compile(r"\d"))
+    expect(finished.or_(errors(notebook)).first).to_be_attached()
+    expect(notebook.get_by_text("Loading widget...")).to_have_count(0)
+
+
+def errors(notebook: Locator) -> Locator:
+    """Tracebacks, warnings, and widgets that failed to draw."""
+    kinds = ["application/vnd.jupyter.stderr", "application/vnd.jupyter.error"]
+    printed = notebook.locator(", ".join(f"[data-mime-type='{kind}']" for kind in kinds))
+    return printed.or_(notebook.get_by_text(re.compile("model not found|Error displaying widget")))
+
+
+def explorers(notebook: Locator) -> Locator:
+    """Each set of controls, with its picture."""
+    return notebook.locator(".widget-vbox:has(.widget-html img)")
