@@ -1,0 +1,132 @@
+"""The labs away from this checkout: from a wheel with no CuPy, and without Linux."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+
+from lablib.classroom import course
+from tests.doubles import ROOT
+
+UV = os.environ.get("UV") or shutil.which("uv")
+needs_uv = pytest.mark.skipif(UV is None, reason="needs uv")
+
+RUN_A_NOTEBOOK = """
+import json, sys, nbclient, nbformat
+notebook = nbclient.execute(nbformat.read(sys.argv[1], 4), cwd=".")
+outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+print(json.dumps([output.get("data", {}) for output in outputs]))
+"""
+
+RUN_WITHOUT_LINUX = """
+import mmap, os, signal, sys
+
+sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios"]))
+for module, prefixes in [
+    (os, "memfd_ MFD_ pread pwrite posix_fa POSIX_FADV sched_ O_DIRECT O_TMPFILE O_NOATIME"),
+    (os, "eventfd splice sendfile copy_file_range getresuid setresuid pidfd_open"),
+    (mmap, "MAP_ PROT_ MADV_"),
+    (signal, "SIGRT SIGPWR SIGSTKFLT"),
+]:
+    for name in [name for name in vars(module) if name.startswith(tuple(prefixes.split()))]:
+        delattr(module, name)
+
+from lablib.classroom import course, walk
+
+for lab in course.labs():
+    shown = "".join(repr(step.value) for step in walk.steps(lab))
+    print(lab.number, "recorded on" in shown, "not recorded" in shown)
+print(sorted({"cuda", "cupy", "pynvml"} & set(sys.modules)))
+"""
+
+
+def output_of(*command, cwd=ROOT, **variables):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        command, cwd=cwd, env=environment | variables, capture_output=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return done.stdout.decode(errors="replace")
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """uv builds it from the sdist, so this tests both."""
+    folder = tmp_path_factory.mktemp("dist")
+    output_of(UV, "build", "--out-dir", folder)
+    return next(folder.glob("*.whl"))
+
+
+def test_a_checkout_uses_its_own_labs():
+    assert course.LABS.samefile(ROOT / "labs")
+
+
+@needs_uv
+def test_the_wheel_carries_the_labs_and_every_data_file(wheel):
+    wanted = {
+        f"{inside}/{path.relative_to(ROOT / folder).as_posix()}"
+        for folder, inside in [("lablib", "lablib"), ("labs", "lablib/_labs")]
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in {".py", ".cu", ".in", ".typ", ".json", ".ipynb", ".png", ".md"}
+        and ".ipynb_checkpoints" not in path.parts
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert wanted - names == set()
+    assert [name for name in names if not name.startswith("lablib/") or ".pyc" in name] == []
+
+
+@needs_uv
+def test_a_lab_runs_from_the_wheel_with_no_cupy(wheel, tmp_path):
+    scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
+    output_of(UV, "venv", "--python", sys.executable, scripts.parent, cwd=tmp_path)
+    python = shutil.which("python", path=scripts)
+    # The locked versions are in uv's cache already, and the same from one day to the next.
+    locked = output_of(UV, "export", "--frozen", "--no-default-groups", "--no-emit-project")
+    (tmp_path / "locked.txt").write_text(locked)
+    output_of(UV, "pip", "install", "-p", python, "-c", "locked.txt", wheel, cwd=tmp_path)
+    installed = output_of(UV, "pip", "freeze", "-p", python, cwd=tmp_path)
+    assert "cupy" not in installed
+
+    mine = tmp_path / "mes cours" / "mémoire GPU"
+    output_of(shutil.which("lablib", path=scripts), "start", "--no-server", mine, cwd=tmp_path)
+    assert any((mine / "images").glob("*.png"))
+    lab = next(mine.glob("03_*.ipynb")).name
+    variables = {"LABLIB_MODE": "auto", "JUPYTER_PATH": str(scripts.parent / "share" / "jupyter")}
+    outputs = json.loads(output_of(python, "-c", RUN_A_NOTEBOOK, lab, cwd=mine, **variables))
+    text = "".join(output.get("text/plain", "") for output in outputs)
+    assert any("image/png" in output for output in outputs)
+    assert "recorded on" in text
+    assert "is not installed" in text
+    assert "not recorded" not in text
+
+
+@needs_uv
+@pytest.mark.parametrize(
+    ("platform", "has_cuda"),
+    [("aarch64-apple-darwin", False), ("x86_64-pc-windows-msvc", True), ("linux", True)],
+)
+def test_the_lock_brings_cuda_12_wherever_there_is_cuda(platform, has_cuda, tmp_path):
+    variables = {"UV_PROJECT_ENVIRONMENT": str(tmp_path / "env")}
+    sync = ["sync", "--frozen", "--dry-run", "--python", sys.executable, "--output-format=json"]
+    plan = json.loads(output_of(UV, *sync, "--python-platform", platform, **variables))
+    names = {change["name"] for change in plan["sync"]["changes"]}
+    assert "jupyterlab" in names
+    assert {name for name in names if "cupy" in name} == ({"cupy-cuda12x"} if has_cuda else set())
+    assert any("cuda" in name for name in names) == has_cuda
+
+
+def test_the_lock_names_only_the_public_index():
+    packages = tomllib.loads((ROOT / "uv.lock").read_text(encoding="utf-8"))["package"]
+    files = [file for package in packages for file in package.get("wheels", [])]
+    assert {file["url"].split("/")[2] for file in files} == {"files.pythonhosted.org"}
+
+
+def test_every_lab_runs_without_what_only_linux_has():
+    printed = output_of(sys.executable, "-c", RUN_WITHOUT_LINUX, LABLIB_MODE="recorded")
+    assert printed.splitlines() == [*(f"{lab.number} True False" for lab in course.labs()), "[]"]
