@@ -1,0 +1,24 @@
+"""Make the worksheets, the answer key and the wall card, as PDFs, from the recording in use."""
+
+import argparse
+from pathlib import Path
+
+from lablib.handouts.typeset import PAPERS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, default=Path("handouts"), metavar="DIR", help="default: ./handouts"
+    )
+    parser.add_argument("--paper", choices=list(PAPERS), type=str.lower, help="default: both")
+
+
+def run(options: argparse.Namespace) -> int:
+    from lablib.classroom import course
+    from lablib.handouts.build import CARD, KEY, build
+
+    labs, papers = course.labs(), [options.paper] if options.paper else list(PAPERS)
+    build(labs, options.out, papers)
+    for paper in papers:
+        print(f"{options.out / paper}: {len(labs)} worksheets, {KEY} and {CARD}")
+    return 0

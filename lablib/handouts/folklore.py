@@ -1,0 +1,53 @@
+"""Things that people say about CUDA memory, and what the labs find."""
+
+from typing import NamedTuple
+
+
+class Claim(NamedTuple):
+    said: str
+    found: str
+    lab: str
+
+
+FOLKLORE = (
+    Claim(
+        "Pageable copies are about as fast.",
+        "On a fast link, pinned ones are several times faster.",
+        "01",
+    ),
+    Claim(
+        "cudaMemcpyAsync rejects pageable memory.",
+        "It succeeds, and gives no sign if it waited.",
+        "02",
+    ),
+    Claim(
+        "With pageable memory it is just cudaMemcpy.",
+        "Downloads and large uploads wait. Small uploads do not.",
+        "02",
+    ),
+    Claim(
+        "cudaMemcpy always blocks.",
+        "From device to device it can return before it has run.",
+        "03",
+    ),
+    Claim(
+        "Some call syncs mapped memory.",
+        "None does. Wait for the work that writes it.",
+        "03",
+    ),
+    Claim(
+        "DeviceToDevice into mapped memory is faster.",
+        "The async call returns sooner. The bytes arrive no sooner.",
+        "03",
+    ),
+    Claim(
+        "Unmapping without unregistering is harmless.",
+        "The GPU goes on reading the old pages, with no error.",
+        "04",
+    ),
+    Claim(
+        "Zero-copy means no transfer.",
+        "Every launch pulls the bytes over the link again.",
+        "05",
+    ),
+)

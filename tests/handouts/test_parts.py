@@ -1,0 +1,90 @@
+import textwrap
+
+from lablib.checker.rules import Basis, Hold, Rule
+from lablib.classroom import course
+from lablib.handouts import code, prose
+from lablib.handouts.card import WAITS, card
+from lablib.handouts.folklore import FOLKLORE
+from lablib.handouts.notation import Notation
+
+CELL = textwrap.dedent("""\
+    @lablib.experiment(needs=["mapping"])
+    def probe(size):
+        import cupy as cp
+
+        from lablib import gpu
+
+        gpu.busy(1)  # a kernel
+
+        return cp.zeros(size)
+
+
+    result = probe(size=4)
+    assert result.wrong == 0
+    result
+    lesson.first.reveal(result)
+    lesson.second.reveal(probe(8))
+    print(lesson.third.mark(
+        probe
+    ))
+""")
+
+
+def test_a_listing_drops_the_plumbing_and_keeps_the_line_numbers():
+    assert code.listing(CELL) == [
+        (2, "def probe(size):"),
+        (7, "    gpu.busy(1)  # a kernel"),
+        (8, ""),
+        (9, "    return cp.zeros(size)"),
+        (10, ""),
+        (12, "result = probe(size=4)"),
+        (16, "probe(8)"),
+    ]
+
+
+def test_a_definition_is_found_by_name():
+    assert [line.number for line in code.definition(CELL, "probe")] == [2, 7, 8, 9]
+    assert code.definition(CELL, "result") == [(12, "result = probe(size=4)")]
+    assert code.definition(CELL, "absent") == []
+
+
+def test_a_name_is_explained_once():
+    notation, lines = Notation(), code.listing(CELL)
+    assert prose.plain(notation.note(lines, False)).startswith("cp is CuPy. gpu.busy queues")
+    assert notation.note(lines, False) == []
+
+
+def test_the_ordering_calls_are_listed_under_the_first_program_to_repair():
+    notation, lines = Notation(), code.listing("cuda.stream()")
+    notes = [prose.plain(notation.note(lines, to_repair)) for to_repair in (False, True, True)]
+    assert ["event_record" in note for note in notes] == [False, True, False]
+
+
+def test_prose_keeps_styles_and_link_text_and_drops_images():
+    (block,) = prose.blocks("![alt](a.png)\n\n**a `b`**\n[c](d.html)")
+    assert [(span["text"], span["styles"]) for span in block["spans"]] == [
+        ("a ", ["strong"]),
+        ("b", ["strong", "code"]),
+        (" ", []),
+        ("c", []),
+    ]
+
+
+def test_the_card_keeps_what_is_seen_apart_from_what_is_promised():
+    data = card(
+        [
+            Rule("cudaNew, pinned", Basis.PROMISED, Hold.NOTHING, "", "manual"),
+            Rule("cudaNew, pinned", Basis.SEEN, Hold.DEVICE, "", "bench"),
+        ]
+    )
+    (row,) = data["others"]
+    assert (row["promised"], row["seen"]) == (WAITS[Hold.NOTHING], WAITS[Hold.DEVICE])
+    assert data["sources"] == {"promised": ["manual"], "seen": ["bench"]}
+
+
+def test_every_kind_of_wait_has_its_own_words():
+    assert len({WAITS[hold][1] for hold in Hold}) == len(Hold)
+
+
+def test_folklore_points_at_labs_that_exist():
+    assert {claim.lab for claim in FOLKLORE} <= {lab.number for lab in course.labs()}
