@@ -28,7 +28,7 @@ FOLKLORE = (
     Claim(
         "cudaMemcpy always blocks.",
         "From device to device it can return before it has run.",
-        "03",
+        "02",
     ),
     Claim(
         "Some call syncs mapped memory.",

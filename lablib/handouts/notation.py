@@ -19,6 +19,7 @@ MEANINGS = {
     "gpu.mapping_state": "notes the free memory and what is mapped",
     "cuda.malloc": "gives device memory",
     "cuda.host_alloc": "gives pinned memory",
+    "cuda.device_pointer": "is the GPU's address for mapped memory",
     "cuda.busy": "queues a kernel that runs for so many ms",
     "cuda.launch": "queues a short kernel",
     "cuda.host_work": "occupies the CPU for so many ms",

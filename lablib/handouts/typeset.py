@@ -32,7 +32,7 @@ def typeset(template: str, data: Any, paper: str, files: Mapping[str, bytes]) ->
     try:
         with tempfile.TemporaryDirectory(prefix="lablib-") as folder:
             root = Path(folder)
-            for source in TEMPLATES.iterdir():
+            for source in filter(Path.is_file, TEMPLATES.iterdir()):
                 shutil.copyfile(source, root / source.name)
             for name, content in files.items():
                 (root / name).write_bytes(content)

@@ -130,5 +130,6 @@
   ..data.folklore.map(claim => (emph["#claim.said"], claim.found, small[Lab #claim.lab])).join(),
 ))
 #block(above: 2.2mm, text(size: 7.5pt, fill: soft)[
-  Promised: #data.sources.promised.join("; "). Seen: #data.sources.seen.join("; ").
+  Promised: #data.sources.promised.join("; "). \
+  Seen: #data.sources.seen.join("; ").
 ])

@@ -60,9 +60,10 @@
     columns: (8mm, 1fr),
     inset: (y: 0.72mm),
     fill: (_, y) => if lines.at(y).first() in changed { luma(218) },
-    ..for ((number, _), line) in lines.zip(code.lines) {
+    ..for ((number, source), line) in lines.zip(code.lines) {
       let mark = if number in changed { strong("+") } else { sym.space.nobreak }
-      (align(right, text(size: 6.5pt, fill: soft, baseline: 0.8pt)[#number#mark#h(0.8mm)]), line.body)
+      let gutter = text(size: 6.5pt, fill: soft, baseline: 0.8pt)[#number#mark#h(0.8mm)]
+      if source.trim() == "" { (none, none) } else { (align(right, gutter), line.body) }
     },
   ))
   raw(lines.map(array.last).join("\n"), lang: "python", block: true)

@@ -6,7 +6,7 @@
   footer: [GPU Memory Lab · #data.title · Line numbers are the notebook's; imports are left out.],
 )
 
-#let pitch = 7.5mm
+#let pitch = 7.2mm
 #let cue(body) = small(emph(body))
 
 #let ruled(count, labels: ()) = block(above: 1mm, grid(
