@@ -94,12 +94,15 @@ def browsing(width: int = 1280, height: int = 1000, scale: float = 1) -> Iterato
             browser.close()
 
 
+def wait_for_kernel(page: Page) -> None:
+    """Until the status bar names a kernel, JupyterLab drops the cells that it is asked to run."""
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("(ipykernel) | Idle")
+
+
 def open_notebook(page: Page, server: Server, name: str) -> Locator:
     """The notebook, alone in the window, once its kernel is ready."""
     page.goto(f"{server.root}/lab/tree/{name}?token={server.token}&reset")
-    expect(
-        page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]:visible")
-    ).to_be_visible()
+    wait_for_kernel(page)
     expect(page.locator("#jupyterlab-splash")).to_have_count(0)
     return page.locator(".jp-Notebook:visible")
 

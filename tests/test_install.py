@@ -41,7 +41,7 @@ from lablib.classroom import course, walk
 for lab in course.labs():
     shown = "".join(repr(step.value) for step in walk.steps(lab))
     print(lab.number, "recorded on" in shown, "not recorded" in shown)
-print(sorted({"cuda", "cupy", "pynvml"} & set(sys.modules)))
+print(sorted({"cuda.bindings", "cupy", "pynvml"} & set(sys.modules)))
 """
 
 

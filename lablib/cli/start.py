@@ -84,11 +84,11 @@ def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -
         "ServerApp.root_dir": folder,
         "ServerApp.allow_root": True,
         "ServerApp.open_browser": open_browser,
-        "ServerApp.log_level": "WARN",
+        "ServerApp.log_level": "ERROR",
         "ServerApp.kernel_spec_manager_class": "jupyter_client.kernelspec.KernelSpecManager",
         "IdentityProvider.token": token,
         "LabApp.open_browser": open_browser,
-        "LabApp.log_level": "WARN",
+        "LabApp.log_level": "ERROR",
         "LabApp.default_url": f"/lab/tree/{first_lab}",
         "LabApp.extension_manager": "readonly",
         "LanguageServerManager.autodetect": False,
@@ -99,6 +99,7 @@ def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -
     server = lab.initialize_server([f"--{name}={value}" for name, value in settings.items()])
     # With no installed kernel to find, Jupyter offers the one that runs on this very Python.
     server.kernel_spec_manager.kernel_dirs = []
+    server.kernel_manager.transport_encryption = "auto"  # Or each kernel prints a warning.
     server.web_app.settings["page_config_hook"] = _without_pop_ups
     # Jupyter's own handler asks for confirmation, or without a terminal leaves kernels running.
     signal.signal(signal.SIGINT, lambda *_: server.stop(from_signal=True))
