@@ -30,7 +30,7 @@ def save_pages(page: Page, notebook: Locator, stem: Path) -> None:
 
 
 def save_readme_picture(page: Page, notebook: Locator) -> None:
-    """The whole window, as high as the first section that has controls."""
+    """The notebook's tab, as high as the first section that has controls."""
     cell = notebook.locator(".jp-Cell", has=page.locator(".widget-html img")).first
     section = "cell => cell.offsetHeight + cell.previousElementSibling.offsetHeight"
     scroller = notebook.locator(".jp-WindowedPanel-outer")
@@ -40,7 +40,7 @@ def save_readme_picture(page: Page, notebook: Locator) -> None:
     cell.evaluate("cell => cell.previousElementSibling.scrollIntoView()")
     page.mouse.move(0, 0)
     page.wait_for_timeout(500)
-    page.screenshot(path=README_PICTURE)
+    page.locator("#jp-main-dock-panel").screenshot(path=README_PICTURE)
 
 
 def main() -> int:

@@ -41,6 +41,7 @@ def test_the_printed_address_opens_the_first_lab_with_its_diagram_and_no_pop_up(
         "naturalWidth", 0
     )
     expect(page.locator(".jp-OutputArea-output")).to_have_count(0)
+    expect(page.locator(".jp-CodeCell .cm-lineNumbers").first).to_be_visible()
     assert page.locator(".Toastify__toast, .jp-Dialog").count() == 0
 
 
@@ -50,9 +51,10 @@ def test_a_learner_runs_a_lab_moves_its_controls_and_predicts(server, page):
     assert browser.errors(notebook).all_inner_texts() == []
 
     explorer = browser.explorers(notebook).filter(has=page.locator(".noUi-handle")).first
-    picture = explorer.locator("img")
+    picture, handle = explorer.locator("img"), explorer.locator(".noUi-handle").first
+    key = "ArrowLeft" if float(handle.get_attribute("aria-valuenow")) else "ArrowRight"
     for move in (
-        lambda: explorer.locator(".noUi-handle").first.press("ArrowRight"),
+        lambda: handle.press(key),
         lambda: explorer.locator(".widget-toggle-button").nth(1).click(),
     ):
         before = picture.get_attribute("src")

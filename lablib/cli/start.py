@@ -14,7 +14,8 @@ from lablib.recordings import seam, store
 from lablib.recordings.format import load
 
 LOOPBACK = "127.0.0.1"
-_NEWS = "@jupyterlab/apputils-extension:announcements"
+LAB_SETTINGS = Path(__file__).parents[1] / "classroom" / "settings"
+"""JupyterLab's defaults for the course: no news, and the line numbers that reports refer to."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,6 +91,7 @@ def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -
         "LabApp.open_browser": open_browser,
         "LabApp.log_level": "ERROR",
         "LabApp.default_url": f"/lab/tree/{first_lab}",
+        "LabApp.app_settings_dir": LAB_SETTINGS,
         "LabApp.extension_manager": "readonly",
         "LanguageServerManager.autodetect": False,
     }
@@ -100,14 +102,9 @@ def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -
     # With no installed kernel to find, Jupyter offers the one that runs on this very Python.
     server.kernel_spec_manager.kernel_dirs = []
     server.kernel_manager.transport_encryption = "auto"  # Or each kernel prints a warning.
-    server.web_app.settings["page_config_hook"] = _without_pop_ups
+    server.web_app.settings["page_config_data"]["buildCheck"] = False
     # Jupyter's own handler asks for confirmation, or without a terminal leaves kernels running.
     signal.signal(signal.SIGINT, lambda *_: server.stop(from_signal=True))
     address = f"{server.connection_url}lab/tree/{first_lab}?token={token}"
     server.io_loop.add_callback(_say, f"\nJupyterLab is at {address}\nCtrl-C stops it.")
     server.start()
-
-
-def _without_pop_ups(_handler: Any, page: dict[str, Any]) -> dict[str, Any]:
-    disabled = [*page.get("disabledExtensions", []), _NEWS]
-    return page | {"disabledExtensions": disabled, "buildCheck": False}
