@@ -60,6 +60,11 @@ def format_ms(ms: float) -> str:
     return f"{ms:.3g} ms" if abs(ms) >= 0.1 else f"{ms * 1000:.3g} µs"
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    """`1 stream`, `3 streams`; `many` is for a plural that is not a plain s."""
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
 def gb_per_s(size: float, ms: float) -> float:
     """The rate, in decimal gigabytes a second, of `size` bytes in `ms` milliseconds."""
     return size / ms / 1e6

@@ -20,7 +20,7 @@ _NOUNS = CUDA_NAMES | {"host_func": "host function", "release": "plain free"}
 class Finding:
     """`first` is the earlier access, and is None where one call is wrong by itself.
 
-    `luck` is the seen behaviour that an unpromised program relies on.
+    `luck` is the seen behaviour that an unpromised program relies on, or that breaks a promise.
     """
 
     verdict: Verdict
@@ -63,9 +63,10 @@ class Finding:
             call = self.program.calls[touch.call]
             source = call.site.text or describe(self.program, call)
             lines.append(f"  line {call.site.line:<3} {touch.verb + ':':<7} {source}")
-        lines.append(f"  Promised: {self.rule.says}")
+        lines.append(f"  Rule: {self.rule.says}")
         if self.luck is not None:
-            lines.append(f"  Only seen: {self.luck.says}")
+            label = "Only seen" if self.verdict is Verdict.UNPROMISED else "Seen"
+            lines.append(f"  {label}: {self.luck.says}")
         if with_fix:
             checked = "" if self.fix.program is None else " (Checked: this removes the finding.)"
             lines.append(f"  Fix: {self.fix.text}{checked}")
@@ -127,7 +128,8 @@ def _explain(conflict: Conflict, promised: Ordering, seen: Ordering) -> Finding:
     problem = f"the {later} may come before the {earlier} is over"
     if earlier == later:
         problem = f"the second {later} may come before the first is over"
-    luck = _luck(conflict, promised, seen) if verdict is Verdict.UNPROMISED else None
+    unpromised = verdict is Verdict.UNPROMISED
+    luck = _luck(conflict, promised, seen) if unpromised else _breach(conflict, promised)
     rule = PROMISES[luck.situation if luck else _broken_rule(conflict, promised)]
     fix = partial(fix_conflict, promised, conflict)
     return Finding(verdict, program, first, second, problem, rule, luck, fix)
@@ -141,6 +143,18 @@ def _luck(conflict: Conflict, promised: Ordering, seen: Ordering) -> Rule:
     stream = seen.stream_of(first)
     decisive = (i for i in lucky if stream is None or seen.issued[i + 1][stream] >= first.call)
     return SIGHTINGS[situations[next(decisive, lucky[0])]]
+
+
+def _breach(conflict: Conflict, ordering: Ordering) -> Rule | None:
+    """The driver's departure from the documents, if they alone would order the accesses."""
+    _, first, second = conflict
+    stream = ordering.calls[first.call].stream
+    if second.inlined and ordering.started[second.call][stream] >= first.call:
+        return SIGHTINGS["small pinned upload"]
+    waits = ordering.overlooked.items()
+    if any(index < second.call and clock[stream] >= first.call for index, clock in waits):
+        return SIGHTINGS["stream with only events"]
+    return None
 
 
 def _broken_rule(conflict: Conflict, ordering: Ordering) -> str:

@@ -6,7 +6,7 @@ to be over. The CPU needs no entry, because what it has done precedes every late
 
 from lablib.checker.rules import Basis, Hold, holds
 from lablib.checker.survey import Survey, Touch
-from lablib.programs.model import DEFAULT_STREAM, QUEUED, Call
+from lablib.programs.model import DEFAULT_STREAM, QUEUED, WORK, Call
 
 Clock = tuple[int, ...]
 NEVER = -1
@@ -14,6 +14,10 @@ NEVER = -1
 
 def _join(a: Clock, b: Clock) -> Clock:
     return a if a is b else tuple([x if x > y else y for x, y in zip(a, b, strict=True)])
+
+
+def _advance(clock: Clock, stream: int, call: int) -> Clock:
+    return (*clock[:stream], call, *clock[stream + 1 :])
 
 
 class Ordering:
@@ -28,13 +32,19 @@ class Ordering:
         self._host = self._all_blocking = self._idle
         self._streams = [self._idle] * len(self._blocking)
         self._events: dict[int, Clock] = {}
+        # What keeps a stream from looking idle to the driver: its own work and its event waits.
+        self._occupied = [self._idle] * len(self._blocking)
+        self._occupied_at: list[Clock] = []
 
+        self.overlooked: dict[int, Clock] = {}
+        """What each cudaStreamSynchronize ought to wait for; drivers are seen to wait for less."""
         self.issued: list[Clock] = []
         """What the CPU knows as it makes each call."""
         self.started: list[Clock] = []
         """What precedes each call's effect; queued work counts itself in."""
         for index, call in enumerate(self.calls):
             self.issued.append(self._host)
+            self._occupied_at.append(self._occupied[call.stream])
             self.started.append(self._step(index, call))
         self.issued.append(self._host)
 
@@ -47,6 +57,8 @@ class Ordering:
         return op not in QUEUED or (touch.staged and op == "memcpy_async")
 
     def before(self, touch: Touch) -> Clock:
+        if touch.inlined:
+            return _join(self.issued[touch.call], self._occupied_at[touch.call])
         early = touch.staged and self.starts_on_cpu(touch)
         return (self.issued if early else self.started)[touch.call]
 
@@ -69,17 +81,23 @@ class Ordering:
     def _step(self, index: int, call: Call) -> Clock:
         hold = self.hold(index)
         if call.op not in QUEUED:
-            self._host = _join(self._host, self._awaited(call, hold))
+            self._host = _join(self._host, self._awaited(index, call, hold))
             return self._host
         if call.op == "stream_wait_event" and call.event not in self._events:
             return self._host
         ahead = self._ahead_of(call)
-        clock = (*ahead[: call.stream], index, *ahead[call.stream + 1 :])
+        clock = _advance(ahead, call.stream, index)
         self._streams[call.stream] = clock
         if self._blocking[call.stream]:
             self._all_blocking = _join(self._all_blocking, clock)
         if call.op == "event_record":
             self._events[call.event] = clock
+        elif call.op == "stream_wait_event":
+            self._occupied[call.stream] = _join(
+                self._occupied[call.stream], self._events[call.event]
+            )
+        elif call.op in WORK:
+            self._occupied[call.stream] = clock
         if hold is Hold.COMPLETE:
             self._host = clock
         elif hold is Hold.STAGED:
@@ -96,7 +114,7 @@ class Ordering:
                 ahead = _join(ahead, self._streams[DEFAULT_STREAM])
         return _join(ahead, self._events[call.event]) if call.op == "stream_wait_event" else ahead
 
-    def _awaited(self, call: Call, hold: Hold | None) -> Clock:
+    def _awaited(self, index: int, call: Call, hold: Hold | None) -> Clock:
         """What a call that queues nothing makes the CPU wait for."""
         if hold is Hold.DEVICE:
             return tuple([clock[stream] for stream, clock in enumerate(self._streams)])
@@ -105,5 +123,9 @@ class Ordering:
         if hold is not Hold.COMPLETE:
             return self._host
         if call.op == "stream_synchronize":
-            return self._streams[call.stream]
+            promised = self._streams[call.stream]
+            if call.stream == DEFAULT_STREAM:
+                return promised
+            self.overlooked[index] = promised
+            return _advance(self._occupied[call.stream], call.stream, promised[call.stream])
         return self._events.get(call.event, self._idle)

@@ -49,7 +49,7 @@ class Report:
 
     @property
     def headline(self) -> str:
-        return f"Promised: {self.verdict}. {MEANINGS[self.verdict]}"
+        return f"By CUDA's promises: {self.verdict}. {MEANINGS[self.verdict]}"
 
     @_collector_paused()
     def __repr__(self) -> str:

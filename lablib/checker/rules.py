@@ -36,6 +36,9 @@ STREAM_SYNC = 'CUDA 13.0 documentation, "Stream synchronization behavior"'
 HEADER = "CUDA 13.0 cuda_runtime_api.h"
 MEASURED = "measured on an H100, driver 580 (tests/gpu/test_rules.py)"
 
+SMALL_UPLOAD = 24 * 1024
+"""The largest upload that was seen to break the default stream's rule."""
+
 # fmt: off
 RULES = (
     Rule("cudaMemcpy, pageable to device", PROMISED, Hold.STAGED,
@@ -126,6 +129,19 @@ RULES = (
     Rule("pageable source", PROMISED, None,
          "cudaMemcpyAsync may read a pageable source at any time from the call on, "
          "even ahead of earlier work in its stream.", API_SYNC),
+    Rule("small pinned upload", PROMISED, None,
+         "A pinned source is read when the copy's turn comes, by the default stream's rule too.",
+         STREAM_SYNC),
+    Rule("small pinned upload", SEEN, None,
+         "Against that promise, cudaMemcpyAsync of up to 24 KiB into an idle stream reads a "
+         "pinned source during the call; only an event wait or work in that stream holds it back.",
+         MEASURED),
+    Rule("stream with only events", PROMISED, None,
+         "An event record in a blocking stream follows the default stream's earlier work.",
+         STREAM_SYNC),
+    Rule("stream with only events", SEEN, None,
+         "Against that promise, cudaStreamSynchronize does not wait for such a record; "
+         "waiting for the event itself does.", MEASURED),
     Rule("stream-ordered memory", PROMISED, None,
          "Every use must be ordered after cudaMallocAsync's place in its stream, "
          "and before cudaFreeAsync's.", HEADER),

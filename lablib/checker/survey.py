@@ -7,6 +7,7 @@ from collections import defaultdict
 from enum import StrEnum
 from typing import NamedTuple
 
+from lablib.checker.rules import SMALL_UPLOAD
 from lablib.programs.listing import CUDA_NAMES, buffer_name
 from lablib.programs.model import COPIES, FREES, Buffer, Call, Memory, Program
 
@@ -32,7 +33,8 @@ class Touch(NamedTuple):
     """One call's use of one buffer.
 
     `verb` is reads, writes, allocates, frees, registers, unregisters or maps. `staged` marks
-    the pageable source of a copy. `pins` are the calls whose registrations the use relies on.
+    the pageable source of a copy, and `inlined` the pinned source of a small async upload.
+    `pins` are the calls whose registrations the use relies on.
     """
 
     call: int
@@ -40,6 +42,7 @@ class Touch(NamedTuple):
     buffer: Buffer
     staged: bool = False
     pins: tuple[int, ...] = ()
+    inlined: bool = False
 
 
 class Fault(NamedTuple):
@@ -120,6 +123,9 @@ class Survey:
 
     def _copy(self, index: int, call: Call) -> str:
         source, target = _accesses(index, call)
+        in_device = [self.program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers]
+        if call.op == "memcpy_async" and in_device == [False, True]:
+            source = source._replace(inlined=len(source.buffer) <= SMALL_UPLOAD)
         declared = ("", "") if call.kind == "default" else call.kind.split("_to_")
         ends = self._copy_end(source, declared[0]), self._copy_end(target, declared[1])
         if source.buffer.overlaps(target.buffer):
@@ -131,7 +137,6 @@ class Survey:
                 source,
             )
         route = " to ".join(ends) if "device" in ends else "host to host"
-        in_device = [self.program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers]
         if call.op == "memcpy" and route == "device to device" and not all(in_device):
             route += ", one end mapped"
         return f"{CUDA_NAMES[call.op]}, {route}"
@@ -144,7 +149,7 @@ class Survey:
         end = "device" if memory is Memory.DEVICE else "pinned"
         if memory is Memory.PAGEABLE and not pins and not buffer.alias:
             end = "pageable"
-            self._use(touch._replace(staged=touch.verb == "reads"))
+            self._use(touch._replace(staged=touch.verb == "reads", inlined=False))
         else:
             self._gpu_access(touch, one_range=True)
         if declared == "device" and buffer.alias:

@@ -11,7 +11,7 @@ from lablib.checker.rules import Basis
 from lablib.checker.survey import Survey, Verdict
 from lablib.programs.flow import trace
 from lablib.programs.model import COPIES, Call, Memory, Program, require_program
-from lablib.units import format_size
+from lablib.units import counted, format_size
 
 Step = tuple[str, int]
 """The n-th call of a sort, counted from 0: ("launch", 1) is the second kernel."""
@@ -64,7 +64,7 @@ class Demands:
         for sort, wanted in self.counts.items():
             found = sum(other == sort for other, _ in steps)
             if found != wanted:
-                work = f"{wanted} {_WORDS.get(sort, sort)}(s)"
+                work = counted(wanted, _WORDS.get(sort, sort), "copies" * (sort == "copy"))
                 yield f"The work must stay as it was: {work}, and you have {found}."
         for op, ms in self.spent_ms.items():
             if sum(call.ms for call in program.calls if call.op == op) < ms - 1e-9:
@@ -127,11 +127,11 @@ class Demands:
 
 def _steps(program: Program) -> dict[Step, int]:
     steps: dict[Step, int] = {}
-    counted: dict[str, int] = defaultdict(int)
+    so_far: dict[str, int] = defaultdict(int)
     for index, call in enumerate(program.calls):
         sort = _sort(program, call)
-        steps[sort, counted[sort]] = index
-        counted[sort] += 1
+        steps[sort, so_far[sort]] = index
+        so_far[sort] += 1
     return steps
 
 

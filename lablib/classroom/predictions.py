@@ -73,8 +73,8 @@ class Reveal:
 
 
 def none_some_all(count: int, trials: int) -> int:
-    """The option for a count: 0 for none, 2 for nine in ten or more, 1 between."""
-    return 0 if not count else 2 if count >= 0.9 * trials else 1
+    """The option for a count: 0 for none, 2 for four in five or more, 1 between."""
+    return 0 if not count else 2 if count >= 0.8 * trials else 1
 
 
 NONE_SOME_ALL = ["none", "some", "nearly all"]

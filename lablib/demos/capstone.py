@@ -3,7 +3,7 @@
 from lablib.programs.builder import Cuda, program
 from lablib.units import MiB
 
-CHUNK = 8 * MiB
+CHUNK = 16 * MiB
 
 
 @program

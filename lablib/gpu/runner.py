@@ -3,6 +3,7 @@
 Events and gates change the ordering, so the counted trials have neither.
 """
 
+import math
 from collections import Counter
 from contextlib import closing
 from typing import Any
@@ -28,7 +29,8 @@ def run_program(program: Program, trials: int) -> dict[str, Any]:
     with closing(Rig(program)) as rig:
         try:
             counts = _count_wrong(rig, trials)
-            return {**counts, "waited": _calls_that_wait(rig), "timeline": _timeline(rig)}
+            waited = _calls_that_wait(rig)
+            return {**counts, "waited": waited, "timeline": _timeline(rig, dict(waited))}
         except CudaError as error:
             if error.code == "cudaErrorMemoryAllocation":
                 raise
@@ -94,16 +96,18 @@ def _waits_behind_gate(rig: Rig, index: int) -> bool | None:
         return ran_out()
 
 
-def _timeline(rig: Rig) -> list[list[float]]:
+def _timeline(rig: Rig, waited: dict[int, bool]) -> list[list[float]]:
     """Of several timed runs, the one of median length."""
     work = [i for i in rig.steps if rig.program.calls[i].op in WORK]
     events = {i: (cupy.cuda.Event(), cupy.cuda.Event()) for i in work}
-    runs = [_timed_run(rig, events) for _ in range(1 + _TIMELINE_RUNS)][1:]
+    runs = [_timed_run(rig, events, waited) for _ in range(1 + _TIMELINE_RUNS)][1:]
     runs.sort(key=lambda rows: max((max(row[1:]) for row in rows), default=0))
     return runs[len(runs) // 2]
 
 
-def _timed_run(rig: Rig, events: dict[int, tuple[Any, Any]]) -> list[list[float]]:
+def _timed_run(
+    rig: Rig, events: dict[int, tuple[Any, Any]], waited: dict[int, bool]
+) -> list[list[float]]:
     """Rows of [call, made, returned], with [began, ended] added for work in a stream.
 
     Both clocks count from an event that the CPU has just seen complete, so the GPU's times are
@@ -114,7 +118,7 @@ def _timed_run(rig: Rig, events: dict[int, tuple[Any, Any]]) -> list[list[float]
     origin.record()
     origin.synchronize()
     zero = clock()
-    rows = []
+    rows, over_by = [], {}
     for index in rig.steps:
         stream = rig.streams[rig.program.calls[index].stream]
         if index in events:
@@ -123,9 +127,12 @@ def _timed_run(rig: Rig, events: dict[int, tuple[Any, Any]]) -> list[list[float]
         rig.make(index)
         returned = clock()
         if index in events:
+            # The closing event can only follow the call, so it is late where the call waited.
+            over_by[index] = returned - zero if waited.get(index) and stream.done else math.inf
             events[index][1].record(stream)
         rows.append((index, [made - zero, returned - zero]))
     wait_for_gpu()
     for index, times in rows:
-        times += [cupy.cuda.get_elapsed_time(origin, event) for event in events.get(index, ())]
+        for event in events.get(index, ()):
+            times.append(min(cupy.cuda.get_elapsed_time(origin, event), over_by[index]))
     return [[index, *(round(ms, 4) for ms in times)] for index, times in rows]

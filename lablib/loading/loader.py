@@ -1,8 +1,6 @@
 """The ring on a real GPU: its threads, its pinned memory, and CuPy behind the `cuda` calls."""
 
-import ctypes
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -18,7 +16,8 @@ from lablib.loading.ring import Reader, pump
 from lablib.units import MiB, format_size, whole_number
 
 PINNED_LIMIT = 128 * MiB
-CHUNK = 4 * MiB
+# Each chunk costs a hand-over of the GIL, so few threads and large chunks do best.
+CHUNK = 6 * MiB
 SLOTS = 2
 MAX_THREADS = 10
 
@@ -36,21 +35,16 @@ class _DeviceBytes:
 
 
 class _Calls:
-    """The calls that `pump` makes.
-
-    The quick ones go to the driver without letting go of the GIL. Winning it back from the other
-    threads takes longer than the calls do, and would limit the whole ring.
-    """
+    """The calls that `pump` makes. The threads share one stream, since they share one link."""
 
     def __init__(self) -> None:
-        self._driver = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        pointer = ctypes.c_void_p
-        self._driver.cuEventQuery.argtypes = [pointer]
-        self._driver.cuEventRecord.argtypes = [pointer, pointer]
-        self._driver.cuMemcpyHtoDAsync_v2.argtypes = [pointer, pointer, ctypes.c_size_t, pointer]
+        self._streams: dict[int, Any] = {}
 
     def stream(self, non_blocking: bool) -> Any:
-        return cupy.cuda.Stream(non_blocking=non_blocking)
+        device = runtime.getDevice()
+        if device not in self._streams:
+            self._streams[device] = cupy.cuda.Stream(non_blocking=non_blocking)
+        return self._streams[device]
 
     def event(self) -> Any:
         return cupy.cuda.Event(disable_timing=True)
@@ -59,22 +53,16 @@ class _Calls:
         stream.wait_event(event)
 
     def event_synchronize(self, event: Any) -> None:
-        if self._driver.cuEventQuery(event.ptr):
-            event.synchronize()
+        event.synchronize()
 
     def memcpy_async(self, dst: int, src: Any, stream: Any) -> None:
-        _raise_on(self._driver.cuMemcpyHtoDAsync_v2(dst, src.ctypes.data, len(src), stream.ptr))
+        runtime.memcpyAsync(dst, src.ctypes.data, len(src), runtime.memcpyHostToDevice, stream.ptr)
 
     def event_record(self, event: Any, stream: Any) -> None:
-        _raise_on(self._driver.cuEventRecord(event.ptr, stream.ptr))
+        event.record(stream)
 
     def stream_synchronize(self, stream: Any) -> None:
         stream.synchronize()
-
-
-def _raise_on(status: int) -> None:
-    if status:
-        raise cupy.cuda.driver.CUDADriverError(status)
 
 
 class Loader:

@@ -25,7 +25,7 @@ _FREE = {
     Memory.DEVICE: "CHECK(cudaFree({}));",
     Memory.PINNED: "CHECK(cudaFreeHost({}));",
     Memory.MAPPED: "CHECK(cudaFreeHost({}));",
-    Memory.PAGEABLE: "free({});",
+    Memory.PAGEABLE: "RELEASE({}, {});",
 }
 
 
@@ -137,7 +137,8 @@ class _Writer:
             case "event_poll":
                 return [f"poll({self.events[call.event]});"]
             case "release":
-                return [f"free({self._pointer(call.subject)});"]
+                size = self.program.allocations[call.subject.allocation].size
+                return [f"RELEASE({self._host_pointer(call.subject)}, {size});"]
             case "device_pointer":
                 return [f"device_pointer({self._host_pointer(call.subject)});"]
         return [f"CHECK({CUDA_NAMES[call.op]}({', '.join(self._arguments(index, call))}));"]
@@ -190,7 +191,7 @@ class _Writer:
         freed = {call.subject.allocation for call in self.program.calls if call.op in FREES}
         for number, allocation in enumerate(self.program.allocations):
             if number not in freed:
-                yield _FREE[allocation.memory].format(self.buffers[number])
+                yield _FREE[allocation.memory].format(self.buffers[number], allocation.size)
         yield from (f"CHECK(cudaEventDestroy({name}));" for name in self.events)
         yield from (f"CHECK(cudaStreamDestroy({name}));" for name in self.streams[1:])
 

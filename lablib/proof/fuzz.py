@@ -10,7 +10,7 @@ from lablib.checker.report import Report
 from lablib.checker.rules import Basis, Hold
 from lablib.checker.survey import Survey, Verdict
 from lablib.programs.flow import trace
-from lablib.programs.model import Program
+from lablib.programs.model import COPIES, Program
 from lablib.proof.random_programs import random_program, streams_used
 from lablib.recordings.seam import Request, measure
 from lablib.worker.capture import pack
@@ -57,11 +57,6 @@ def fuzz(count: int, first_seed: int = 0) -> dict[str, Any]:
         "unpromised_seeds_that_went_wrong": [
             s for s, _, v, wrong in rows if v is Verdict.UNPROMISED and wrong
         ],
-        "escaped_seeds": [
-            s
-            for s, p, v, wrong in rows
-            if v is Verdict.RACE and not wrong and why_it_escaped(p) == "the GPU kept program order"
-        ],
     }
 
 
@@ -72,7 +67,9 @@ def why_it_escaped(program: Program) -> str:
         return "either order leaves the same bytes"
     if all(ordering.hold(c.first.call) is Hold.STAGED for c in visible):
         return "a blocking pageable upload had landed, and no delay can hold it back"
-    return "the GPU kept program order"
+    if any(call.op in COPIES and all(b.alias for b in call.buffers) for call in program.calls):
+        return "it copies between two mapped buffers, where the driver may wait unasked"
+    return "no delay that was tried gave an order that shows"
 
 
 def _would_show(ordering: Ordering, conflict: Conflict) -> bool:

@@ -50,7 +50,7 @@ def execute(executable: Path, *arguments: object) -> str:
         ).stdout
 
 
-def compare_exports(programs: Sequence[Program], trials: int = 50) -> list[dict[str, Any]]:
+def compare_exports(programs: Sequence[Program], trials: int = 20) -> list[dict[str, Any]]:
     """Wrong trials by the runner and by the exported C++; None where the program failed."""
     rows = []
     with built([program.to_cuda(trials) for program in programs]) as executables:

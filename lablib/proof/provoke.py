@@ -1,5 +1,6 @@
 """Tries to make random programs go wrong on the GPU. Runs in the worker."""
 
+import random
 from contextlib import closing
 
 from lablib.gpu import busy, progress
@@ -8,6 +9,7 @@ from lablib.programs.model import WORK, Program
 
 DELAY_MS = 0.5
 TRIALS_PER_DELAY = 2
+MIXED_TRIALS = 6
 
 
 def provoke_all(programs: list[Program]) -> list[tuple[int, int]]:
@@ -16,23 +18,26 @@ def provoke_all(programs: list[Program]) -> list[tuple[int, int]]:
 
 
 def provoke(program: Program) -> tuple[int, int]:
-    """Delay nothing, then each piece of work alone, then all the work of each stream.
+    """Delay nothing, then each piece of work alone, then each stream, then a random mixture.
 
     A busy kernel just ahead of a call, in the call's own stream, adds no ordering.
     """
     work = [index for index, call in enumerate(program.calls) if call.op in WORK]
     streams = sorted({program.calls[index].stream for index in work})
-    delays = [[], *([index] for index in work)]
-    delays += [[i for i in work if program.calls[i].stream == stream] for stream in streams]
+    groups = [[], *([index] for index in work)]
+    groups += [[i for i in work if program.calls[i].stream == stream] for stream in streams]
+    delays = [dict.fromkeys(group, DELAY_MS) for group in groups] * TRIALS_PER_DELAY
+    rng = random.Random(0)
+    delays += [{i: DELAY_MS * rng.choice([0, 0, 1, 2]) for i in work} for _ in range(MIXED_TRIALS)]
     with closing(Rig(program)) as rig:
-        outcomes = [_is_wrong(rig, delayed) for delayed in delays * TRIALS_PER_DELAY]
+        outcomes = [_is_wrong(rig, delayed) for delayed in delays]
     return len(outcomes), sum(outcomes)
 
 
-def _is_wrong(rig: Rig, delayed: list[int]) -> bool:
+def _is_wrong(rig: Rig, delayed: dict[int, float]) -> bool:
     rig.reset()
     for index in rig.steps:
-        if index in delayed:
-            busy(DELAY_MS, rig.streams[rig.program.calls[index].stream])
+        if delayed.get(index):
+            busy(delayed[index], rig.streams[rig.program.calls[index].stream])
         rig.make(index)
     return bool(rig.wrong_reads())

@@ -1,14 +1,21 @@
 """Lab 01's figures."""
 
 from statistics import median
+from typing import Any
 
 from lablib.recordings.format import Machine
 from lablib.recordings.result import Result
+from lablib.samples import spread
 from lablib.units import KiB, MiB, format_ms, format_size, gb_per_s
 from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, Bar, bars, canvas, curve, log_axis, rates, time_axis
 
 _SIZE_TICKS = [16, 256, 4 * KiB, 64 * KiB, MiB, 16 * MiB, 256 * MiB]
+_OVERLAID: dict[str, dict[str, Any]] = {
+    "pinned": {"markersize": 10},
+    "registered": {"markersize": 4, "linestyle": "--", "markerfacecolor": "white"},
+}
+"""These two lines coincide, and both must stay visible."""
 _GIGABITS_PER_LANE = {1: 2, 2: 4, 3: 8 * 128 / 130, 4: 16 * 128 / 130, 5: 32 * 128 / 130, 6: 60.5}
 
 
@@ -41,14 +48,12 @@ def two_clocks(times: Result, kind: str, direction: str) -> Drawing:
 @view
 def bandwidth(times: dict[str, Result], direction: str) -> Drawing:
     """`times[kind]` is what `copy_times` gave."""
-    title = (
-        f"Bandwidth of an {direction}" if direction == "upload" else f"Bandwidth of a {direction}"
-    )
+    title = f"{direction.capitalize()} bandwidth"
     figure, axes = canvas(f"{title}, by size and kind of memory")
     best = []
     for kind, rows in times.items():
         speeds = [rates(row["size"], row["finished_ms"]) for row in rows]
-        curve(axes, [row["size"] for row in rows], speeds, kind, kind)
+        curve(axes, [row["size"] for row in rows], speeds, kind, kind, **_OVERLAID.get(kind, {}))
         best.append(f"{kind} reaches {max(map(median, speeds)):.1f} GB/s")
     machine = next(iter(times.values())).source.machine
     if (limit := link_limit(machine)) and machine and machine.pcie:
@@ -61,19 +66,29 @@ def bandwidth(times: dict[str, Result], direction: str) -> Drawing:
     return figure, f"{title} by size: {'; '.join(best)}."
 
 
+_PINNING_STEPS = [
+    ("allocate and touch pageable", "touch_ms", "pageable"),
+    ("then cudaHostRegister it", "register_ms", "registered"),
+    ("or cudaHostAlloc", "host_alloc_ms", "pinned"),
+    ("one pageable upload", "pageable_upload_ms", "pageable"),
+    ("one pinned upload", "pinned_upload_ms", "pinned"),
+]
+
+
 @view
-def pinning(cost: Result) -> Drawing:
-    steps = [
-        ("allocate and touch pageable", "touch_ms", "pageable"),
-        ("then cudaHostRegister it", "register_ms", "registered"),
-        ("or cudaHostAlloc", "host_alloc_ms", "pinned"),
-        ("one pageable upload", "pageable_upload_ms", "pageable"),
-        ("one pinned upload", "pinned_upload_ms", "pinned"),
+def pinning(costs: dict[int, Result], size: int) -> Drawing:
+    """`costs[size]` is what `pinning_cost` gave. The other sizes keep the axis still."""
+
+    def per_mib(cost: Result, key: str) -> list[float]:
+        return [ms * MiB / cost["size"] for ms in cost[key]]
+
+    rows = [
+        Bar(label, per_mib(costs[size], key), kind, format_ms(median(costs[size][key])))
+        for label, key, kind in _PINNING_STEPS
     ]
-    rows = [Bar(label, cost[key], kind, format_ms(median(cost[key]))) for label, key, kind in steps]
-    return bars(
-        f"What pinning {format_size(cost['size'])} costs, and what it saves", "time (ms)", rows
-    )
+    most = max(spread(per_mib(c, key)).high for c in costs.values() for _, key, _ in _PINNING_STEPS)
+    title = f"What pinning {format_size(size)} costs, and what it saves"
+    return bars(title, "ms for each MiB; the labels give the whole time", rows, most=most)
 
 
 @view

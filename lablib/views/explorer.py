@@ -50,7 +50,8 @@ class Explorer:
         box = ipywidgets.VBox([*self.controls.values(), self.status, self.display])
 
         offered = [
-            f"{name}: {' | '.join(map(_label, values))}" for name, values in self.choices.items()
+            f"{name}: {' | '.join(_label(name, v) for v in values)}"
+            for name, values in self.choices.items()
         ]
         plain = "\n".join(filter(None, [*offered, text, picture.alt if picture else ""]))
         bundle = {**box._repr_mimebundle_(), "text/plain": plain}
@@ -83,19 +84,27 @@ class Explorer:
 
 
 def explore(draw: Callable[..., Any], **choices: Sequence[Any]) -> Explorer:
-    """Controls for `draw`: a slider for each list of numbers, buttons for the rest."""
+    """Controls for `draw`: a slider for numbers, buttons for the rest. Each starts on its first."""
     return Explorer(draw, choices)
 
 
-def _label(value: Any) -> str:
-    return format_size(value) if isinstance(value, int) and value >= KiB else str(value)
+def _label(name: str, value: Any) -> str:
+    is_size = isinstance(value, int) and (name == "size" or value >= KiB)
+    return format_size(value) if is_size else str(value)
 
 
 def _control(name: str, values: Sequence[Any]) -> Any:
     import ipywidgets
 
-    common = {"options": [(_label(v), v) for v in values], "description": name.replace("_", " ")}
-    if all(isinstance(value, int | float) for value in values):
+    numeric = all(isinstance(value, int | float) for value in values)
+    common = {
+        "options": [
+            (_label(name, value), value) for value in (sorted(values) if numeric else values)
+        ],
+        "value": values[0],
+        "description": name.replace("_", " "),
+    }
+    if numeric:
         return ipywidgets.SelectionSlider(
             **common, continuous_update=False, layout={"width": "440px"}
         )

@@ -8,7 +8,7 @@ from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, Bar, bars, canvas, curve, grid, log_axis, rates
 
 _ATTRIBUTES = {
-    "GPUDirect RDMA, for GDRCopy and Storage": "GPUDirectRDMASupported",
+    "GPUDirect RDMA": "GPUDirectRDMASupported",
     "managed memory": "ManagedMemory",
     "HMM, or shared page tables": "PageableMemoryAccess",
 }
@@ -25,7 +25,7 @@ def attributes(result: Result) -> Drawing:
     for label, attribute in _ATTRIBUTES.items():
         present = bool(machine.attributes.get(attribute))
         rows[label] = [(f"{'yes' if present else 'no'} ({attribute})", not present)]
-    return grid("What this GPU offers", ["reported by the driver, and not tried"], rows, left=3.2)
+    return grid("What this GPU offers", ["reported by the driver, and not tried"], rows, left=2.4)
 
 
 @view

@@ -7,7 +7,7 @@ from lablib.checker.survey import Verdict
 from lablib.programs.listing import CUDA_NAMES
 from lablib.programs.model import ALLOCATIONS, QUEUED
 from lablib.views.picture import Drawing, view
-from lablib.views.style import ALARM, FAINT, INK, canvas
+from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, canvas
 from lablib.views.timeline import lane_names
 
 _COLUMNS = 7
@@ -62,20 +62,23 @@ def lanes(finding: Finding) -> Drawing:
 
 
 def _missing_arrow(axes: Axes, start: tuple[int, int], end: tuple[int, int]) -> None:
-    level = start[1] == end[1]
-    rise = 0.3 if end[1] > start[1] or level else -0.3
-    tail, head = (start[0], start[1] + rise), (end[0], end[1] + (rise if level else -rise))
+    """It passes behind other calls, and is labelled in the first gap between lanes."""
+    lanes_crossed = abs(end[1] - start[1])
+    rise = 0.3 if end[1] >= start[1] else -0.3
+    tail = start[0], start[1] + rise
+    head = end[0], end[1] + (-rise if lanes_crossed else rise)
     arrow = {"arrowstyle": "-|>", "color": ALARM, "linestyle": "--", "linewidth": 1.6}
-    axes.annotate("", head, tail, arrowprops=arrow, zorder=5)
+    axes.annotate("", head, tail, arrowprops=arrow, zorder=2)
+    along = 0.2 / (lanes_crossed - 0.6) if lanes_crossed else 0.5
+    x, y = (a + along * (b - a) for a, b in zip(tail, head, strict=True))
     axes.text(
-        (tail[0] + head[0]) / 2,
-        (tail[1] + head[1]) / 2,
+        x,
+        y,
         "missing",
         color=ALARM,
         size=9,
-        zorder=6,
         weight="bold",
         ha="center",
         va="center",
-        bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+        bbox=LABEL_BOX,
     )

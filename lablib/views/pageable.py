@@ -20,7 +20,7 @@ def waiting(answers: Result, call: str) -> Drawing:
 @view
 def search(found: Result) -> Drawing:
     threshold, tried = found["threshold_size"], found["tried"]
-    verdict = f"wait from {threshold:,} bytes on" if threshold else "never waited"
+    verdict = f"begin to wait at {format_size(threshold)}" if threshold else "never waited"
     title = f"Async uploads from pageable memory {verdict}"
     figure, axes = canvas(title)
     for waited, marker, colour, label in (

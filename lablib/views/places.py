@@ -1,7 +1,7 @@
 """Lab 00's figures."""
 
 from lablib.recordings.result import Result
-from lablib.units import format_size
+from lablib.units import counted, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, LABEL_BOX, canvas, filled, grid
 
@@ -31,7 +31,7 @@ def address_map(rows: Result) -> Drawing:
             axes.fill_between(
                 [0, 0.4], y + 0.06, y + 0.94, facecolor="#f4f4f4", edgecolor="#cccccc"
             )
-            others = f"{row['ranges']:,} other range(s), {format_size(row['size'])}"
+            others = f"{counted(row['ranges'], 'other range')}, {format_size(row['size'])}"
             axes.text(0.2, y + 0.5, others, ha="center", va="center", size=8.5, color="0.4")
             continue
         holds = " and ".join(row["holds"])

@@ -16,12 +16,18 @@ _WRITES = {True: "\nwrites reach the file", False: "\nwrites miss the file", Non
 def file_table(attempts: Result, flag: str) -> Drawing:
     rows: dict[str, list[tuple[str, bool]]] = {}
     for attempt in attempts:
-        text = attempt["status"] + (_WRITES[attempt["reached_file"]] or "\n")
+        text = attempt["status"] + _WRITES[attempt["reached_file"]]
         rows.setdefault(attempt["mapping"], []).append((text, attempt["status"] != "cudaSuccess"))
     places = dict.fromkeys(
         f"disk ({a['system']})" if a["place"] == "disk" else a["place"] for a in attempts
     )
-    return grid(f"cudaHostRegister on a mapped file, flag: {flag}", list(places), rows, left=1.6)
+    return grid(
+        f"cudaHostRegister on a mapped file, flag: {flag}",
+        list(places),
+        rows,
+        left=1.6,
+        row_height=0.54,
+    )
 
 
 @view
@@ -41,6 +47,6 @@ def routes(times: Result) -> Drawing:
         ends = (format_ms(median(row["total_ms"])) for row in (rows[0], rows[-1]))
         told.append(f"{route}, {' to '.join(ends)}")
     log_axis(axes, "x", [1, 2, 4, 8], "count", "times that the same bytes are uploaded")
-    time_axis(axes, 0.01, 1000, "total time")
+    time_axis(axes, 0.02, 200, "total time")
     axes.legend(loc="upper left", frameon=False, ncols=3)
     return figure, f"{title}, once to eight times: {'; '.join(told)}."

@@ -66,5 +66,5 @@ def apparent_speed(clocks: Result) -> Drawing:
         for row in clocks
         for event in ("returned", "finished")
     ]
-    title = f"One {format_size(clocks[0]['size'])} copy, and the speed that each clock suggests"
+    title = f"{format_size(clocks[0]['size'])} copied, and the speed that each clock claims"
     return bars(title, "time (ms)", rows, left=3.2)

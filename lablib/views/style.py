@@ -122,11 +122,14 @@ def bars(
 
 
 def grid(
-    title: str, columns: Sequence[str], rows: dict[str, list[tuple[str, bool]]], left: float
+    title: str,
+    columns: Sequence[str],
+    rows: dict[str, list[tuple[str, bool]]],
+    left: float,
+    row_height: float = 0.36,
 ) -> tuple[Figure, str]:
     """A table of (text, alarming) cells. Alarming ones are dark, also in greyscale."""
-    lines = max(text.count("\n") for cells in rows.values() for text, _ in cells)
-    figure, axes = canvas(title, 1.15 + (0.36 + 0.18 * lines) * len(rows), left, bottom=0.28)
+    figure, axes = canvas(title, 1.15 + row_height * len(rows), left, bottom=0.28)
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -1.25))
     axes.set_axis_off()
     for x, column in enumerate(columns):
@@ -140,4 +143,4 @@ def grid(
             colour = "white" if alarming else INK
             axes.text(x, y, text, ha="center", va="center", size=9, color=colour, parse_math=False)
     told = (f"{label}: {', '.join(text for text, _ in cells)}" for label, cells in rows.items())
-    return figure, f"{title}, for {'; '.join(columns)}. {'. '.join(told)}.".replace("\n", " ")
+    return figure, f"{title}\nColumns: {'; '.join(columns)}. {'. '.join(told)}.".replace("\n", " ")

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from lablib.programs.listing import CUDA_NAMES
 from lablib.programs.model import COPIES, HOST_WORK, Call, Memory, Program
 from lablib.recordings.runs import Run, Timing
-from lablib.units import format_ms
+from lablib.units import counted, format_ms
 from lablib.views.picture import Drawing, view
 from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, WIDTH, canvas, filled
 
@@ -18,10 +18,10 @@ _LEFT, _HEIGHT = 1.25, 0.56
 _CHARACTERS_ACROSS = (WIDTH - _LEFT) * 14.5
 _CPU_LOOKS: dict[str, dict[str, Any]] = {
     "call": {"facecolor": INK, "edgecolor": INK, "linewidth": 0.6},
-    "call that waited": {"facecolor": ALARM, "edgecolor": "white", "linewidth": 0.6},
+    "call that waits": {"facecolor": "#f8d3d3", "edgecolor": ALARM, "hatch": "---"},
     "CPU at work": {"facecolor": "white", "edgecolor": INK, "linewidth": 0.8},
 }
-_KERNEL = {"facecolor": "#bbbbbb", "edgecolor": "#444444", "linewidth": 0.8}
+_KERNEL = {"facecolor": "#707070", "edgecolor": INK, "linewidth": 0.8}
 
 
 def length(run: Run) -> float:
@@ -72,16 +72,20 @@ def timeline(run: Run, same_scale_as: Run | Sequence[Run] = (), title: str = "")
     )
     waits = sum(run.waited.values())
     return figure, (
-        f"{title}: the CPU's lane above {len(streams)} stream lane(s), over "
-        f"{format_ms(length(run))}; {waits} call(s) waited."
+        f"{title}: the CPU's lane above {counted(len(streams), 'stream lane')}, over "
+        f"{format_ms(length(run))}; {counted(waits, 'call')} waited."
     )
 
 
 def _on_the_cpu(run: Run, row: Timing, call: Call) -> tuple[str, str, dict[str, Any]]:
     """The bar's label, its name in the legend, and its look."""
-    sort = "call that waited" if run.waited.get(row.call) else "call"
+    sort = "call that waits" if run.waited.get(row.call) else "call"
     sort = "CPU at work" if call.op in HOST_WORK else sort
-    return CUDA_NAMES[call.op], sort, _CPU_LOOKS[sort]
+    return (
+        "launch" if call.op in ("launch", "busy") else CUDA_NAMES[call.op],
+        sort,
+        _CPU_LOOKS[sort],
+    )
 
 
 def _in_a_stream(program: Program, call: Call) -> tuple[str, str, dict[str, Any]]:
@@ -96,13 +100,8 @@ def _in_a_stream(program: Program, call: Call) -> tuple[str, str, dict[str, Any]
         for b in call.buffers
     )
     kind = "registered" if registered else host
-    label = (
-        "copy"
-        if (source is Memory.DEVICE) == (target is Memory.DEVICE)
-        else "up"
-        if target is Memory.DEVICE
-        else "down"
-    )
+    arrives, leaves = target is Memory.DEVICE, source is Memory.DEVICE
+    label = "copy" if arrives == leaves else "up" if arrives else "down"
     return label, f"copy, {kind}", filled(kind)
 
 
@@ -119,7 +118,7 @@ class _Lanes:
         bar = Rectangle((lo, lane - _HEIGHT / 2), width, _HEIGHT, **look)
         self.legend.setdefault(name, self._axes.add_artist(bar))
         if width / self._end * _CHARACTERS_ACROSS > len(label) + 0.5:
-            dark = name.startswith("call")
+            dark = name in ("call", "kernel")
             self._axes.text(
                 lo + width / 2,
                 lane,

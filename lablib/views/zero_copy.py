@@ -4,21 +4,25 @@ from statistics import median
 from typing import Any
 
 from lablib.recordings.result import Result
-from lablib.units import format_ms, format_size
+from lablib.units import counted, format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import Bar, bars, canvas, curve, log_axis, time_axis
 
 
 def break_even(times: Result) -> int | None:
-    """The first measured number of launches from which copying first stays ahead."""
-    wins = [median(row["copied_ms"]) < median(row["mapped_ms"]) for row in times]
+    """The first measured number of launches from which copying first stays a tenth ahead."""
+    wins = [1.1 * median(row["copied_ms"]) < median(row["mapped_ms"]) for row in times]
     return next((row["launches"] for i, row in enumerate(times) if all(wins[i:])), None)
 
 
 @view
 def mapped_or_copied(times: Result) -> Drawing:
     launches, point = [row["launches"] for row in times], break_even(times)
-    winner = f"copying wins from {point} launch(es) on" if point else "mapped is ahead at the end"
+    winner = (
+        f"copying wins from {counted(point, 'launch', 'launches')} on"
+        if point
+        else "copying never gets ahead"
+    )
     title = (
         f"{format_size(times[0]['size'])}, 16 bytes read in every {times[0]['stride']:,}: {winner}"
     )

@@ -53,7 +53,9 @@ def share_bytes(a, b):
 
 class Machine:
     """Steps are ("enter", i) and ("leave", i) on the CPU, ("run", i) for queued work, and
-    ("fetch", i) for a copy that reads pageable memory apart from its place in the stream."""
+    ("fetch", i) for a copy that reads its source apart from its place in the stream: pageable
+    memory, or the pinned source of a small async upload. An allocation from the pool is a fetch
+    too, since it does not keep its stream from looking idle."""
 
     def __init__(self, program, *, as_seen):
         self.program, self.calls, self.as_seen = program, program.calls, as_seen
@@ -62,6 +64,7 @@ class Machine:
         self.rows = {}
         self.fetches = set()
         self.pinned_memsets = set()
+        self.once_idle = set()
         self.accesses = []
         self.must_precede = []
         self.certain = set()
@@ -79,7 +82,9 @@ class Machine:
             if call.op in ALWAYS_QUEUED or is_real_wait:
                 self.queued.append(i)
             if call.op == "malloc_async":
-                self.born[call.target.allocation] = ("run", i)
+                self.born[call.target.allocation] = ("fetch", i)
+                self.fetches.add(i)
+                self.once_idle.add(i)
             elif call.op in FREED_BY:
                 self._free(i, call)
             elif call.op in ("host_register", "host_unregister", "device_pointer"):
@@ -158,8 +163,16 @@ class Machine:
                 raise Undefined(i)
         if call.op in COPIES:
             self.rows[i] = self._row(i, call)
+            ends = [self._memory(buffer) for buffer in call.reads + call.writes]
             if self.rows[i][0] == "pageable":
                 self.fetches.add(i)
+            elif (
+                call.op == "memcpy_async"
+                and len(call.reads[0]) <= 24 << 10
+                and ends == ["pinned", "device"]
+            ):
+                self.fetches.add(i)
+                self.once_idle.add(i)
         if call.op in MEMSETS and self._memory(call.writes[0]) == "pinned":
             self.pinned_memsets.add(i)
 
@@ -215,7 +228,22 @@ class Machine:
             return False
         return self._is_next_in_stream(i, done)
 
+    def _looks_idle(self, i, done):
+        """No work of the stream's own is pending, and no event that it waits for."""
+        for j in self._pending(i, done):
+            call = self.calls[j]
+            if call.stream != self.calls[i].stream:
+                continue
+            if call.op == "stream_wait_event":
+                if ("run", self.captured[j]) not in done:
+                    return False
+            elif call.op not in ("event_record", "malloc_async", "free_async"):
+                return False
+        return True
+
     def _may_fetch(self, i, done):
+        if i in self.once_idle:
+            return self._looks_idle(i, done)
         return self.calls[i].op == "memcpy_async" or self._is_next_in_stream(i, done)
 
     def _may_leave(self, i, done):
@@ -231,8 +259,11 @@ class Machine:
                 return not busy
             case "stream_synchronize" if call.stream == 0 and self.as_seen:
                 return not any(map(self._synchronizes_with_default, busy))
+            case "stream_synchronize" if call.stream == 0:
+                return 0 not in busy
             case "stream_synchronize":
-                return call.stream not in busy
+                mine = [j for j in self.fetches if j < i and self.calls[j].stream == call.stream]
+                return self._looks_idle(i, done) and all(("fetch", j) in done for j in mine)
             case "event_synchronize" | "event_poll":
                 return self.captured[i] is None or ("run", self.captured[i]) in done
             case "free" | "free_host" | "host_unregister" if self.as_seen:

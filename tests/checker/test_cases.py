@@ -639,6 +639,58 @@ CASES += [
 ]
 
 
+SMALL = 24 * 1024
+
+
+@expect("race", "small pinned upload")
+def a_small_upload_overtakes_a_blocking_stream(cuda, k):
+    cuda.launch(writes=[k.pinned], stream=k.a)
+    cuda.memcpy_async(k.gpu[:SMALL], k.pinned[:SMALL])
+
+
+@expect("race", "small pinned upload")
+def a_small_upload_overtakes_the_default_stream_despite_a_record(cuda, k):
+    cuda.launch(writes=[k.mapped])
+    cuda.event_record(k.event, stream=k.a)
+    alias = cuda.device_pointer(k.mapped)
+    cuda.memcpy_async(k.gpu[:4], alias[:4], kind="device_to_device", stream=k.a)
+
+
+@expect("safe")
+def one_byte_more_keeps_its_turn(cuda, k):
+    cuda.launch(writes=[k.pinned], stream=k.a)
+    cuda.memcpy_async(k.gpu[: SMALL + 1], k.pinned[: SMALL + 1])
+
+
+@expect("safe")
+def a_small_blocking_upload_keeps_its_turn(cuda, k):
+    cuda.launch(writes=[k.pinned], stream=k.a)
+    cuda.memcpy(k.gpu[:4], k.pinned[:4])
+
+
+@expect("safe")
+def a_small_upload_behind_work_in_its_own_stream_keeps_its_turn(cuda, k):
+    cuda.launch(writes=[k.pinned], stream=k.a)
+    cuda.launch()
+    cuda.memcpy_async(k.gpu[:4], k.pinned[:4])
+
+
+@expect("race", "stream with only events")
+def a_stream_that_holds_only_a_record_is_not_waited_for(cuda, k):
+    cuda.launch(writes=[k.mapped])
+    cuda.event_record(k.event, stream=k.a)
+    cuda.stream_synchronize(k.a)
+    cuda.host_read(k.mapped)
+
+
+@expect("safe")
+def the_record_itself_is_waited_for(cuda, k):
+    cuda.launch(writes=[k.mapped])
+    cuda.event_record(k.event, stream=k.a)
+    cuda.event_synchronize(k.event)
+    cuda.host_read(k.mapped)
+
+
 @expect("error")
 def the_worst_finding_gives_the_verdict(cuda, k):
     cuda.launch(writes=[k.pinned])

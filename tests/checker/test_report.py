@@ -37,13 +37,13 @@ def test_a_finding_gives_both_lines_the_buffer_the_bytes_the_rule_and_the_fix():
     copy, read = line(stale_read, 2), line(stale_read, 3)
     assert (finding.lines, finding.buffer, finding.bytes) == ((copy, read), "inbox", (1500, 2048))
     assert str(report).splitlines() == [
-        "Promised: race. Two accesses conflict, and nothing orders them.",
+        "By CUDA's promises: race. Two accesses conflict, and nothing orders them.",
         "",
         "race: the CPU read may come before the cudaMemcpyAsync is over "
         "(bytes 1,500 to 2,048 of inbox).",
         f"  line {copy:<3} writes: cuda.memcpy_async(inbox[KiB : 2 * KiB], result, stream=copier)",
         f"  line {read:<3} reads:  cuda.host_read(inbox[1500:])",
-        "  Promised: cudaMemcpyAsync into pinned memory only queues the copy.",
+        "  Rule: cudaMemcpyAsync into pinned memory only queues the copy.",
         f"  Fix: Before line {read} add cuda.stream_synchronize(copier). "
         "(Checked: this removes the finding.)",
     ]
@@ -288,5 +288,5 @@ def test_checking_loads_no_cuda_package_and_no_matplotlib():
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert done.stdout.startswith("Promised: error.")
+    assert done.stdout.startswith("By CUDA's promises: error.")
     assert done.stdout.endswith("[]\n")

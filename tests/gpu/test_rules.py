@@ -4,7 +4,7 @@ import pytest
 
 import lablib
 from lablib import MiB
-from lablib.checker.rules import PROMISES, SIGHTINGS, Hold
+from lablib.checker.rules import PROMISES, SIGHTINGS, SMALL_UPLOAD, Hold
 from lablib.checker.survey import Survey
 
 
@@ -27,6 +27,7 @@ def unregister(cuda):
     cuda.host_unregister(pages)
 
 
+ONLY_EVENTS = "default", "blocking", "stream"
 ROUTES = [
     ("pageable", "device"),
     ("pinned", "device"),
@@ -59,6 +60,8 @@ def situation_of(program):
 def test_every_sighting_has_a_program():
     programs = [lablib.program(make)() for make in LAST_CALLS.values()]
     covered = {*map(situation_of, programs), "cudaStreamSynchronize, default stream"}
+    for program in (small_upload(SMALL_UPLOAD), through_an_event(*ONLY_EVENTS)):
+        covered.add(lablib.check(program).findings[0].rule.situation)
     assert set(SIGHTINGS) <= covered
 
 
@@ -106,3 +109,59 @@ def freed_beside_a_non_blocking_stream(cuda):
 def test_luck_holds_on_this_driver(lucky):
     program = lablib.program(lucky)()
     assert (lablib.check(program).verdict, lablib.run(program).wrong) == ("unpromised", 0)
+
+
+@lablib.program
+def small_upload(cuda, size):
+    pinned, device, stream = cuda.host_alloc(size), cuda.malloc(size), cuda.stream()
+    cuda.busy(1, stream=stream)
+    cuda.launch(writes=[pinned], stream=stream)
+    cuda.memcpy_async(device, pinned)
+
+
+@pytest.mark.gpu
+def test_an_upload_above_the_limit_keeps_its_turn():
+    program = small_upload(SMALL_UPLOAD + 1)
+    assert (lablib.check(program).verdict, lablib.run(program).wrong) == ("safe", 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.xfail(reason="seen, against the promise", raises=AssertionError, strict=False)
+def test_an_upload_at_the_limit_jumps_the_queue():
+    assert lablib.run(small_upload(SMALL_UPLOAD)).wrong > 0
+
+
+@lablib.program
+def through_an_event(cuda, writer, recorder, waiter):
+    """The event is recorded in another stream than the work, so only the default stream's rule
+    makes it capture that work."""
+    streams = {"default": None, "blocking": cuda.stream(), "other": cuda.stream(non_blocking=True)}
+    mapped, event = cuda.host_alloc(MiB, mapped=True), cuda.event()
+    cuda.busy(1, stream=streams[writer])
+    cuda.launch(writes=[mapped], stream=streams[writer])
+    cuda.event_record(event, stream=streams[recorder])
+    if waiter == "kernel":
+        cuda.stream_wait_event(streams["other"], event)
+        cuda.launch(reads=[mapped], stream=streams["other"])
+    elif waiter == "small upload":
+        cuda.stream_wait_event(streams["other"], event)
+        cuda.memcpy_async(cuda.malloc(4), mapped[:4], stream=streams["other"])
+    elif waiter == "stream":
+        cuda.stream_synchronize(streams[recorder])
+        cuda.host_read(mapped)
+    else:
+        getattr(cuda, waiter)(event)
+        cuda.host_read(mapped)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "waiter", ["kernel", "small upload", "stream", "event_synchronize", "event_poll"]
+)
+@pytest.mark.parametrize("streams", [("default", "blocking"), ("blocking", "default")])
+def test_an_event_record_obeys_the_default_stream(streams, waiter):
+    program = through_an_event(*streams, waiter)
+    wrong = lablib.run(program, trials=10).wrong
+    if (*streams, waiter) == ONLY_EVENTS and wrong:
+        pytest.xfail("seen, against the promise; the checker calls it a race")
+    assert wrong == 0

@@ -46,7 +46,7 @@ def test_every_runtime_call_of_a_trial_is_checked():
 def test_what_a_program_leaves_behind_is_cleaned_up_after_each_trial():
     source = awkward_names().to_cuda()
     assert source.count("CHECK(cudaFree(buf_") == 4
-    assert source.index("cudaHostUnregister(buf_parts_x)") < source.index("free(buf_parts_x)")
+    assert source.index("cudaHostUnregister(buf_parts_x)") < source.index("RELEASE(buf_parts_x")
 
 
 def test_a_source_line_cannot_swallow_the_next_statement():
