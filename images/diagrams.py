@@ -37,7 +37,7 @@ def _arrow(
 
 
 def _link(axes: Axes, x: float, height: float) -> None:
-    axes.axvspan(x - 0.12, x + 0.12, color="#eeeeee", zorder=0)
+    axes.axvspan(x - 0.12, x + 0.12, 0, 1 - 0.35 / height, color="#eeeeee", zorder=0)
     axes.text(x, height - 0.12, "the link (PCIe)", ha="center", va="top", size=9, color="0.3")
 
 

@@ -22,4 +22,8 @@ def spread(samples: Sequence[float]) -> Spread:
 
 def format_spread(samples_ms: Sequence[float]) -> str:
     low, median, high = map(format_ms, spread(samples_ms))
+    if low == high:
+        return median
+    if low.split()[1] == high.split()[1]:
+        low = low.split()[0]
     return f"{median} (middle half {low} to {high})"

@@ -47,7 +47,9 @@ class Question:
             options=self.options, value=None, layout={"width": "auto"}
         )
         self.buttons.observe(lambda change: setattr(self, "guess", change["new"]), "value")
-        heading = ipywidgets.HTML(f"<b>Predict.</b> {html.escape(self.text)}")
+        heading = ipywidgets.HTML(
+            f'<div style="line-height:1.5"><b>Predict.</b> {html.escape(self.text)}</div>'
+        )
         frame = {"border_left": "4px solid #0072b2", "padding": "4px 12px"}
         box = ipywidgets.VBox([heading, self.buttons], layout=frame)
         return {**box._repr_mimebundle_(), "text/plain": repr(self)}

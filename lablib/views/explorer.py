@@ -47,7 +47,11 @@ class Explorer:
         image = self._put(text, picture)
         for control in self.controls.values():
             control.observe(self._redraw, "value")
-        box = ipywidgets.VBox([*self.controls.values(), self.status, self.display])
+        rows = [
+            ipywidgets.HBox([ipywidgets.Label(name, layout={"min_width": "80px"}), control])
+            for name, control in self.controls.items()
+        ]
+        box = ipywidgets.VBox([*rows, self.status, self.display])
 
         offered = [
             f"{name}: {' | '.join(_label(name, v) for v in values)}"
@@ -102,7 +106,6 @@ def _control(name: str, values: Sequence[Any]) -> Any:
             (_label(name, value), value) for value in (sorted(values) if numeric else values)
         ],
         "value": values[0],
-        "description": name.replace("_", " "),
     }
     if numeric:
         return ipywidgets.SelectionSlider(

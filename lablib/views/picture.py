@@ -22,6 +22,7 @@ Drawing = tuple["Figure", str]
 
 DPI = 120
 SHOWN_WIDTH = 860
+COLUMNS = 100
 
 
 class Picture:
@@ -100,14 +101,23 @@ def notice(text: str) -> Drawing:
     from lablib.views.style import blank
 
     figure = blank(height=1.2)
-    wrapped = "\n".join(textwrap.fill(line, 100) for line in text.splitlines())
-    figure.text(0.5, 0.5, wrapped, ha="center", va="center", color="0.25", parse_math=False)
+    figure.text(0.5, 0.5, wrapped(text), ha="center", va="center", color="0.25", parse_math=False)
     return figure, text
+
+
+def wrapped(text: str) -> str:
+    """Long lines broken at spaces, since JupyterLab would break them in mid-word."""
+
+    def fill(line: str) -> str:
+        indent = " " * (len(line) - len(line.lstrip()) + 4)
+        return textwrap.fill(line, COLUMNS, subsequent_indent=indent, break_on_hyphens=False)
+
+    return "\n".join(map(fill, text.splitlines()))
 
 
 def show(text: str, picture: Picture | None) -> None:
     """Put text, and a picture below it, into a notebook."""
     shown: Any = display
-    shown.display({"text/plain": text}, raw=True)
+    shown.display({"text/plain": wrapped(text)}, raw=True)
     if picture is not None:
         shown.display(picture)
