@@ -21,7 +21,7 @@ def test_nested_values_follow_the_flat_ones():
 @pytest.mark.parametrize(
     ("value", "text"),
     [
-        ({"copy_ms": [5, 1, 3, 2, 4]}, "copy  3 ms (middle half 2 ms to 4 ms)"),
+        ({"copy_ms": [5, 1, 3, 2, 4]}, "copy  3 ms (middle half 2 to 4 ms)"),
         ({"copy_ms": [1, None]}, "copy  1 ms, -"),
         ({"copy_ms": []}, "copy"),
         ([1234567, 1234567.0, 0.123456, 1e300], "1,234,567, 1,234,567, 0.1235, 1e+300"),

@@ -65,7 +65,7 @@ class Finding:
             lines.append(f"  line {call.site.line:<3} {touch.verb + ':':<7} {source}")
         lines.append(f"  Rule: {self.rule.says}")
         if self.luck is not None:
-            label = "Only seen" if self.verdict is Verdict.UNPROMISED else "Seen"
+            label = "Only seen" if self.verdict is Verdict.UNPROMISED else "But seen"
             lines.append(f"  {label}: {self.luck.says}")
         if with_fix:
             checked = "" if self.fix.program is None else " (Checked: this removes the finding.)"
@@ -128,21 +128,28 @@ def _explain(conflict: Conflict, promised: Ordering, seen: Ordering) -> Finding:
     problem = f"the {later} may come before the {earlier} is over"
     if earlier == later:
         problem = f"the second {later} may come before the first is over"
-    unpromised = verdict is Verdict.UNPROMISED
-    luck = _luck(conflict, promised, seen) if unpromised else _breach(conflict, promised)
-    rule = PROMISES[luck.situation if luck else _broken_rule(conflict, promised)]
+    luck: Rule | None
+    if verdict is Verdict.UNPROMISED:
+        cover = _lucky_call(conflict, seen)
+        luck = SIGHTINGS[seen.survey.situations[cover]]
+        if cover not in (first.call, second.call):
+            problem += f", unless line {program.calls[cover].site.line} waits"
+        rule = PROMISES[luck.situation]
+    else:
+        luck = _breach(conflict, promised)
+        rule = PROMISES["default stream" if luck else _broken_rule(conflict, promised)]
     fix = partial(fix_conflict, promised, conflict)
     return Finding(verdict, program, first, second, problem, rule, luck, fix)
 
 
-def _luck(conflict: Conflict, promised: Ordering, seen: Ordering) -> Rule:
+def _lucky_call(conflict: Conflict, seen: Ordering) -> int:
     """The first unpromised wait after which the earlier access is over."""
     _, first, second = conflict
     situations = seen.survey.situations
     lucky = [i for i in range(first.call, second.call + 1) if situations[i] in SIGHTINGS]
     stream = seen.stream_of(first)
     decisive = (i for i in lucky if stream is None or seen.issued[i + 1][stream] >= first.call)
-    return SIGHTINGS[situations[next(decisive, lucky[0])]]
+    return next(decisive, lucky[0])
 
 
 def _breach(conflict: Conflict, ordering: Ordering) -> Rule | None:

@@ -109,9 +109,8 @@ def _free_later(
     order = sorted(range(len(program)), key=lambda i: (last_use.get(i, i), i in last_use))
     call, last = program.calls[free.call], program.calls[last_use[free.call]]
     text = (
-        f"If line {program.calls[use.call].site.line} should use another buffer, change it. "
-        f"If not, move the cuda.{call.op} of {buffer_name(program, free.buffer)} from line "
-        f"{call.site.line} to after its last use, on line {last.site.line}."
+        f"Unless line {program.calls[use.call].site.line} means another buffer, move the "
+        f"cuda.{call.op} on line {call.site.line} to after line {last.site.line}."
     )
     return _Edit(replace(program, calls=tuple(program.calls[i] for i in order)), call, text)
 

@@ -49,6 +49,9 @@ class Report:
 
     @property
     def headline(self) -> str:
+        if self.verdict is not Verdict.UNPROMISED and self.findings and self.findings[0].luck:
+            broken = "The drivers we measured break the rule that should order this."
+            return f"Despite CUDA's promises: {self.verdict}. {broken}"
         return f"By CUDA's promises: {self.verdict}. {MEANINGS[self.verdict]}"
 
     @_collector_paused()

@@ -129,19 +129,12 @@ RULES = (
     Rule("pageable source", PROMISED, None,
          "cudaMemcpyAsync may read a pageable source at any time from the call on, "
          "even ahead of earlier work in its stream.", API_SYNC),
-    Rule("small pinned upload", PROMISED, None,
-         "A pinned source is read when the copy's turn comes, by the default stream's rule too.",
-         STREAM_SYNC),
     Rule("small pinned upload", SEEN, None,
-         "Against that promise, cudaMemcpyAsync of up to 24 KiB into an idle stream reads a "
-         "pinned source during the call; only an event wait or work in that stream holds it back.",
-         MEASURED),
-    Rule("stream with only events", PROMISED, None,
-         "An event record in a blocking stream follows the default stream's earlier work.",
-         STREAM_SYNC),
+         "cudaMemcpyAsync of up to 24 KiB into an idle stream reads a pinned source at once, "
+         "ahead of work that only the default stream's rule puts first.", MEASURED),
     Rule("stream with only events", SEEN, None,
-         "Against that promise, cudaStreamSynchronize does not wait for such a record; "
-         "waiting for the event itself does.", MEASURED),
+         "Synchronizing a stream that holds only an event record does not wait for the default "
+         "stream's work. Waiting for the event does.", MEASURED),
     Rule("stream-ordered memory", PROMISED, None,
          "Every use must be ordered after cudaMallocAsync's place in its stream, "
          "and before cudaFreeAsync's.", HEADER),

@@ -1,8 +1,9 @@
 """What an exercise demands of a program: safety, the same data flow, and room to overlap."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from lablib.checker.ordering import Ordering
@@ -10,6 +11,7 @@ from lablib.checker.report import Report
 from lablib.checker.rules import Basis
 from lablib.checker.survey import Survey, Verdict
 from lablib.programs.flow import trace
+from lablib.programs.listing import CUDA_NAMES
 from lablib.programs.model import COPIES, Call, Memory, Program, require_program
 from lablib.units import counted, format_size
 
@@ -26,28 +28,35 @@ _WORDS = {
 
 
 class Flow(NamedTuple):
-    """`reader` must see `size` bytes that `writer` wrote, through any copies."""
+    """`reader` must see `size` bytes that `writer` wrote, through any copies.
+
+    `at` is where in their buffer they must begin, if that matters.
+    """
 
     writer: Step
     reader: Step
     size: int
+    at: int | None = None
 
 
 @dataclass(frozen=True)
 class Demands:
     """Call it with a program to get the first hint, or None.
 
-    `counts` and `spent_ms` are the work that must remain. Each pair in `orders` must be ordered,
-    and each in `overlaps` must not be, not even by a wait that drivers are only seen to make.
+    `counts` and `spent_ms` are the work that must remain. No pair in `overlaps` may be ordered,
+    not even by a wait that drivers are only seen to make.
+    With `long_kernels`, each busy call stands for the length of the launch behind it.
+    `also` is a last check of the exercise's own.
     """
 
     counts: Mapping[str, int]
     flows: Sequence[Flow] = ()
     overlaps: Sequence[tuple[Step, Step]] = ()
-    orders: Sequence[tuple[Step, Step]] = ()
     spent_ms: Mapping[str, float] = field(default_factory=dict)
     kernels_use: Memory | None = Memory.DEVICE
     pinned_limit: int | None = None
+    long_kernels: bool = False
+    also: Callable[[Program], str | None] = lambda _: None
 
     def __call__(self, program: Program) -> str | None:
         steps = _steps(require_program(program))
@@ -56,37 +65,49 @@ class Demands:
             self._unsafe,
             self._broken_flow,
             self._wrong_memory,
-            self._wrong_order,
+            self._lost_overlap,
         )
-        return next((hint for stage in stages for hint in stage(program, steps)), None)
+        hints = (hint for stage in stages for hint in stage(program, steps))
+        return next(hints, None) or self.also(program)
 
     def _dropped_work(self, program: Program, steps: dict[Step, int]) -> Iterator[str]:
         for sort, wanted in self.counts.items():
             found = sum(other == sort for other, _ in steps)
             if found != wanted:
-                work = counted(wanted, _WORDS.get(sort, sort), "copies" * (sort == "copy"))
+                work = counted(wanted, f"cuda.{sort} call" if sort in CUDA_NAMES else sort)
                 yield f"The work must stay as it was: {work}, and you have {found}."
         for op, ms in self.spent_ms.items():
             if sum(call.ms for call in program.calls if call.op == op) < ms - 1e-9:
                 yield f"The work must stay as it was: {ms:g} ms of {_WORDS[op]} in all."
+        for call, behind in pairwise((*program.calls, None)):
+            together = call and behind and (behind.op, behind.stream) == ("launch", call.stream)
+            if self.long_kernels and call and call.op == "busy" and not together:
+                yield (
+                    f"The busy call on line {call.site.line} and the launch behind it stand for "
+                    "one long kernel. Keep them together, in one stream."
+                )
 
     def _unsafe(self, program: Program, _: dict[Step, int]) -> Iterator[str]:
         report = Report(program)
         if report.findings:
             lucky = report.verdict is Verdict.UNPROMISED
             opening = "It is right only by luck." if lucky else "The checker objects."
-            yield f"{opening}\n{report.findings[0].describe(with_fix=False)}"
+            others = len(report.findings) - 1
+            more = f"\n({counted(others, 'more finding')} after this one.)" if others else ""
+            yield f"{opening}\n{report.findings[0].describe(with_fix=False)}{more}"
 
     def _broken_flow(self, program: Program, steps: dict[Step, int]) -> Iterator[str]:
-        seen: dict[tuple[int, int], int] = defaultdict(int)
+        seen: dict[tuple[int, int], list[range]] = defaultdict(list)
         for read in trace(program):
             for lo, hi, origin in read.runs:
-                seen[origin, read.call] += hi - lo
-        for writer, reader, size in self.flows:
-            if seen[steps[writer], steps[reader]] < size:
+                seen[origin, read.call].append(range(lo, hi))
+        for writer, reader, size, at in self.flows:
+            parts = seen[steps[writer], steps[reader]]
+            if sum(map(len, parts)) < size or at not in (None, parts[0].start):
                 yield (
                     f"{_name(program, steps, reader, capital=True)} no longer gets the "
-                    f"{format_size(size)} that {_name(program, steps, writer)} wrote. "
+                    f"{format_size(size)} that {_name(program, steps, writer)} wrote, "
+                    "in their place. "
                     "Follow those bytes from buffer to buffer."
                 )
 
@@ -107,21 +128,14 @@ class Demands:
         if self.pinned_limit is not None and pinned > self.pinned_limit:
             yield f"You pin {format_size(pinned)}, and may pin {format_size(self.pinned_limit)}."
 
-    def _wrong_order(self, program: Program, steps: dict[Step, int]) -> Iterator[str]:
-        survey = Survey(program)
-        promised, seen = Ordering(survey, Basis.PROMISED), Ordering(survey, Basis.SEEN)
-        for first, second in self.orders:
-            if steps[first] > steps[second] or promised.may_overlap(steps[first], steps[second]):
-                yield (
-                    f"{_name(program, steps, first, capital=True)} must be over before "
-                    f"{_name(program, steps, second)}. What tells the CPU that it is?"
-                )
+    def _lost_overlap(self, program: Program, steps: dict[Step, int]) -> Iterator[str]:
+        seen = Ordering(Survey(program), Basis.SEEN)
         for one, other in self.overlaps:
             if not seen.may_overlap(steps[one], steps[other]):
                 pair = " and ".join(_name(program, steps, step) for step in (one, other))
                 yield (
                     f"It is safe, but {pair} cannot overlap. "
-                    "Which wait, or which shared stream or buffer, keeps them apart?"
+                    "Which wait, blocking call or shared stream keeps them apart?"
                 )
 
 

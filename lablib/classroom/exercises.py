@@ -1,5 +1,6 @@
 """Exercises. Marking never uses the GPU, so it is the same everywhere."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -82,8 +83,15 @@ def examples(cases: list[tuple[tuple[Any, ...], Any, str]]) -> Hinter:
         if not callable(function):
             return "Pass the function itself, without calling it."
         for arguments, expected, hint in cases:
-            if (got := function(*arguments)) != expected:
-                return f"For {arguments} your function gives {got!r}. {hint}"
+            named = inspect.signature(function).bind(*arguments).arguments
+            given = ", ".join(f"{name}={value!r}" for name, value in named.items())
+            try:
+                got = function(*arguments)
+            except ArithmeticError as error:
+                return f"For {given} your function raises {type(error).__name__}. {hint}"
+            if got != expected:
+                hint = "Does it return its answer?" if got is None else hint
+                return f"For {given} your function gives {got!r}. {hint}"
         return None
 
     return hint_for

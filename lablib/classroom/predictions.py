@@ -18,9 +18,10 @@ class Question:
         self.text, self.options, self.why = text, options, why
         self._judge = judge
         self.guess: str | None = None
+        self.first_answer: str | None = None
 
     def ask(self) -> "Question":
-        self.guess = None
+        self.guess = self.first_answer = None
         return self
 
     def reveal(self, result: Any) -> "Reveal":
@@ -35,6 +36,7 @@ class Question:
                 f"This result does not answer the question ({type(error).__name__}: {error}).",
                 "Pass the result of the experiment that follows the question, with its names kept.",
             ) from None
+        self.first_answer = self.first_answer or self.options[option]
         return Reveal(self, self.options[option], evidence, str(source))
 
     def __repr__(self) -> str:
@@ -71,6 +73,10 @@ class Reveal:
         yours = "You made no prediction."
         if guess is not None:
             yours = "You predicted it." if guess == self.answer else f"You predicted: {guess}."
+        if self.answer != self.question.first_answer:
+            yours = (
+                f"The question's own experiment gave: {self.question.first_answer}. This differs."
+            )
         return f"{yours}\nMeasured: {self.answer}.\n{self.evidence}\n[{self.source}]"
 
 

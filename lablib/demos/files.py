@@ -5,7 +5,7 @@ from typing import Any
 from lablib.loading.ring import pump
 from lablib.programs.builder import Cuda, program
 from lablib.recordings.experiments import experiment
-from lablib.units import MiB
+from lablib.units import MiB, whole_number
 
 THREADS = [1, 2, 4, 8, 16]
 
@@ -77,7 +77,7 @@ def ring_speed(chunk: int, size: int = 256 * MiB) -> list[dict[str, Any]]:
 @program
 def ring(cuda: Cuda, slots: int = 2, chunks: int = 6) -> None:
     """One thread of `load_file`, by its own code. A CPU write stands for reading the file."""
-    size = 4 * MiB
+    size, slots = 4 * MiB, whole_number(slots, "The number of slots", "2")
     out, ready = cuda.malloc(chunks * size), cuda.event()
     pinned = [cuda.host_alloc(size) for _ in range(slots)]
     cuda.event_record(ready)

@@ -37,14 +37,27 @@ class NoSuchCall(LabError, AttributeError):
     """The `cuda` object was asked for a call that it does not have."""
 
 
+class _Handle:
+    """Unlike CuPy's streams and events, these have no methods."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        sort = type(self).__name__.lower()
+        raise NoSuchCall(
+            f"A program's {sort} has no {name}.",
+            f"Make the call on cuda, like cuda.{sort}_synchronize({sort}).",
+        )
+
+
 @dataclass(frozen=True, slots=True)
-class Stream:
+class Stream(_Handle):
     number: int
     owner: object = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class Event(_Handle):
     number: int
     owner: object = field(compare=False, repr=False)
 

@@ -1,6 +1,7 @@
 """Controls above a picture. A saved notebook keeps the first picture, as a plain image."""
 
 import html
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,6 +21,13 @@ class Explorer:
                 raise BadValue(
                     f"The control {name} has no values.", f"Give it a list: {name}=[...]."
                 )
+        try:
+            inspect.signature(draw).bind(**choices)
+        except TypeError as error:
+            raise BadValue(
+                f"The controls do not fit the function: {error}.",
+                "Name each control after one of its arguments.",
+            ) from None
         self.draw, self.choices = draw, choices
         self.controls: dict[str, Any] = {}
 

@@ -75,10 +75,10 @@ def view(draw: Callable[P, Drawing]) -> Callable[P, Picture]:
                     return notice(repr(result))
             try:
                 figure, alt = draw(*args, **kwargs)
-            except (KeyError, TypeError) as error:
+            except (LookupError, TypeError, StopIteration) as error:
                 raise BadType(
                     f"{draw.__name__} cannot draw this ({type(error).__name__}: {error}).",
-                    "Pass the result that the lab gives it, with the same names inside.",
+                    "Pass what the lab gives it, not empty and with the same names.",
                 ) from error
             sources = " | ".join(dict.fromkeys(str(result.source) for result in results))
             figure.text(0.995, 0.012, sources, ha="right", size=7, color="0.35", parse_math=False)

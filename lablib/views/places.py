@@ -5,8 +5,6 @@ from lablib.units import counted, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, LABEL_BOX, canvas, filled, grid
 
-_ACCESS = {"---": "the CPU may not touch it", "rw-": "the CPU may read and write"}
-
 
 @view
 def address_map(rows: Result) -> Drawing:
@@ -46,7 +44,6 @@ def address_map(rows: Result) -> Drawing:
             weight="bold",
             bbox=LABEL_BOX,
         )
-        meaning = _ACCESS.get(row["access"][:3], "")
         axes.text(
             0.42,
             y + 0.5,
@@ -60,7 +57,7 @@ def address_map(rows: Result) -> Drawing:
         axes.text(
             0.5,
             y + 0.5,
-            f"a range of {format_size(row['size'])}; {meaning}",
+            f"in a range of {format_size(row['size'])}",
             va="center",
             size=9,
             color=INK,

@@ -5,7 +5,7 @@ from statistics import median
 from lablib.recordings.result import Result
 from lablib.units import MiB, format_ms, format_size, gb_per_s
 from lablib.views.picture import Drawing, view
-from lablib.views.style import ALARM, INK, LABEL_BOX, Bar, bars, canvas, filled
+from lablib.views.style import ALARM, FAINT, LABEL_BOX, Bar, bars, canvas, filled
 
 
 @view
@@ -33,6 +33,7 @@ def arrival(watch: Result) -> Drawing:
     end = max(3.0, 1.25 * max(*times, returned))
     edges = [size / MiB * i / len(times) for i in range(len(times) + 1)]
     axes.fill_betweenx(edges, [*times, times[-1]], end, step="post", **filled("mapped"))
+    axes.axvspan(0, returned, color=FAINT)
     axes.axvline(returned, color=ALARM, linewidth=2)
     axes.annotate(
         "the call returns",
@@ -44,8 +45,14 @@ def arrival(watch: Result) -> Drawing:
         size=9,
         bbox=LABEL_BOX,
     )
-    for x, word in ((min(times) / 2, "old bytes"), ((max(times) + end) / 2, "new bytes")):
-        axes.text(x, edges[-1] / 2, word, ha="center", size=11, color=INK, bbox=LABEL_BOX)
+    regions = {
+        "inside the call:\nthe CPU is not looking": (0, returned),
+        "old bytes": (returned, min(times)),
+        "new bytes": (max(times), end),
+    }
+    for words, (lo, hi) in regions.items():
+        if hi - lo > end / 8:
+            axes.text((lo + hi) / 2, edges[-1] / 2, words, ha="center", size=11, bbox=LABEL_BOX)
     axes.set(xlim=(0, end), ylim=(0, edges[-1]), ylabel="place in the buffer (MiB)")
     axes.set_xlabel("time since the call (ms), with a 1 ms kernel ahead of it")
     return figure, (

@@ -21,7 +21,7 @@ def mapped_or_copied(times: Result) -> Drawing:
     winner = (
         f"copying wins from {counted(point, 'launch', 'launches')} on"
         if point
-        else "copying never gets ahead"
+        else f"no clear win for copying in {launches[-1]}"
     )
     title = (
         f"{format_size(times[0]['size'])}, 16 bytes read in every {times[0]['stride']:,}: {winner}"
@@ -51,17 +51,17 @@ def caches(times: Result) -> Drawing:
             "eight launches",
             {"linestyle": ":", "marker": "o", "markersize": 11, "markerfacecolor": "none"},
         ),
-        "without_L1_ms": ("one launch, around the L1 cache", {"linestyle": "--", "marker": "x"}),
+        "without_L1_ms": ("one launch, bypassing L1", {"linestyle": "--", "marker": "x"}),
         "one_launch_ms": ("one launch", {}),
     }
     told = []
     for key, (label, style) in ways.items():
         ratios = [[ms / median(row["one_pass_ms"]) for ms in row[key]] for row in times]
         curve(axes, sizes, ratios, "mapped", label, **style)
-        told.append(f"{label}, {median(ratios[0]):.1f} to {median(ratios[-1]):.1f}")
+        told.append(f"{label}: {', '.join(f'{median(r):.1f}' for r in ratios)}")
     log_axis(axes, "x", sizes, "bytes", "size of the buffer")
     axes.set(ylabel="time / time of one pass", ylim=(0, max(9, axes.dataLim.y1 + 1)))
-    axes.legend(loc="center left", frameon=False)
+    axes.legend(loc=(0.02, 0.3), frameon=False)
     return figure, f"{title}, from the smallest size to the largest: {'; '.join(told)}."
 
 

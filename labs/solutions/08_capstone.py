@@ -4,7 +4,7 @@ import lablib
 from lablib import MiB
 from lablib.classroom.lessons import capstone as lesson
 
-CHUNKS, CHUNK = 4, 16 * MiB
+CHUNKS, CHUNK = 4, 8 * MiB
 
 
 @lablib.program

@@ -707,7 +707,7 @@ def test_case(function, verdict, rule):
     assert report.verdict == verdict, report
     assert schedules.verdict(program) == verdict
     if rule is not None:
-        assert report.findings[0].rule.situation == rule
+        assert (report.findings[0].luck or report.findings[0].rule).situation == rule
     if verdict not in ("error", "safe"):
         assert schedules.verdict(report.findings[0].fix.program) == "safe", report
 
@@ -717,5 +717,5 @@ def test_the_cases_reach_every_row_of_the_rule_table():
     for case in CASES:
         program = build(case.values[0])
         reached.update(Survey(program).situations)
-        reached.update(finding.rule.situation for finding in lablib.check(program).findings)
+        reached.update((f.luck or f.rule).situation for f in lablib.check(program).findings)
     assert reached - {""} == {rule.situation for rule in RULES}

@@ -165,8 +165,8 @@ def test_a_moved_free_is_not_called_by_its_old_line():
 
     free, first, last = (line(dangling, offset) for offset in (2, 3, 4))
     assert fix_of(dangling) == (
-        f"If line {first} should use another buffer, change it. If not, move the cuda.free of old "
-        f"from line {free} to after its last use, on line {last}. "
+        f"Unless line {first} means another buffer, move the cuda.free on line {free} "
+        f"to after line {last}. "
         "Before the cuda.free call add cuda.stream_synchronize(None)."
     )
 
@@ -273,9 +273,9 @@ def test_a_check_leaves_the_garbage_collector_as_it_was(switch):
         gc.enable()
 
 
-def test_each_rule_is_listed_once_and_each_sighting_has_its_promise():
+def test_each_rule_is_listed_once_and_only_breaches_lack_a_promise_of_their_own():
     assert len(RULES) == len(PROMISES) + len(SIGHTINGS)
-    assert SIGHTINGS.keys() <= PROMISES.keys()
+    assert SIGHTINGS.keys() - PROMISES.keys() == {"small pinned upload", "stream with only events"}
 
 
 def test_checking_loads_no_cuda_package_and_no_matplotlib():

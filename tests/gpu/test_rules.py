@@ -61,7 +61,7 @@ def test_every_sighting_has_a_program():
     programs = [lablib.program(make)() for make in LAST_CALLS.values()]
     covered = {*map(situation_of, programs), "cudaStreamSynchronize, default stream"}
     for program in (small_upload(SMALL_UPLOAD), through_an_event(*ONLY_EVENTS)):
-        covered.add(lablib.check(program).findings[0].rule.situation)
+        covered.add(lablib.check(program).findings[0].luck.situation)
     assert set(SIGHTINGS) <= covered
 
 

@@ -166,3 +166,8 @@ def test_a_reused_variable_and_an_unnamed_buffer_get_distinct_names():
         cuda.memset(cuda.malloc(8))
 
     assert names(growing) == ["data", "data#2", "data#3", "buffer3"]
+
+
+def test_a_method_on_a_stream_points_to_the_call():
+    with pytest.raises(lablib.LabError, match=r"cuda\.stream_synchronize"):
+        lablib.program(lambda cuda: cuda.stream().synchronize())()

@@ -4,37 +4,41 @@ from dataclasses import replace
 
 from lablib.classroom.demands import Demands, Flow
 from lablib.classroom.exercises import Exercise
-from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
+from lablib.classroom.predictions import Question
 from lablib.demos.capstone import CHUNK
+from lablib.programs.model import Memory
 from lablib.recordings.result import Result
 from lablib.recordings.runs import Run
 
 _CHUNKS = 4
 
 
-def _chunks(result: Result) -> tuple[int, str]:
-    wrong = sum(got != want for got, want in zip(result["got"], result["expected"], strict=True))
-    evidence = f"{wrong} of {len(result['got'])} chunks were wrong."
-    return none_some_all(wrong, len(result["got"])), evidence
+def _first_chunk(result: Result) -> tuple[int, str]:
+    got, expected = result["got"], result["expected"]
+    option = 0 if got[0] == expected[0] else 1 if got[0] in expected else 2
+    return option, f"It should hold {expected[0]}, and holds {got[0]}."
 
 
-def _trials(run: Run) -> tuple[int, str]:
-    return none_some_all(
-        run.wrong, run.trials
-    ), f"{run.wrong:,} of {run.trials:,} trials were wrong."
+def _stalls(run: Run) -> tuple[int, str]:
+    waiting = [run.program.calls[index] for index, waited in run.waited.items() if waited]
+    downloads = [
+        c for c in waiting if c.reads and run.program.memory_of(c.reads[0]) is Memory.DEVICE
+    ]
+    option = 0 if not waiting else 2 if len(downloads) == len(waiting) else 1
+    return option, f"{len(waiting)} calls waited, and {len(downloads)} of them were downloads."
 
 
 chunks = Question(
-    "Read the pipeline below before you run it. How many of its chunks come out wrong?",
-    NONE_SOME_ALL,
-    _chunks,
+    "Read the pipeline below before you run it. What will the result of the first chunk hold?",
+    ["its own value plus one", "a later chunk's value plus one", "something else"],
+    _first_chunk,
     "The CPU refills the pinned buffer while uploads from it are still queued.",
 )
-trials = Question(
-    "Read the program below. In how many trials does it go wrong?",
-    NONE_SOME_ALL,
-    _trials,
-    "Some of its faults bite, and others hide behind a pageable copy that happens to wait.",
+stalls = Question(
+    "The program below has no synchronize in it. Do any of its calls make the CPU wait?",
+    ["none of them", "the uploads", "the downloads"],
+    _stalls,
+    "The results are pageable, and that accidental wait hides some of the program's faults.",
 )
 
 _SAFE = Demands(
@@ -47,10 +51,11 @@ _SAFE = Demands(
     },
     [
         *(Flow(("host_write", i), ("launch", i), CHUNK) for i in range(_CHUNKS)),
-        *(Flow(("launch", i), ("host_read", 0), CHUNK) for i in range(_CHUNKS)),
+        *(Flow(("launch", i), ("host_read", 0), CHUNK, at=i * CHUNK) for i in range(_CHUNKS)),
     ],
     [(("launch", i), ("host_write", i + 1)) for i in range(_CHUNKS - 1)],
     spent_ms={"busy": _CHUNKS},
+    long_kernels=True,
     pinned_limit=(_CHUNKS + 2) * CHUNK,
 )
 make_it_safe = Exercise("make it safe", _SAFE)

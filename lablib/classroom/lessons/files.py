@@ -39,7 +39,7 @@ small_ring = Exercise(
     "a ring with two slots",
     Demands(
         {"host_write": 5, "upload": 5, "launch": 1},
-        [Flow(("host_write", i), ("launch", 0), 4 * MiB) for i in range(5)],
+        [Flow(("host_write", i), ("launch", 0), 4 * MiB, at=i * 4 * MiB) for i in range(5)],
         [(("upload", i), ("host_write", i + 1)) for i in range(4)],
         spent_ms={"busy": 3},
         pinned_limit=8 * MiB,

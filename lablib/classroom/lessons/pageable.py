@@ -56,6 +56,7 @@ refill = Exercise(
         [Flow(("host_write", i), ("launch", i), 4 * MiB) for i in range(3)],
         [(("upload", i), ("host_write", i + 1)) for i in range(2)],
         spent_ms={"busy": 3},
+        long_kernels=True,
     ),
 )
 downloads = Exercise(
@@ -68,5 +69,6 @@ downloads = Exercise(
             *((("download", i), ("host_work", 0)) for i in range(2)),
         ],
         spent_ms={"busy": 2, "host_work": 1},
+        long_kernels=True,
     ),
 )

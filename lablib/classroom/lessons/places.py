@@ -50,8 +50,8 @@ choose_memory = Exercise(
         ["pageable", "pinned", "mapped", "device"],
         {
             "weights": ("device", "Who reads them, how often, and over which link?"),
-            "batches": ("pinned", "The copy engine needs pages that cannot move."),
-            "status": ("mapped", "No copy is wanted, and both sides must reach it."),
+            "batches": ("pinned", "Which word names memory that is copied from, fast?"),
+            "status": ("mapped", "Which word names host memory that a kernel uses in place?"),
             "archive": (
                 "pageable",
                 "What does the rest of the machine lose if all this is locked?",

@@ -53,6 +53,7 @@ one_wait = Exercise(
         [Flow(("launch", 0), ("host_read", 0), MiB)],
         [(("launch", 0), ("host_work", 0))],
         spent_ms={"busy": 2, "host_work": 1},
+        long_kernels=True,
     ),
 )
 two_results = Exercise(
@@ -62,5 +63,6 @@ two_results = Exercise(
         [Flow(("launch", i), ("host_read", i), MiB) for i in range(2)],
         [(("launch", 1), ("host_read", 0))],
         spent_ms={"busy": 2},
+        long_kernels=True,
     ),
 )

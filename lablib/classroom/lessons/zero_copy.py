@@ -55,6 +55,7 @@ next_input = Exercise(
         [Flow(("host_write", i), ("launch", i), MiB) for i in range(3)],
         [(("launch", i), ("host_write", i + 1)) for i in range(2)],
         spent_ms={"busy": 3},
+        long_kernels=True,
         kernels_use=Memory.MAPPED,
         pinned_limit=2 * MiB,
     ),

@@ -45,7 +45,7 @@
   },
 )
 
-#let padding = if sys.inputs.paper == "a4" { 1.9mm } else { 1.5mm }
+#let padding = if sys.inputs.paper == "a4" { 1.75mm } else { 1.25mm }
 
 #let calls(title, rows) = table(
   columns: (1fr, 22.5mm, 23.5mm),
@@ -77,10 +77,10 @@
   text(size: 13pt, weight: "bold", title),
 ))
 
-#let order(basis, badge, frame) = {
+#let order(basis, badge, frame, title) = {
   let rules = data.order.filter(rule => rule.basis == basis)
   if rules.len() > 0 {
-    section(badge)[What is ordered, and what is allowed]
+    section(badge, title)
     set text(size: 8.8pt)
     block(stroke: (top: frame), inset: (top: 2mm), grid(
       columns: (1fr, 1fr),
@@ -119,8 +119,9 @@
   )
 })
 #v(1fr)
-#order("promised", promised, 1pt + accent)
-#order("seen", seen, dashed)
+#order("promised", promised, 1pt + accent)[What is ordered, and what is allowed]
+#v(1fr)
+#order("seen", seen, dashed)[Where a driver breaks the default stream's rule]
 #v(1fr)
 #section(folklore)[What you will hear, and what the labs find]
 #block(stroke: dotted, radius: 3mm, inset: 2.5mm, grid(

@@ -1,0 +1,132 @@
+"""`lablib record` and `lablib doctor`, on a small lab and a pretend GPU."""
+
+import nbformat
+import pytest
+
+from lablib.classroom import course
+from lablib.cli import main
+from lablib.errors import Unavailable
+from lablib.recordings import seam
+from lablib.recordings.format import load, save
+from tests import doubles
+
+CODE = """
+import lablib
+from lablib.classroom import explore
+
+@lablib.experiment
+def square(n):
+    return 1 // (n - 13) * 0 + n * n
+
+@lablib.experiment(needs=["vmm"])
+def special():
+    return "vmm"
+
+special()
+"""
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """Five results: three from a control, one from an edit, and one that needs a feature."""
+    cells = [
+        nbformat.v4.new_markdown_cell("# 00 Small"),
+        nbformat.v4.new_code_cell(CODE),
+        nbformat.v4.new_code_cell("explore(square, n=[1, 2, 3])"),
+        nbformat.v4.new_markdown_cell("Now change `3]` to `4]`."),
+    ]
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"lablib": {"needs": ["vmm"]}})
+    path = tmp_path / "labs" / "00_small.ipynb"
+    (path.parent / "solutions").mkdir(parents=True)
+    (path.parent / "solutions" / "00_small.py").touch()
+    nbformat.write(notebook, path)
+    monkeypatch.setattr(course, "LABS", path.parent)
+    monkeypatch.chdir(tmp_path)
+    doubles.ship(monkeypatch, tmp_path)
+    doubles.pretend_gpu(monkeypatch, tmp_path, mode="auto")
+    return path
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(seam, "_probe", lambda: Unavailable("No driver.", "Install one."))
+
+
+def values(path):
+    return {entry.value for entry in load(path).results.values()}
+
+
+def test_it_records_controls_and_edits_into_a_file_named_after_the_gpu(lab, tmp_path, capsys):
+    assert main(["record"]) == 0
+    assert values(tmp_path / "live-double.json") == {1, 4, 9, 16, "vmm"}
+    assert f"LABLIB_RECORDING={tmp_path / 'live-double.json'}" in capsys.readouterr().out
+
+
+def test_an_interrupt_keeps_what_was_measured_and_missing_finishes(lab, tmp_path, monkeypatch):
+    measure, measured = seam.measure, []
+
+    def interrupted_once(request):
+        measured.append(request.key)
+        if len(measured) == 3:
+            raise KeyboardInterrupt
+        return measure(request)
+
+    monkeypatch.setattr(seam, "measure", interrupted_once)
+    assert main(["record", "--out", "mine.json"]) == 130
+    assert values(tmp_path / "mine.json") == {"vmm", 1}
+    assert main(["record", "--missing", "--out", "mine.json"]) == 0
+    assert len(measured) == 6
+    assert len(values(tmp_path / "mine.json")) == 5
+
+
+def test_a_failure_loses_nothing_and_only_prune_drops_results(lab, tmp_path, capsys):
+    main(["record", "--out", "mine.json"])
+    lab.write_text(lab.read_text().replace("[1, 2, 3]", "[13, 5, 3]"))
+    assert main(["record", "--out", "mine.json"]) == 1
+    assert "FAILED. ZeroDivisionError" in capsys.readouterr().out
+    assert values(tmp_path / "mine.json") == {1, 4, 9, 16, 25, "vmm"}
+    main(["record", "--missing", "--prune", "--out", "mine.json"])
+    assert values(tmp_path / "mine.json") == {9, 16, 25, "vmm"}
+
+
+def test_what_the_machine_lacks_is_skipped(lab, tmp_path, monkeypatch, capsys):
+    doubles.pretend_gpu(monkeypatch, tmp_path, mode="auto", features=["linux"])
+    assert main(["record", "--out", "mine.json"]) == 0
+    assert "special(): skipped" in capsys.readouterr().out
+    assert main(["doctor"]) == 0
+    assert "live, but recorded where it needs virtual memory" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("damage", [False, True])
+def test_another_machines_file_or_a_damaged_one_is_left_alone(lab, tmp_path, capsys, damage):
+    path = tmp_path / "other.json"
+    save(doubles.recording(gpu="Another"), path)
+    path.write_bytes(before := path.read_bytes()[: 50 if damage else None])
+    assert main(["record", "--out", str(path)]) == 1
+    assert "other.json" in capsys.readouterr().err
+    assert path.read_bytes() == before
+
+
+def test_without_a_gpu_missing_lists_what_is_absent(lab, no_gpu, capsys):
+    assert main(["record", "--missing"]) == 0
+    out = capsys.readouterr().out
+    assert "00 square(n=4)" in out
+    assert "lacks 5 of the 5" in out
+
+
+@pytest.mark.parametrize("command", ["record", "bench", "verify"])
+def test_commands_that_need_a_gpu_say_so(lab, no_gpu, capsys, command):
+    assert main([command]) == 1
+    error = capsys.readouterr().err
+    assert "No driver." in error
+    assert "Install one." in error
+
+
+def test_doctor_gives_the_remedy_and_fails_only_on_real_trouble(lab, no_gpu, monkeypatch, capsys):
+    assert main(["doctor"]) == 0
+    out = capsys.readouterr().out
+    assert "Install one." in out
+    assert "00 Small  recorded" in out
+    monkeypatch.setenv("LABLIB_RECORDING", "absent.json")
+    assert main(["doctor"]) == 1
+    assert "absent.json" in capsys.readouterr().out
