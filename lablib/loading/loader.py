@@ -17,9 +17,9 @@ from lablib.units import MiB, format_size, whole_number
 
 PINNED_LIMIT = 128 * MiB
 # Each chunk costs a hand-over of the GIL, so few threads and large chunks do best.
-CHUNK = 6 * MiB
+CHUNK = 11 * MiB // 2
 SLOTS = 2
-MAX_THREADS = 10
+MAX_THREADS = 11
 
 
 class _DeviceBytes:

@@ -27,7 +27,7 @@ def random_file(path, size):
     return data
 
 
-@pytest.mark.parametrize("size", [0, 1, 4097, 6 * MiB - 1, 6 * MiB, 6 * MiB + 1, 200 * MiB + 3])
+@pytest.mark.parametrize("size", [0, 1, 4097, 11 * MiB - 1, 11 * MiB, 11 * MiB + 1, 200 * MiB + 3])
 def test_the_bytes_arrive(cp, tmp_path, size):
     data = random_file(tmp_path / "données 1", size)
     loaded = lablib.load_file(tmp_path / "données 1")
