@@ -4,11 +4,23 @@
 """
 
 import os
+from importlib.util import find_spec
 
 import pytest
 
 from lablib.errors import Unavailable
 from lablib.recordings import seam
+
+# A GPU host with no network may lack the tools for the browser and the handouts.
+collect_ignore = [
+    path
+    for package, paths in {
+        "playwright": ["tests/test_browser.py", "tests/cli/test_start.py"],
+        "pypdf": ["tests/handouts"],
+    }.items()
+    if not find_spec(package) and not os.environ.get("CI")
+    for path in paths
+]
 
 
 def pytest_configure(config):

@@ -60,8 +60,8 @@ def caches(times: Result) -> Drawing:
         curve(axes, sizes, ratios, "mapped", label, **style)
         told.append(f"{label}: {', '.join(f'{median(r):.1f}' for r in ratios)}")
     log_axis(axes, "x", sizes, "bytes", "size of the buffer")
-    axes.set(ylabel="time / time of one pass", ylim=(0, max(9, axes.dataLim.y1 + 1)))
-    axes.legend(loc=(0.02, 0.3), frameon=False)
+    axes.set(ylabel="time / time of one pass", ylim=(0, max(10, axes.dataLim.y1 + 2)))
+    axes.legend(loc="upper left", frameon=False, ncols=3)
     return figure, f"{title}, from the smallest size to the largest: {'; '.join(told)}."
 
 
