@@ -7,7 +7,7 @@ from lablib.errors import BadRecording, Unavailable
 from lablib.recordings import seam, store
 from lablib.recordings.format import Machine
 from lablib.tables import table
-from lablib.units import format_size
+from lablib.views.machine import describe
 from lablib.worker.machine import FEATURES
 
 
@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     machine, healthy = None, True
     try:
         machine = seam.this_machine()[1]
-        rows += _describe(machine)
+        rows += describe(machine)
     except Unavailable as lack:
         rows += [("GPU", f"none usable. {lack.cause}"), ("", lack.remedy)]
         healthy = seam.mode() != "live"
@@ -43,24 +43,6 @@ def run(options: argparse.Namespace) -> int:
     print(table([*rows, ("nvcc", nvcc)]), end="\n\n")
     print(table((lab.title, _how(lab.needs, machine)) for lab in course.labs()))
     return int(not healthy)
-
-
-def _describe(machine: Machine) -> list[tuple[str, str]]:
-    link = "not reported; nvidia-smi -q may show it"
-    if machine.pcie:
-        link = f"PCIe {machine.pcie[0]} x{machine.pcie[1]}"
-    rows = [
-        ("GPU", f"{machine.gpu}, {format_size(machine.memory)}"),
-        ("Driver", f"{machine.driver} (CUDA {machine.cuda})"),
-        ("CuPy", machine.cupy),
-        ("Link", link),
-    ]
-    for name, feature in FEATURES.items():
-        present = name in machine.features
-        rows.append(
-            ("Has", feature.what) if present else ("Lacks", f"{feature.what}. {feature.remedy}")
-        )
-    return rows
 
 
 def _how(needs: list[str], machine: Machine | None) -> str:

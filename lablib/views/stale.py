@@ -1,6 +1,7 @@
 """Lab 03's figures."""
 
 from statistics import median
+from typing import Any
 
 from lablib.recordings.result import Result
 from lablib.units import MiB, format_ms, format_size, gb_per_s
@@ -59,6 +60,17 @@ def arrival(watch: Result) -> Drawing:
         f"{title}. The call returns at {format_ms(returned)}; the CPU sees new bytes from "
         f"{format_ms(min(times))} to {format_ms(max(times))}."
     )
+
+
+@view
+def waiting(costs: Result) -> Drawing:
+    def note(row: dict[str, Any]) -> str:
+        ready, worked = median(row["ready_ms"]), median(row["worked_ms"])
+        return f"{format_ms(ready)}, {worked / ready:.0%} free"
+
+    rows = [Bar(row["fix"], row["ready_ms"], "mapped", note(row)) for row in costs]
+    most = 1.1 * max(median(row.samples) for row in rows)
+    return bars("What each fix costs", "time until the read is safe (ms)", rows, 2.4, most)
 
 
 @view

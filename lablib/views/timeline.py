@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 
+from lablib.checker.report import Report
 from lablib.programs.listing import CUDA_NAMES
 from lablib.programs.model import COPIES, HOST_WORK, Call, Memory, Program
 from lablib.recordings.runs import Run, Timing
@@ -43,10 +44,13 @@ def timeline(run: Run, same_scale_as: Run | Sequence[Run] = (), title: str = "")
     end = max(*map(length, [run, *others]), 1e-3) * 1.04
     title = title or f"Timeline of {program.name}"
     figure, axes = canvas(title, 1.95 + 0.48 * max(len(streams), 1), _LEFT, bottom=0.95)
-    axes.set(xlim=(-end / 200, end), ylim=(len(streams) + 0.5, -0.85), xlabel="time (ms)")
+    axes.set(xlim=(-end / 200, end), ylim=(len(streams) + 0.5, -0.95), xlabel="time (ms)")
     axes.set_yticks(range(len(streams) + 1), lane_names(program, streams), parse_math=False)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
+
+    outcome = f"Verdict: {Report(program).verdict}. {run.headline}"
+    figure.text(0.012, 1 - 0.37 / figure.get_figheight(), outcome, size=9, va="top", color="0.25")
 
     lanes = _Lanes(axes, end)
     links = []
@@ -73,7 +77,7 @@ def timeline(run: Run, same_scale_as: Run | Sequence[Run] = (), title: str = "")
     waits = sum(run.waited.values())
     return figure, (
         f"{title}: the CPU's lane above {counted(len(streams), 'stream lane')}, over "
-        f"{format_ms(length(run))}; {counted(waits, 'call')} waited."
+        f"{format_ms(length(run))}; {counted(waits, 'call')} waited. {outcome}"
     )
 
 
