@@ -68,7 +68,7 @@ def test_the_key_follows_the_chosen_recording_and_never_measures(
     key = printed(tmp_path / "a4" / KEY)
     assert f"Answer key for {SYNTAX}" in key
     assert f"recorded on {SYNTAX}" in key
-    assert "MEASURED 0 of" in key
+    assert "MEASURED It should hold 1, and holds 1." in key
     assert shipped_gpu not in key
 
 
