@@ -19,9 +19,7 @@ def requests_of(lab: Lab) -> dict[str, Request]:
     found: dict[str, Request] = {}
 
     def note(request: Request) -> Result:
-        if request.key and (
-            request.key not in found or _trials(request) > _trials(found[request.key])
-        ):
+        if request.key and _wants_more(request, found.get(request.key)):
             found[request.key] = request
         return seam.look_up(request, [])
 
@@ -38,9 +36,14 @@ def all_requests(labs: Sequence[Lab]) -> dict[str, tuple[Lab, Request]]:
     found: dict[str, tuple[Lab, Request]] = {}
     for lab in labs:
         for key, request in requests_of(lab).items():
-            if key not in found or _trials(request) > _trials(found[key][1]):
+            if key not in found or _wants_more(request, found[key][1]):
                 found[key] = lab, request
     return found
+
+
+def _wants_more(request: Request, held: Request | Entry | None) -> bool:
+    """Whether nothing is held under the request's key, or only a shorter run."""
+    return held is None or _trials(request) > _trials(held)
 
 
 def _trials(asked: Request | Entry) -> int:
@@ -48,8 +51,7 @@ def _trials(asked: Request | Entry) -> int:
 
 
 def is_absent(request: Request, recording: Recording) -> bool:
-    entry = recording.results.get(request.key or "")
-    return entry is None or _trials(entry) < _trials(request)
+    return _wants_more(request, recording.results.get(request.key or ""))
 
 
 def describe(lab: Lab, request: Request) -> str:

@@ -7,8 +7,7 @@ import matplotlib.style
 
 from lablib.handouts import reading
 from lablib.handouts.tasks import Tasks
-from lablib.units import KiB, format_size
-from lablib.views.explorer import Explorer
+from lablib.views.explorer import Explorer, setting_label
 from lablib.views.picture import Picture
 
 DPI = 130
@@ -41,10 +40,8 @@ def main_pictures(tasks: Tasks) -> Iterator[tuple[Picture, str]]:
                 text, picture = cell.value.render(setting)
             repeats = [p.shape() for p in programs] == [tasks.sketch.observed.program.shape()]
             if picture and not repeats:
-                chosen = "; ".join(f"{name}: {_label(value)}" for name, value in setting.items())
+                chosen = "; ".join(
+                    f"{name}: {setting_label(name, v)}" for name, v in setting.items()
+                )
                 headlines = [line for line in text.splitlines() if not line.startswith(" ")]
                 yield picture, "\n".join([f"{cell.section} ({chosen})", *headlines])
-
-
-def _label(value: Any) -> str:
-    return format_size(value) if isinstance(value, int) and value >= KiB else str(value)

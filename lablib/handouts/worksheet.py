@@ -6,7 +6,7 @@ from lablib.handouts import code, prose, reading
 from lablib.handouts.notation import Notation
 from lablib.handouts.reading import Cell
 from lablib.handouts.tasks import Tasks
-from lablib.views.timeline import lane_names
+from lablib.views.timeline import lane_names, working_streams
 
 
 def worksheet(tasks: Tasks) -> dict[str, Any]:
@@ -59,6 +59,5 @@ def opening_question(tasks: Tasks) -> str:
 
 def _blank_timeline(tasks: Tasks) -> dict[str, Any]:
     sketch = tasks.sketch
-    program, rows = sketch.observed.program, sketch.observed.timeline
-    streams = sorted({program.calls[row.call].stream for row in rows if row.ended is not None})
-    return {"call": sketch.call, "lanes": lane_names(program, streams)}
+    lanes = lane_names(sketch.observed.program, working_streams(sketch.observed))
+    return {"call": sketch.call, "lanes": lanes}

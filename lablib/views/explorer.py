@@ -62,7 +62,7 @@ class Explorer:
         box = ipywidgets.VBox([*rows, self.status, self.display])
 
         offered = [
-            f"{name}: {' | '.join(_label(name, v) for v in values)}"
+            f"{name}: {' | '.join(setting_label(name, v) for v in values)}"
             for name, values in self.choices.items()
         ]
         plain = "\n".join(filter(None, [*offered, text, picture.alt if picture else ""]))
@@ -100,7 +100,8 @@ def explore(draw: Callable[..., Any], **choices: Sequence[Any]) -> Explorer:
     return Explorer(draw, choices)
 
 
-def _label(name: str, value: Any) -> str:
+def setting_label(name: str, value: Any) -> str:
+    """One value of the control `name`, as the learner sees it."""
     is_size = isinstance(value, int) and (name == "size" or value >= KiB)
     return format_size(value) if is_size else str(value)
 
@@ -111,7 +112,7 @@ def _control(name: str, values: Sequence[Any]) -> Any:
     numeric = all(isinstance(value, int | float) for value in values)
     common = {
         "options": [
-            (_label(name, value), value) for value in (sorted(values) if numeric else values)
+            (setting_label(name, value), value) for value in (sorted(values) if numeric else values)
         ],
         "value": values[0],
     }

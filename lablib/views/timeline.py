@@ -29,6 +29,12 @@ def length(run: Run) -> float:
     return max((max(row.returned, row.ended or 0) for row in run.timeline), default=0)
 
 
+def working_streams(run: Run) -> list[int]:
+    """The streams in which some work ran. Each gets a lane."""
+    calls = run.program.calls
+    return sorted({calls[row.call].stream for row in run.timeline if row.ended is not None})
+
+
 def lane_names(program: Program, streams: list[int]) -> list[str]:
     return ["CPU", *(program.streams[stream].name for stream in streams)]
 
@@ -37,9 +43,7 @@ def lane_names(program: Program, streams: list[int]) -> list[str]:
 def timeline(run: Run, same_scale_as: Run | Sequence[Run] = (), title: str = "") -> Drawing:
     """One measured run. `same_scale_as` keeps the time axis still from picture to picture."""
     program = run.program
-    streams = sorted(
-        {program.calls[row.call].stream for row in run.timeline if row.ended is not None}
-    )
+    streams = working_streams(run)
     others = [same_scale_as] if isinstance(same_scale_as, Run) else same_scale_as
     end = max(*map(length, [run, *others]), 1e-3) * 1.04
     title = title or f"Timeline of {program.name}"
