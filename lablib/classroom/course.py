@@ -1,11 +1,14 @@
 """The labs: where their notebooks are, and what each one is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import nbformat
+
+from lablib.errors import BadValue
 
 _PACKAGE = Path(__file__).parents[1]
 LABS = _PACKAGE / "_labs" if (_PACKAGE / "_labs").is_dir() else _PACKAGE.parent / "labs"
@@ -46,3 +49,13 @@ class Lab:
 
 def labs() -> list[Lab]:
     return [Lab(path) for path in sorted(LABS.glob("[0-9][0-9]_*.ipynb"))]
+
+
+def chosen(numbers: Sequence[str]) -> list[Lab]:
+    """The labs with these numbers, as "07" or "7", or all of them if none is given."""
+    known, wanted = labs(), [number.zfill(2) for number in numbers]
+    offered = [lab.number for lab in known]
+    for number in numbers:
+        if not number or number.zfill(2) not in offered:
+            raise BadValue(f"There is no lab {number!r}.", f"Choose from {', '.join(offered)}.")
+    return [lab for lab in known if lab.number in wanted or not wanted]

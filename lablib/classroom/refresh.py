@@ -8,7 +8,7 @@ from typing import Any
 import nbclient
 import nbformat
 
-from lablib.classroom.course import Lab, labs
+from lablib.classroom.course import Lab, chosen
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -37,7 +37,6 @@ def refresh(lab: Lab) -> None:
 if __name__ == "__main__":
     os.environ["LABLIB_MODE"] = "recorded"
     os.environ.pop("LABLIB_RECORDING", None)
-    for chosen in labs():
-        if chosen.number in sys.argv[1:] or not sys.argv[1:]:
-            refresh(chosen)
-            print(chosen.path.name)
+    for stale in chosen(sys.argv[1:]):
+        refresh(stale)
+        print(stale.path.name)

@@ -4,10 +4,14 @@ import argparse
 import functools
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lablib.errors import Unavailable
 from lablib.recordings import seam, store
 from lablib.recordings.format import load
+
+if TYPE_CHECKING:
+    from lablib.classroom.course import Lab
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="default: LABLIB_RECORDING, or else a file here that is named after the GPU",
     )
-    parser.add_argument("--prune", action="store_true", help="drop results that no lab asks for")
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument("--prune", action="store_true", help="drop results that no lab asks for")
+    scope.add_argument(
+        "--lab", nargs="+", default=[], metavar="NUMBER", help="only these labs, such as 07"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     from lablib.classroom import course, recorder
 
+    labs = course.chosen(options.lab)
     try:
         machine = seam.this_machine()[1]
     except Unavailable as lack:
@@ -34,23 +43,23 @@ def run(options: argparse.Namespace) -> int:
                 f"Recording needs a GPU. {lack.cause}",
                 f"{lack.remedy} `lablib record --missing` lists what a recording lacks.",
             ) from None
-        return _list_absent(options.out or store.chosen_path())
+        return _list_absent(options.out or store.chosen_path(), labs)
 
     own_setting = os.environ.get("LABLIB_RECORDING") and store.chosen_path().parent != store.SHIPPED
     path = options.out or (store.chosen_path() if own_setting else recorder.default_path(machine))
     say = functools.partial(print, flush=True)
-    failures = recorder.record(course.labs(), path, options.missing, options.prune, say)
+    failures = recorder.record(labs, path, options.missing, options.prune, say)
     if failures:
         print(f"{failures} measurement(s) failed; the rest are saved. Try again with --missing.")
     print(f"To show this machine in the labs and handouts, set LABLIB_RECORDING={path.resolve()}")
     return int(failures > 0)
 
 
-def _list_absent(path: Path) -> int:
-    from lablib.classroom import course, recorder
+def _list_absent(path: Path, labs: "list[Lab]") -> int:
+    from lablib.classroom import recorder
 
     recording = load(path)
-    wanted = recorder.all_requests(course.labs()).values()
+    wanted = recorder.all_requests(labs).values()
     absent = [recorder.describe(lab, r) for lab, r in wanted if recorder.is_absent(r, recording)]
     for line in absent:
         print(line)

@@ -89,6 +89,32 @@ def test_a_failure_loses_nothing_and_only_prune_drops_results(lab, tmp_path, cap
     assert values(tmp_path / "mine.json") == {9, 16, 25, "vmm"}
 
 
+@pytest.mark.parametrize("number", ["01", "1"])
+def test_one_lab_is_measured_again_and_the_others_are_kept(lab, tmp_path, capsys, number):
+    lab.with_name("01_other.ipynb").write_text(lab.read_text().replace("[1, 2, 3]", "[7, 3]"))
+    (lab.parent / "solutions" / "01_other.py").touch()
+    main(["record", "--out", "mine.json"])
+    capsys.readouterr()
+    assert main(["record", "--lab", number, "--out", "mine.json"]) == 0
+    out = capsys.readouterr().out
+    assert "square(n=7)" in out
+    assert "square(n=2)" not in out
+    assert values(tmp_path / "mine.json") == {1, 4, 9, 16, 49, "vmm"}
+
+
+@pytest.mark.parametrize("number", ["42", "small", ""])
+def test_an_unknown_lab_is_named_before_anything_is_written(lab, tmp_path, capsys, number):
+    assert main(["record", "--lab", number, "--out", "mine.json"]) == 1
+    assert f"There is no lab {number!r}.\nChoose from 00." in capsys.readouterr().err
+    assert not (tmp_path / "mine.json").exists()
+
+
+def test_prune_cannot_be_narrowed_to_one_lab(lab, capsys):
+    with pytest.raises(SystemExit):
+        main(["record", "--lab", "00", "--prune"])
+    assert "not allowed with" in capsys.readouterr().err
+
+
 def test_what_the_machine_lacks_is_skipped(lab, tmp_path, monkeypatch, capsys):
     doubles.pretend_gpu(monkeypatch, tmp_path, mode="auto", features=["linux"])
     assert main(["record", "--out", "mine.json"]) == 0
