@@ -19,6 +19,10 @@ from lablib.worker.server import Job
 P = ParamSpec("P")
 
 
+def _key(identity: Any, arguments: dict[str, Any]) -> str | None:
+    return digest(["experiment", METHOD, identity, arguments]) if identity else None
+
+
 class Experiment(Generic[P]):
     def __init__(
         self, function: Callable[P, Any], needs: Iterable[str], fresh: bool, seconds: float
@@ -42,11 +46,12 @@ class Experiment(Generic[P]):
         arguments = self._bind(args, kwargs)
         packed = pack(function)
         identity = packed.identity()
-        key = identity and digest(["experiment", METHOD, identity, arguments])
+        key_for = functools.partial(_key, identity)
+        key = key_for(arguments)
         file = function.__code__.co_filename
         job = Job(packed, arguments, lines={file: linecache.getlines(file)})
         return Request(
-            function.__name__, key, arguments, job, self._needs, self._seconds, self._fresh
+            function.__name__, key, arguments, job, self._needs, self._seconds, self._fresh, key_for
         )
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

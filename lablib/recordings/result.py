@@ -36,13 +36,15 @@ class Source:
 class Result(Mapping[Any, Any]):
     """What an experiment returned, to be indexed like the value itself, and its `source`.
 
-    `crash` names what killed the process, such as SIGSEGV. A result is false if there is none.
+    `crash` names what killed the process, such as SIGSEGV. A result is false if there is none,
+    and `remedy` then says how to get one.
     """
 
     name: str
     source: Source
     _value: Any = None
     crash: str | None = None
+    remedy: str = NOT_RECORDED_REMEDY
 
     @property
     def live(self) -> bool:
@@ -51,7 +53,7 @@ class Result(Mapping[Any, Any]):
     @property
     def value(self) -> Any:
         if not self:
-            raise NotRecorded(f"{self.name} is {self.source}.", NOT_RECORDED_REMEDY)
+            raise NotRecorded(f"{self.name} is {self.source}.", self.remedy)
         if self.crash:
             raise ExperimentFailed(
                 f"{self.name} returned nothing: its process died of {self.crash}.",
@@ -79,7 +81,7 @@ class Result(Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         if not self:
-            return f"{self.name} is {self.source}.\n{NOT_RECORDED_REMEDY}"
+            return f"{self.name} is {self.source}.\n{self.remedy}"
         if self.crash:
             return f"The worker process died of {self.crash}.\n[{self.source}]"
         return f"{render(self._value)}\n[{self.source}]"

@@ -8,13 +8,14 @@ import datetime
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from lablib.errors import BadValue, LabError, Unavailable
 from lablib.recordings import store
 from lablib.recordings.format import Machine, Recording
+from lablib.recordings.nearby import remedy_among
 from lablib.recordings.result import Result, Source
 from lablib.worker import lock, machine
 from lablib.worker.capture import pack
@@ -30,7 +31,10 @@ MODES = ("auto", "live", "recorded")
 
 @dataclass(frozen=True)
 class Request:
-    """`key` is None for code that cannot be recorded. `fresh` ends the worker afterwards."""
+    """`key` is None for code that cannot be recorded. `fresh` ends the worker afterwards.
+
+    `key_for` gives the key of the same code with other arguments.
+    """
 
     name: str
     key: str | None
@@ -39,6 +43,7 @@ class Request:
     needs: frozenset[str] = frozenset()
     seconds: float = 60
     fresh: bool = False
+    key_for: Callable[[dict[str, Any]], str | None] = field(default=lambda _: None, compare=False)
 
 
 _detours: list[Callable[[Request], Result]] = []
@@ -78,11 +83,18 @@ def detour(answer: Callable[[Request], Result]) -> Iterator[None]:
 
 
 def look_up(request: Request, recordings: list[Recording] | None = None, why: str = "") -> Result:
-    for recording in store.in_use() if recordings is None else recordings:
+    recordings = store.in_use() if recordings is None else recordings
+    for recording in recordings:
         if entry := recording.results.get(request.key or ""):
             source = Source(recording.machine, False, entry.date, entry.shared, why)
             return Result(request.name, source, copy.deepcopy(entry.value), entry.crash)
-    return Result(request.name, Source(why=why))
+    recorded = [
+        entry.arguments
+        for recording in recordings
+        for key, entry in recording.results.items()
+        if entry.name == request.name and key == request.key_for(entry.arguments)
+    ]
+    return Result(request.name, Source(why=why), remedy=remedy_among(request.arguments, recorded))
 
 
 def measure(request: Request) -> Result:

@@ -18,7 +18,7 @@ from lablib.recordings.runs import run_request
 from lablib.worker import machine
 from lablib.worker.client import WORKER
 from lablib.worker.server import Outcome
-from tests.doubles import DATE, pretend_gpu, python, recording, ship
+from tests.doubles import DATE, cell, pretend_gpu, python, recording, ship
 
 RECORDED = f"recorded on Test Double, driver 0.0, {DATE}"
 
@@ -118,6 +118,18 @@ def test_what_was_never_recorded_says_so():
     assert repr(result).startswith("anywhere is not recorded: needs a GPU.")
     with pytest.raises(NotRecorded, match="Undo your edit"):
         result["from"]
+
+
+def test_a_new_or_misspelt_value_is_shown_the_recorded_ones(monkeypatch, tmp_path):
+    source = "import lablib\n@lablib.experiment\ndef copy(way, size): return {}"
+    copy, edited = (cell(source.format(value))["copy"] for value in (1, 2))
+    calls = [("up", 2048), ("up", 1024), ("down", 1024)]
+    ship(monkeypatch, tmp_path, [(copy.request(*call), 1) for call in calls])
+    assert repr(copy("dwon", 1024)).endswith("GPU. Recorded values of way: 'up', 'down'.")
+    with pytest.raises(NotRecorded, match=r"GPU\. Recorded values of size: 1 KiB, 2 KiB\.$"):
+        copy("up", 7)["ms"]
+    assert "Recorded values" not in repr(copy("dwon", 7))
+    assert "Recorded values" not in repr(edited("up", 7))
 
 
 @pytest.mark.parametrize("source", ["def work(): return helper()", "work = lambda: 1"])
