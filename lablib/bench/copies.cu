@@ -1,5 +1,5 @@
 // Times pinned copies with nothing but the CUDA runtime: the yardstick for the labs' figures.
-// Prints one line for each direction: its name, then the samples in milliseconds.
+// Takes a size and "upload" or "download". Prints the samples in milliseconds, then "verified".
 #include <cuda_runtime.h>
 
 #include <cstdio>
@@ -12,13 +12,12 @@
         exit(2);                                                            \
     }
 
-void time_copies(const char *name, void *to, const void *from, size_t size) {
+void time_copies(void *to, const void *from, size_t size) {
     cudaStream_t stream;
     cudaEvent_t start, end;
     CHECK(cudaStreamCreate(&stream));
     CHECK(cudaEventCreate(&start));
     CHECK(cudaEventCreate(&end));
-    printf("%s", name);
     for (int i = 0; i < 15; i++) {
         // The first copy warms up, and keeps the stream busy while the timed one is queued.
         CHECK(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream));
@@ -28,9 +27,8 @@ void time_copies(const char *name, void *to, const void *from, size_t size) {
         CHECK(cudaEventSynchronize(end));
         float ms;
         CHECK(cudaEventElapsedTime(&ms, start, end));
-        printf(" %f", ms);
+        printf("%f ", ms);
     }
-    printf("\n");
 }
 
 int main(int, char **argv) {
@@ -39,9 +37,12 @@ int main(int, char **argv) {
     CHECK(cudaHostAlloc(&host, size, cudaHostAllocDefault));
     CHECK(cudaMalloc(&device, size));
     memset(host, 7, size);
-    time_copies("upload", device, host, size);
+    bool upload = strcmp(argv[2], "upload") == 0;
+    if (upload) time_copies(device, host, size);
+    else CHECK(cudaMemcpy(device, host, size, cudaMemcpyDefault));
     memset(host, 0, size);
-    time_copies("download", host, device, size);
+    if (!upload) time_copies(host, device, size);
+    else CHECK(cudaMemcpy(host, device, size, cudaMemcpyDefault));
     for (size_t i = 0; i < size; i++)
         if (host[i] != 7) return 3;
     printf("verified\n");

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from lablib.bench.loaders import race_loaders
+from lablib.bench.turns import take_turns
 from lablib.demos import clocks, resize, zero_copy
 from lablib.errors import ExperimentFailed, NoRoom, Unavailable
 from lablib.proof.native import built, execute
@@ -16,6 +19,8 @@ from lablib.worker.client import WORKER
 
 COPY_SIZE, FILE_SIZE = 256 * MiB, 2 * GiB
 Row = dict[str, Any]
+Timed = tuple[str, Callable[[], list[float]]]
+"""A name, and a function that takes samples of a time."""
 
 
 class Side(NamedTuple):
@@ -47,17 +52,10 @@ def compare(ours: Side, beside: Side, least: float | None = None, most: float = 
 
 def gpu_speed() -> list[Row]:
     """What this machine cannot measure is a row with `waived` and the reason."""
-    links = {
-        way: seam.measure(clocks.link_speed.request(way, COPY_SIZE))
-        for way in ("upload", "download")
-    }
-    pinned = {
-        way: Side(f"pinned {way}", result["copy_ms"], COPY_SIZE) for way, result in links.items()
-    }
     groups: dict[str, Callable[[], Iterator[Row]]] = {
-        "pinned copies beside C++": lambda: _beside_cpp(pinned),
-        "kernel read of mapped memory": lambda: _mapped_read(pinned["upload"]),
-        "load_file": lambda: _loading(pinned["upload"]),
+        "pinned copies beside C++": _beside_cpp,
+        "kernel read of mapped memory": _mapped_read,
+        "load_file": _loading,
         "adding 16 MiB to 8 GiB": _growing,
     }
     rows: list[Row] = []
@@ -69,27 +67,46 @@ def gpu_speed() -> list[Row]:
     return rows
 
 
-def _beside_cpp(pinned: dict[str, Side]) -> Iterator[Row]:
-    with built([files(__package__).joinpath("copies.cu").read_text()]) as (executable,):
-        lines = [line.split() for line in execute(executable, COPY_SIZE).splitlines()]
-    if lines[-1:] != [["verified"]]:
+def _time_in_lab(way: str) -> list[float]:
+    return list(seam.measure(clocks.link_speed.request(way, COPY_SIZE))["copy_ms"])
+
+
+def _time_in_cpp(executable: Path, way: str) -> list[float]:
+    *samples, last = execute(executable, COPY_SIZE, way).split() or [""]
+    if last != "verified":
         raise ExperimentFailed(
             "The C++ timing of the copies failed.", "Check that nvcc suits the driver."
         )
-    for way, *samples in lines[:-1]:
-        yield compare(
-            pinned[way], Side("plain CUDA C++", list(map(float, samples)), COPY_SIZE), 0.98, 1.02
-        )
+    return list(map(float, samples))
 
 
-def _mapped_read(upload: Side) -> Iterator[Row]:
-    samples = seam.measure(zero_copy.mapped_speed.request(COPY_SIZE))["read_ms"]
-    yield compare(Side("kernel read of mapped memory", samples, COPY_SIZE), upload, 0.9)
+def _race(ours: Timed, beside: Timed, least: float, most: float = math.inf) -> Row:
+    times = take_turns(dict([ours, beside]))
+    a, b = (Side(name, samples, COPY_SIZE) for name, samples in times.items())
+    return compare(a, b, least, most)
 
 
-def _loading(upload: Side) -> Iterator[Row]:
+def _pinned(way: str) -> Timed:
+    return f"pinned {way}", partial(_time_in_lab, way)
+
+
+def _beside_cpp() -> Iterator[Row]:
+    with built([files(__package__).joinpath("copies.cu").read_text()]) as (executable,):
+        for way in ("upload", "download"):
+            in_cpp = "plain CUDA C++", partial(_time_in_cpp, executable, way)
+            yield _race(_pinned(way), in_cpp, 0.98, 1.02)
+
+
+def _mapped_read() -> Iterator[Row]:
+    def timed() -> list[float]:
+        return list(seam.measure(zero_copy.mapped_speed.request(COPY_SIZE))["read_ms"])
+
+    yield _race(("kernel read of mapped memory", timed), _pinned("upload"), 0.9)
+
+
+def _loading() -> Iterator[Row]:
     WORKER.stop()  # So that the first call really is one.
-    times = seam.measure(race_loaders.request(FILE_SIZE))
+    times = seam.measure(race_loaders.request(FILE_SIZE, COPY_SIZE))
     warm = Side("load_file, 2 GiB", times["warm_ms"], FILE_SIZE)
     if best := times["kvikio"]:
         name = f"KvikIO, {best['threads']} threads, {format_size(best['task_size'])} tasks"
@@ -99,7 +116,7 @@ def _loading(upload: Side) -> Iterator[Row]:
             "waived": "load_file beside KvikIO",
             "why": "KvikIO is not installed: pip install kvikio-cu12, or -cu13.",
         }
-    yield compare(warm, upload, 0.9)
+    yield compare(warm, Side("pinned upload", times["upload_ms"], COPY_SIZE), 0.9)
     yield compare(warm, Side("cp.asarray(np.fromfile())", times["fromfile_ms"], FILE_SIZE), 12)
     yield compare(Side("load_file, first call", [times["first_ms"]], FILE_SIZE), warm)
 

@@ -1,6 +1,10 @@
+from itertools import count
+from statistics import mean
+
 import pytest
 
 from lablib.bench.gpu_speed import Side, compare
+from lablib.bench.turns import take_turns
 from lablib.cli.bench import comparison_table
 
 
@@ -19,3 +23,10 @@ def test_the_table_shows_misses_and_waivers():
     text = comparison_table([missed, {"waived": "growth", "why": "Too little memory."}])
     assert "MISSED" in text
     assert text.endswith("Waived: growth. Too little memory.")
+
+
+def test_a_machine_that_slows_down_favours_no_timer():
+    now = count()
+    samples = take_turns({name: lambda: [next(now)] for name in "abc"}, rounds=6)
+    assert sorted(samples["a"] + samples["b"] + samples["c"]) == list(range(18))
+    assert mean(samples["a"]) == mean(samples["b"]) == mean(samples["c"])
