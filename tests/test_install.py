@@ -72,7 +72,7 @@ def test_the_wheel_carries_the_labs_and_every_data_file(wheel):
         f"{inside}/{path.relative_to(ROOT / folder).as_posix()}"
         for folder, inside in [("lablib", "lablib"), ("labs", "lablib/_labs")]
         for path in (ROOT / folder).rglob("*")
-        if path.suffix in {".py", ".cu", ".in", ".typ", ".json", ".ipynb", ".png", ".md"}
+        if path.suffix in {".py", ".c", ".cu", ".in", ".typ", ".json", ".ipynb", ".png", ".md"}
         and ".ipynb_checkpoints" not in path.parts
     }
     with zipfile.ZipFile(wheel) as archive:

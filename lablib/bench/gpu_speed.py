@@ -11,6 +11,7 @@ from lablib.bench.loaders import race_loaders
 from lablib.bench.turns import take_turns
 from lablib.demos import clocks, resize, zero_copy
 from lablib.errors import ExperimentFailed, NoRoom, Unavailable
+from lablib.loading.crew import crew_library
 from lablib.proof.native import built, execute
 from lablib.recordings import seam
 from lablib.samples import spread
@@ -105,6 +106,10 @@ def _mapped_read() -> Iterator[Row]:
 
 
 def _loading() -> Iterator[Row]:
+    try:
+        crew_library()  # It is built once for a machine, so that is left out of the first call.
+    except Unavailable as lack:
+        yield {"waived": "load_file's readers in C, so Python threads were timed", "why": str(lack)}
     WORKER.stop()  # So that the first call really is one.
     times = seam.measure(race_loaders.request(FILE_SIZE, COPY_SIZE))
     warm = Side("load_file, 2 GiB", times["warm_ms"], FILE_SIZE)

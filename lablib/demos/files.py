@@ -76,7 +76,7 @@ def ring_speed(chunk: int, size: int = 256 * MiB) -> list[dict[str, Any]]:
 
 @program
 def ring(cuda: Cuda, slots: int = 2, chunks: int = 6) -> None:
-    """One thread of `load_file`, by its own code. A CPU write stands for reading the file."""
+    """One thread's ring, by `load_file`'s own code. A CPU write stands for reading the file."""
     size, slots = 4 * MiB, whole_number(slots, "The number of slots", "2")
     out, ready = cuda.malloc(chunks * size), cuda.event()
     pinned = [cuda.host_alloc(size) for _ in range(slots)]

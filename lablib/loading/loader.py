@@ -11,15 +11,20 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from lablib.errors import BadType, BadValue, NoRoom
+from lablib.errors import BadType, BadValue, NoRoom, Unavailable
+from lablib.loading.crew import Crew
 from lablib.loading.ring import Reader, pump
 from lablib.units import MiB, format_size, whole_number
 
 PINNED_LIMIT = 128 * MiB
-# Each chunk costs a hand-over of the GIL, so few threads and large chunks do best.
+# In Python each chunk costs a hand-over of the GIL, so few threads and large chunks do best.
 CHUNK = 11 * MiB // 2
 SLOTS = 2
 MAX_THREADS = 11
+# A crew's chunks are large enough to fill the link, in a ring small enough to stay in the cache.
+CREW_CHUNK = 8 * MiB
+CREW_SLOTS = 4
+MAX_CREW = 16
 
 
 class _DeviceBytes:
@@ -66,7 +71,7 @@ class _Calls:
 
 
 class Loader:
-    """Threads that each own `slots` pinned buffers of `chunk` bytes, pinned on first use."""
+    """Python threads that each own `slots` pinned buffers of `chunk` bytes, pinned on first use."""
 
     def __init__(self, threads: int, chunk: int = CHUNK, slots: int = SLOTS) -> None:
         self._threads = whole_number(threads, "The number of threads", "8")
@@ -134,6 +139,23 @@ class Loader:
             wait(futures)
 
 
+class CrewLoader(Loader):
+    """One ring, run by the caller, whose slots are filled by `threads` threads in C."""
+
+    def __init__(self, threads: int, chunk: int = CREW_CHUNK, slots: int = CREW_SLOTS) -> None:
+        super().__init__(1, chunk, slots)
+        self._crew = Crew(threads)
+
+    def _run_lanes(self, reader: Reader, out: Any, starts: Iterator[int], lanes: int) -> None:
+        if not lanes:
+            return
+        ready = cupy.cuda.get_current_stream().record()
+        chunks = ((lo, min(lo + self._chunk, reader.size)) for lo in starts)
+        with self._crew.reading(reader) as (fill, filled):
+            target = _DeviceBytes(out.data.ptr)
+            pump(self._calls, target, chunks, self._pinned[0], ready, fill, filled)
+
+
 def _destination(reader: Reader, out: Any) -> Any:
     if out is None:
         try:
@@ -166,4 +188,7 @@ def usable_cpus() -> int:
 
 @cache
 def shared_loader() -> Loader:
-    return Loader(min(usable_cpus(), MAX_THREADS))
+    try:
+        return CrewLoader(min(usable_cpus(), MAX_CREW))
+    except Unavailable:
+        return Loader(min(usable_cpus(), MAX_THREADS))

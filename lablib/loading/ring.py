@@ -3,11 +3,12 @@
 import os
 import stat
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lablib.errors import BadType, LabError
+from lablib.errors import BadType, BadValue, LabError
 
 
 class FileProblem(LabError, OSError):
@@ -25,21 +26,40 @@ def pump(
     slots: Sequence[Any],
     ready: Any,
     fill: Callable[[Any, int], None],
+    filled: Callable[[], None] | None = None,
 ) -> None:
     """One thread's work: fill a pinned slot while the others are on their way to `out`.
 
     `ready` is an event behind the last earlier use of `out`; `fill(slot, offset)` reads the file.
+    With `filled`, `fill` only starts the read, and `filled()` waits for the oldest one. The next
+    read is then started before that wait, so that the readers never run out of work.
     """
+    ahead = 1 if filled else 0
+    if len(slots) <= ahead:
+        raise BadValue(
+            f"This ring has too few slots: {len(slots)}.", f"Give it {ahead + 1} or more."
+        )
     stream = cuda.stream(non_blocking=True)
     emptied = [cuda.event() for _ in slots]
+    filling: deque[tuple[Any, Any, Any]] = deque()
+
+    def upload_all_but(newest: int) -> None:
+        while len(filling) > newest:
+            target, slot, event = filling.popleft()
+            if filled:
+                filled()
+            cuda.memcpy_async(target, slot, stream=stream)
+            cuda.event_record(event, stream=stream)
+
     cuda.stream_wait_event(stream, ready)
     try:
         for turn, (lo, hi) in enumerate(chunks):
             slot, event = slots[turn % len(slots)][: hi - lo], emptied[turn % len(slots)]
             cuda.event_synchronize(event)
             fill(slot, lo)
-            cuda.memcpy_async(out[lo:hi], slot, stream=stream)
-            cuda.event_record(event, stream=stream)
+            filling.append((out[lo:hi], slot, event))
+            upload_all_but(ahead)
+        upload_all_but(0)
     finally:
         cuda.stream_synchronize(stream)
 
@@ -73,6 +93,9 @@ class Reader:
 
     def close(self) -> None:
         self._file.close()
+
+    def fileno(self) -> int:
+        return self._file.fileno()
 
     def read_into(self, slot: Any, offset: int) -> None:
         """Fill all of `slot`, however few bytes each read gives."""

@@ -1,6 +1,8 @@
 """`load_file` on a real GPU."""
 
 import os
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import lablib
 from lablib import GiB, MiB
+from lablib.errors import Unavailable
 from lablib.loading.ring import Reader
 
 pytestmark = pytest.mark.gpu
@@ -21,13 +24,32 @@ def cp():
     cupy.get_default_memory_pool().free_all_blocks()
 
 
+@pytest.fixture(autouse=True, params=["readers in C", "Python threads"])
+def _either_loader(request, monkeypatch):
+    from lablib.loading import crew, loader
+
+    def no_compiler():
+        raise Unavailable("There is no C compiler on PATH.", "Install gcc or clang.")
+
+    in_c = request.param == "readers in C"
+    if not in_c:
+        monkeypatch.setattr(crew, "crew_library", no_compiler)
+    elif sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("needs Linux and a C compiler")
+    loader.shared_loader.cache_clear()
+    assert isinstance(loader.shared_loader(), loader.CrewLoader) == in_c
+    yield
+    loader.shared_loader.cache_clear()
+
+
 def random_file(path, size):
     data = np.random.default_rng(size).integers(256, size=size, dtype=np.uint8)
     data.tofile(path)
     return data
 
 
-@pytest.mark.parametrize("size", [0, 1, 4097, 11 * MiB - 1, 11 * MiB, 11 * MiB + 1, 200 * MiB + 3])
+# 88 MiB is a whole number of either loader's chunks.
+@pytest.mark.parametrize("size", [0, 1, 4097, 88 * MiB - 1, 88 * MiB, 88 * MiB + 1, 200 * MiB + 3])
 def test_the_bytes_arrive(cp, tmp_path, size):
     data = random_file(tmp_path / "données 1", size)
     loaded = lablib.load_file(tmp_path / "données 1")
@@ -82,13 +104,13 @@ def test_short_reads_and_several_callers(cp, tmp_path, monkeypatch):
 
 
 def test_a_shrinking_file_is_an_error_and_the_next_load_works(cp, tmp_path, monkeypatch):
-    data, read_into = random_file(tmp_path / "f", 100 * MiB), Reader.read_into
+    data, open_file = random_file(tmp_path / "f", 100 * MiB), Reader.__init__
 
-    def shrink_then_read(reader, slot, offset):
-        os.truncate(tmp_path / "f", 10 * MiB)
-        read_into(reader, slot, offset)
+    def open_then_shrink(reader, path):
+        open_file(reader, path)
+        os.truncate(path, 10 * MiB)
 
-    monkeypatch.setattr(Reader, "read_into", shrink_then_read)
+    monkeypatch.setattr(Reader, "__init__", open_then_shrink)
     with pytest.raises(lablib.LabError, match="shrank"):
         lablib.load_file(tmp_path / "f")
     assert np.array_equal(lablib.load_file(tmp_path / "f").get(), data[: 10 * MiB])

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import lablib
-from lablib.errors import BadType, Unavailable
+from lablib.errors import BadType, BadValue, Unavailable
 from lablib.loading.ring import FileProblem, Reader, pump
 from lablib.worker import machine
+from tests.loading.doubles import LazyCuda, random_file
 
 CHUNK = 1000
 
@@ -51,46 +52,42 @@ def test_the_ring_is_safe_between_earlier_and_later_kernels(lanes, slots):
     assert lablib.check(shared_out(lanes, slots)).verdict == "safe"
 
 
+@lablib.program
+def read_ahead(cuda, slots=4, size=20 * CHUNK + 7, dropped=None):
+    """The readers write at any time between `fill` and `filled`, so a write stands at each end."""
+    out, ready, users = cuda.malloc(size), cuda.event(), cuda.stream(non_blocking=True)
+    pinned, started = [cuda.host_alloc(CHUNK) for _ in range(slots)], deque()
+
+    def fill(slot, _):
+        cuda.host_write(slot)
+        started.append(slot)
+
+    def filled():
+        cuda.host_write(started.popleft())
+
+    cuda.launch(reads=[out], writes=[out], stream=users)
+    cuda.event_record(ready, stream=users)
+    pump(Without(cuda, dropped), out, spans(size), pinned, ready, fill, filled)
+    cuda.launch(reads=[out], writes=[out], stream=users)
+
+
+@pytest.mark.parametrize("slots", [2, 3, 4])
+@pytest.mark.parametrize("size", [1, CHUNK + 1, 20 * CHUNK + 7])
+def test_the_ring_that_reads_ahead_is_safe(slots, size):
+    assert lablib.check(read_ahead(slots, size)).verdict == "safe"
+
+
+@pytest.mark.parametrize("ring", [shared_out, read_ahead])
 @pytest.mark.parametrize(
     "dropped", ["event_synchronize", "event_record", "stream_wait_event", "stream_synchronize"]
 )
-def test_each_of_its_waits_is_needed(dropped):
-    assert lablib.check(shared_out(dropped=dropped)).verdict == "race"
+def test_each_of_its_waits_is_needed(ring, dropped):
+    assert lablib.check(ring(dropped=dropped)).verdict == "race"
 
 
-class LazyCuda:
-    """One stream over NumPy arrays, that copies as late as it may, so a slot reused early shows."""
-
-    def __init__(self):
-        self.pending = deque()
-
-    def stream(self, non_blocking):
-        return None
-
-    def event(self):
-        return object()
-
-    def stream_wait_event(self, stream, event):
-        pass
-
-    def memcpy_async(self, dst, src, stream):
-        self.pending.append((None, dst, src))
-
-    def event_record(self, event, stream):
-        self.pending.append((event, None, None))
-
-    def event_synchronize(self, event):
-        while any(queued is event for queued, _, _ in self.pending):
-            self._step()
-
-    def stream_synchronize(self, stream):
-        while self.pending:
-            self._step()
-
-    def _step(self):
-        event, dst, src = self.pending.popleft()
-        if event is None:
-            dst[:] = src
+def test_reading_ahead_needs_a_second_slot():
+    with pytest.raises(BadValue, match=r"too few slots: 1\. Give it 2 or more"):
+        read_ahead(slots=1)
 
 
 def new_slots():
@@ -106,12 +103,6 @@ def load(reader, lanes=3):
     with closing(reader), ThreadPoolExecutor(lanes) as pool:
         list(pool.map(lane, range(lanes)))
     return out.tobytes()
-
-
-def random_file(folder, size):
-    path = folder / "données 1.bin"
-    path.write_bytes(np.random.default_rng(size).bytes(size))
-    return path
 
 
 @pytest.fixture(params=["preadv", "seek"])
