@@ -2,6 +2,7 @@
 
 from lablib.demos import clocks, files, zero_copy
 from lablib.recordings import seam, store
+from lablib.units import MiB
 
 Speed = tuple[str, int, list[float]]
 """A kind of memory, a size, and samples of the time."""
@@ -18,13 +19,15 @@ def recorded_speeds() -> dict[str, dict[str, Speed]]:
             "finished_ms",
         ),
         ("mapped read", "mapped", zero_copy.mapped_speed.request(), "read_ms"),
-        ("file ring", "pinned", files.race_routes.request(), "load_ms"),
+        # Python threads, since the race's `load_file` depends on whether there was a C compiler.
+        ("file ring", "pinned", files.ring_speed.request(4 * MiB), "load_ms"),
     ]
+    rows = {"pageable upload": -1, "file ring": files.THREADS.index(8)}
     speeds: dict[str, dict[str, Speed]] = {}
     for label, kind, request, key in measures:
         for recording in store.all_known():
             if (result := seam.look_up(request, [recording])) and not result.crash:
-                row = result.value[-1] if isinstance(result.value, list) else result.value
+                row = result.value[rows[label]] if label in rows else result.value
                 machine = f"{recording.machine.gpu.removeprefix('NVIDIA ')}, {result.source.date}"
                 speeds.setdefault(label, {}).setdefault(machine, (kind, row["size"], row[key]))
     return speeds
