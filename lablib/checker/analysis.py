@@ -1,5 +1,7 @@
 """The check itself. It is given one call at a time, and can be asked for findings at any point."""
 
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
 
 from lablib.checker.findings import Explainer, Finding
@@ -36,7 +38,9 @@ class Analysis:
         analysis.streams[:] = program.streams
         analysis.events += program.events
         if program.traced:
-            analysis._promised.private = analysis._seen.private = _in_one_stream(program)
+            private, settled = _in_one_stream(program)
+            for scan in (analysis._promised, analysis._seen):
+                scan.private, scan.settled = private, settled
         for call in program.calls:
             analysis.add(call)
         return analysis
@@ -89,15 +93,26 @@ class Analysis:
         return seen.conflicts | dict.fromkeys(lucky)
 
 
-def _in_one_stream(program: Program) -> set[int]:
-    """The device memory that only one stream's work uses. Most arrays of real code are such."""
+def _in_one_stream(program: Program) -> tuple[set[int], set[int]]:
+    """The device memory that only one stream's work uses. Most arrays of real code are such.
+
+    The second set has the blocks of the pools in which every block is used by the same one stream,
+    and none after it was dropped.
+    """
+    allocations, shared = program.allocations, set[int]()
     streams: dict[int, int] = {}
-    shared = set()
-    for call in program.calls:
+    last_calls = [-1] * len(allocations)
+    for index, call in enumerate(program.calls):
+        stream, is_work = call.stream, call.op in WORK
         for buffer in call.buffers:
-            if (
-                streams.setdefault(buffer.allocation, call.stream) != call.stream
-                or call.op not in WORK
-            ):
+            last_calls[buffer.allocation] = index
+            if streams.setdefault(buffer.allocation, stream) != stream or not is_work:
                 shared.add(buffer.allocation)
-    return {n for n in streams.keys() - shared if program.allocations[n].memory is Memory.DEVICE}
+    private = {n for n in streams.keys() - shared if allocations[n].memory is Memory.DEVICE}
+    users: dict[Hashable, set[int | None]] = defaultdict(set)
+    for number, stream in streams.items():
+        if lease := allocations[number].lease:
+            is_late = lease.drop and last_calls[number] >= lease.drop.next_call
+            users[lease.pool].add(stream if number in private and not is_late else None)
+    pools = {pool for pool, each in users.items() if len(each) == 1 and None not in each}
+    return private, {n for n in private if (a := allocations[n].lease) and a.pool in pools}

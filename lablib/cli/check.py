@@ -1,4 +1,4 @@
-"""Check a CuPy script without a GPU. This runs the script, so check only one that you trust."""
+"""Check a CuPy or PyTorch script without a GPU. This runs it, so check only one that you trust."""
 
 import argparse
 import faulthandler
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", type=settings.path, metavar="FILE", help="also write JSON there")
     for name, metavar, limit in (
-        ("seconds", "S", "the longest that the script may run (default: 30)"),
+        ("seconds", "S", "the longest that the script may run (default: 30, more for PyTorch)"),
         ("memory", "GIB", "the most memory that it may take, in GiB (default: 4)"),
         ("calls", "N", "the most CUDA calls that it may make (default: 1000000)"),
     ):

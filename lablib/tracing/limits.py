@@ -19,13 +19,17 @@ from lablib.tracing.log import NotFollowed
 from lablib.units import GiB, format_size
 
 _SECONDS_BETWEEN_LOOKS = 0.05
+_DEFAULT_SECONDS, _SECONDS_PER_CALL, _MOST_SECONDS = 30.0, 0.02, 3600
 
 
 @dataclass
 class Limits:
-    """What one run may take. `memory` is in bytes, beyond what the process already has."""
+    """What one run may take. `memory` is in bytes, beyond what the process already has.
 
-    seconds: float = 30
+    A number of seconds that was set is final. The default is renewed while PyTorch gets on.
+    """
+
+    seconds: float = _DEFAULT_SECONDS
     memory: int = 4 * GiB
     calls: int = 1_000_000
     last_resort: IO[str] | None = None
@@ -41,53 +45,75 @@ class Limits:
         return f"The run was stopped at the limit of {limit} raise the limit with {option}."
 
 
-limits = Limits()
-_next_look = _deadline = _most_memory = math.inf
+class _Watch:
+    """The limits of the run that is under way. With `has_alarm`, SIGALRM ends a long wait."""
+
+    def __init__(self, most_memory: float = math.inf, has_alarm: bool = False) -> None:
+        self.next_look = self.deadline = math.inf
+        self._most_memory, self._has_alarm = most_memory, has_alarm
+        self._began, self._calls = monotonic(), 0
+
+    def allow(self, seconds: float) -> None:
+        self.next_look = monotonic()
+        self.deadline, patience = self.next_look + seconds, min(seconds, 1e6)
+        if limits.last_resort:
+            grace = 15 if limits.seconds is _DEFAULT_SECONDS else 5
+            faulthandler.dump_traceback_later(patience + grace, file=limits.last_resort, exit=True)
+        if self._has_alarm:
+            signal.setitimer(signal.ITIMER_REAL, patience + 1)
+
+    def look(self, *_: object) -> None:
+        if (now := monotonic()) > self.deadline and not self._renew(now):
+            self._stop("seconds")
+        if psutil.Process().memory_info().rss > self._most_memory:
+            self._stop("memory")
+        self.next_look = now + _SECONDS_BETWEEN_LOOKS
+
+    def _renew(self, now: float) -> bool:
+        """Training is long by nature, so each call since the last renewal earns some more time."""
+        calls, self._calls = len(host.log.calls) - self._calls, len(host.log.calls)
+        earned = min(calls * _SECONDS_PER_CALL, limits.seconds, self._began + _MOST_SECONDS - now)
+        if earned < 1 or limits.seconds is not _DEFAULT_SECONDS or "torch" not in sys.modules:
+            return False
+        self.allow(earned)
+        return True
+
+    def _stop(self, name: str) -> NoReturn:
+        self.next_look = 0
+        if any(gap.reason == limits.passed(name) for gap in host.log.gaps):
+            raise NotFollowed
+        host.log.stop(limits.passed(name))
+
+
+limits, _watch = Limits(), _Watch()
 
 
 def tick() -> bool:
     """Runs at the top of every loop, and so outside any `try` that the outermost loop holds."""
-    global _next_look
-    if (now := monotonic()) > _next_look:
-        if now > _deadline:
-            _stop("seconds")
-        if psutil.Process().memory_info().rss > _most_memory:
-            _stop("memory")
-        _next_look = now + _SECONDS_BETWEEN_LOOKS
+    if monotonic() > _watch.next_look:
+        _watch.look()
     return True
-
-
-def _stop(name: str) -> NoReturn:
-    global _next_look
-    _next_look = 0
-    if any(gap.reason == limits.passed(name) for gap in host.log.gaps):
-        raise NotFollowed
-    host.log.stop(limits.passed(name))
 
 
 @contextmanager
 def enforced() -> Iterator[None]:
     """Loops stop themselves. Where the system allows, so do long waits and huge allocations."""
-    memory, now = psutil.Process().memory_info(), monotonic()
+    global _watch
+    memory = psutil.Process().memory_info()
+    is_main = threading.current_thread() is threading.main_thread()
+    has_alarm = (
+        sys.platform != "win32" and is_main and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
+    )
     with ExitStack() as undo:
-        state = {"_next_look": now, "_deadline": now + limits.seconds}
-        state["_most_memory"] = memory.rss + limits.memory
-        undo.callback(globals().update, {name: globals()[name] for name in state})
-        globals().update(state)
-        patience = min(limits.seconds, 1e6)
+        undo.callback(globals().update, _watch=_watch)
+        _watch = _Watch(memory.rss + limits.memory, has_alarm)
         if limits.last_resort:
-            faulthandler.dump_traceback_later(patience + 5, file=limits.last_resort, exit=True)
             undo.callback(faulthandler.cancel_dump_traceback_later)
-        is_main = threading.current_thread() is threading.main_thread()
-        if (
-            sys.platform != "win32"
-            and is_main
-            and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
-        ):
-            signal.signal(signal.SIGALRM, lambda *_: _stop("seconds"))
+        if has_alarm:
+            signal.signal(signal.SIGALRM, _watch.look)
             undo.callback(signal.signal, signal.SIGALRM, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_REAL, patience + 1)
             undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+        _watch.allow(limits.seconds)
         if sys.platform == "linux" and find_spec("resource"):
             import resource
 
