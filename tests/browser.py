@@ -29,6 +29,7 @@ _OFFLINE = [
     "--disable-component-update",
     "--disable-gpu",
     "--disable-quic",
+    "--disable-smooth-scrolling",
     "--disable-sync",
     "--no-first-run",
 ]
@@ -108,6 +109,12 @@ def wait_for_kernel(page: Page) -> None:
     expect(page.locator("#jp-main-statusbar")).to_contain_text("(ipykernel) | Idle")
 
 
+def choose(page: Page, menu: str, command: str) -> None:
+    page.get_by_role("menuitem", name=menu, exact=True).click()
+    page.locator(f".lm-Menu [data-command='{command}']").click()
+    expect(page.locator(".lm-Menu")).to_have_count(0)
+
+
 def open_notebook(page: Page, server: Server, name: str) -> Locator:
     """The notebook, alone in the window, once its kernel is ready."""
     page.goto(f"{server.root}/lab/tree/{name}?token={server.token}&reset")
@@ -116,11 +123,31 @@ def open_notebook(page: Page, server: Server, name: str) -> Locator:
     return page.locator(".jp-Notebook:visible")
 
 
+def go_on_to(page: Page, server: Server, name: str) -> Locator:
+    """The same, but a window whose last notebook has been closed is not loaded again."""
+    if page.url == "about:blank" or page.locator(".jp-Notebook").count():
+        return open_notebook(page, server, name)
+    page.locator(".jp-DirListing-item", has_text=name).dblclick()
+    notebook = page.locator(".jp-Notebook:visible")
+    expect(notebook.locator(".jp-mod-active")).to_be_visible()
+    wait_for_kernel(page)
+    return notebook
+
+
+def close_notebook(page: Page, server: Server) -> None:
+    """Discards what was not saved."""
+    choose(page, "File", "application:close")
+    discard, launcher = page.locator(".jp-Dialog .jp-mod-warn"), page.locator(".jp-Launcher")
+    expect(discard.or_(launcher).first).to_be_visible()
+    if discard.count():
+        discard.click()
+    expect(page.locator(".jp-Notebook")).to_have_count(0)
+    shut_kernels_down(page, server)
+
+
 def run_all(page: Page, notebook: Locator) -> None:
     """Return once every cell has run, or one has failed, and the widgets are drawn."""
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
-    expect(page.locator(".lm-Menu")).to_have_count(0)
+    choose(page, "Run", "runmenu:run-all")
     with_code = notebook.locator(
         ".jp-CodeCell", has=page.locator(EDITOR, has_text=re.compile(r"\w"))
     )
@@ -174,8 +201,7 @@ def tab_back_to(target: Locator) -> None:
 
 
 def restart_kernel(page: Page) -> None:
-    page.get_by_role("menuitem", name="Kernel", exact=True).click()
-    page.locator(".lm-Menu [data-command='kernelmenu:restart']").click()
+    choose(page, "Kernel", "kernelmenu:restart")
     with page.expect_response(re.compile("/restart")):
         page.locator(".jp-Dialog .jp-mod-accept").click()
     expect(page.locator(".jp-Dialog")).to_have_count(0)

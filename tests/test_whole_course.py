@@ -63,7 +63,7 @@ def do_by_keyboard(page, notebook, lab):
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    """Today's server, and tomorrow's, which gets nothing but the saved notebook."""
+    """Today's window and server, and tomorrow's, which get nothing but the saved notebook."""
     browser.require_chromium()
     today, tomorrow = homes = [tmp_path_factory.mktemp("home") for _ in range(2)]
     for home in homes:
@@ -71,38 +71,40 @@ def servers(tmp_path_factory):
     with (
         browser.serving(today, "--no-browser", LABLIB_MODE="recorded") as first,
         browser.serving(tomorrow, "--no-browser", LABLIB_MODE="recorded") as second,
+        browser.browsing(WIDTH) as page,
     ):
-        yield (first, today / "my-labs"), (second, tomorrow / "my-labs")
+        other_page = page.context.browser.new_page(viewport=page.viewport_size)
+        other_page.set_default_timeout(browser.PATIENCE_S * 1000)
+        yield (page, first, today / "my-labs"), (other_page, second, tomorrow / "my-labs")
 
 
 @pytest.mark.parametrize("lab", course.labs(), ids=lambda lab: lab.number)
 def test_a_lab_is_done_by_keyboard_and_reopens_whole(servers, lab):
-    (today, folder), (tomorrow, other_folder) = servers
+    (page, today, folder), (other_page, tomorrow, other_folder) = servers
     name = lab.path.name
     questions = sum(".ask(" in cell.source for cell in lab.notebook.cells if "outputs" in cell)
-    with browser.browsing(WIDTH) as page:
-        notebook = browser.open_notebook(page, today, name)
-        do_by_keyboard(page, notebook, lab)
-        assert browser.errors(notebook).all_inner_texts() == []
-        assert notebook.evaluate(BROKEN_WORDS) == []
-        lines, pictures = left = shown(notebook)
-        assert sum(line.startswith("You predicted") for line in lines) == questions > 0
-        assert pictures and all(alt for alt, _ in pictures)
-        browser.save(page)
-        browser.shut_kernels_down(page, today)
+    notebook = browser.go_on_to(page, today, name)
+    do_by_keyboard(page, notebook, lab)
+    assert browser.errors(notebook).all_inner_texts() == []
+    assert notebook.evaluate(BROKEN_WORDS) == []
+    lines, pictures = left = shown(notebook)
+    assert sum(line.startswith("You predicted") for line in lines) == questions > 0
+    assert pictures and all(alt for alt, _ in pictures)
+    browser.save(page)
+    browser.close_notebook(page, today)
 
-        saved = choices.saved_in(course.read_notebook(folder / name)).values()
-        picks = [choice["options"].index(choice["pick"]) for choice in saved if "pick" in choice]
-        assert picks == [1] * questions
+    saved = choices.saved_in(course.read_notebook(folder / name)).values()
+    picks = [choice["options"].index(choice["pick"]) for choice in saved if "pick" in choice]
+    assert picks == [1] * questions
 
-        shutil.copy(folder / name, other_folder / name)
-        notebook = browser.open_notebook(page, tomorrow, name)
+    shutil.copy(folder / name, other_folder / name)
+    notebook = browser.go_on_to(other_page, tomorrow, name)
+    expect(notebook.locator(PICTURE)).to_have_count(len(pictures))
+    assert shown(notebook) == left
+    assert browser.errors(notebook).all_inner_texts() == []
+    assert notebook.locator(CONTROLS).count() == 0
+    if lab == course.labs()[0]:
+        browser.run_all(other_page, notebook)
         expect(notebook.locator(PICTURE)).to_have_count(len(pictures))
         assert shown(notebook) == left
-        assert browser.errors(notebook).all_inner_texts() == []
-        assert notebook.locator(CONTROLS).count() == 0
-        if lab == course.labs()[0]:
-            browser.run_all(page, notebook)
-            expect(notebook.locator(PICTURE)).to_have_count(len(pictures))
-            assert shown(notebook) == left
-        browser.shut_kernels_down(page, tomorrow)
+    browser.close_notebook(other_page, tomorrow)
