@@ -18,6 +18,7 @@ TAGS = {
     "exercise-statement": "markdown",
     "exercise": "code",
     "remember": "markdown",
+    "slide": None,
     "no-handout": None,
 }
 """Each tag, and the type of cell that may have it. docs/writing-a-lab.md says what they mean."""

@@ -34,11 +34,35 @@ class Explorer:
             ) from None
         self.draw, self.choices = draw, choices
         self.controls: dict[str, Any] = {}
+        self._presented: list[dict[str, Any]] = []
+
+    def present(self, **values: Any) -> "Explorer":
+        """Choose the settings that the slides and the answer key show. The notebook is unchanged.
+
+        Give a control one of its values, or a list of them. The others keep their first value.
+        Call it again to add more settings.
+        """
+        self._presented.append(values)
+        return self
+
+    def presented(self) -> Iterator[dict[str, Any]]:
+        """They are checked only here, since a learner may edit the values of the controls."""
+        for chosen in self._presented or [{}]:
+            lists = {name: values[:1] for name, values in self.choices.items()}
+            for name, given in chosen.items():
+                offered = self.choices.get(name, [])
+                is_several = isinstance(given, list | tuple | range) and given not in offered
+                lists[name] = given if is_several else [given]
+                if not lists[name] or any(value not in offered for value in lists[name]):
+                    raise BadValue(
+                        f"The controls have no setting {name}={given!r} to present.",
+                        f"Choose from {'; '.join(self._offered())}.",
+                    )
+            yield from _combinations(lists)
 
     def combinations(self) -> Iterator[dict[str, Any]]:
         """Every setting of the controls; the first is the one that shows at the start."""
-        for values in itertools.product(*self.choices.values()):
-            yield dict(zip(self.choices, values, strict=True))
+        return _combinations(self.choices)
 
     def render(self, setting: dict[str, Any]) -> tuple[str, Picture | None]:
         """The text and the picture for one setting."""
@@ -53,6 +77,12 @@ class Explorer:
 
     def caption(self, setting: dict[str, Any]) -> str:
         return "; ".join(f"{name}: {setting_label(name, value)}" for name, value in setting.items())
+
+    def _offered(self) -> list[str]:
+        return [
+            f"{name}: {' | '.join(setting_label(name, v) for v in values)}"
+            for name, values in self.choices.items()
+        ]
 
     @property
     def _name(self) -> str:
@@ -98,10 +128,7 @@ class Explorer:
             control.observe(redraw, "value")
             label = ipywidgets.Label(name, layout={"min_width": "80px"})
             rows.append(ipywidgets.HBox([label, control]))
-        offered = [
-            f"{name}: {' | '.join(setting_label(name, v) for v in values)}"
-            for name, values in self.choices.items()
-        ]
+        offered = self._offered()
         still = f"<i>Run this cell to use its controls.</i> ({html.escape('; '.join(offered))})"
         show_controls([*rows, status], still, "\n".join(offered))
         first = bundle("")
@@ -123,6 +150,11 @@ class Explorer:
 def explore(draw: Callable[..., Any], **choices: Sequence[Any]) -> Explorer:
     """Controls for `draw`: a slider for numbers, buttons for the rest. The first value leads."""
     return Explorer(draw, choices)
+
+
+def _combinations(choices: dict[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
+    for values in itertools.product(*choices.values()):
+        yield dict(zip(choices, values, strict=True))
 
 
 def setting_label(name: str, value: Any) -> str:

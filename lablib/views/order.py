@@ -16,7 +16,7 @@ from lablib.programs.model import Call, Program, Region
 from lablib.units import format_size
 from lablib.views.picture import Drawing, view, wrapped
 from lablib.views.steps import CPU, Layout, Step, noun
-from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, WIDTH, blank, filled
+from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, blank, filled, heading
 
 # The axes' units are inches, and y grows downwards.
 _ROW, _GAP, _GUTTER, _MARGIN, _WIDEST = 0.42, 0.13, 0.42, 0.68, 3.3
@@ -43,19 +43,19 @@ def order(report: Report, title: str = "", note: str = "") -> Drawing:
         "not times.",
         " ".join(filter(None, [_overlaps(layout), _left_out(layout, report), note])),
     ]
-    heading = wrapped("\n".join(sentences), 130)
-    top = 0.72 + _LINE * len(heading.splitlines())
+    notes = wrapped("\n".join(sentences), 130)
+    top = 0.72 + _LINE * len(notes.splitlines())
     height = top + _ROW * layout.rows + 0.5
 
     figure = blank(height)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(height - top, -top))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, PAGE.get().width), ylim=(height - top, -top))
     axes.set_axis_off()
-    _write(axes, 0.1, 0.14 - top, _cut(title, 80), size=11.5, weight="bold", va="top")
-    _write(axes, 0.1, 0.39 - top, heading, size=8.5, color="0.25", va="top")
+    heading(figure, _cut(title, 80))
+    _write(axes, 0.1, 0.39 - top, notes, size=8.5, color="0.25", va="top", gid="note")
     chart = _Chart(axes, layout)
     chart.draw(report)
     if chart.legend:
-        axes.legend(
+        figure.legend(
             chart.legend.values(),
             chart.legend.keys(),
             loc="lower left",
@@ -88,9 +88,10 @@ def memory_kind(program: Program, copy: Call) -> str:
 class _Chart:
     def __init__(self, axes: Axes, layout: Layout) -> None:
         self._axes, self._layout, self._program = axes, layout, layout.program
-        self._pitch = min(_WIDEST, (WIDTH - _MARGIN + _GUTTER / 2) / len(layout.lanes))
+        page = PAGE.get()
+        self._pitch = min(_WIDEST, (page.width - _MARGIN + _GUTTER / 2) / len(layout.lanes))
         self._width = self._pitch - _GUTTER
-        self._size = 8 if self._width > 1.3 else 7
+        self._size = max(page.smallest, 8 if self._width > 1.3 else 7)
         self._room = int((self._width - 0.17) / _CHARACTER * 8 / self._size)
         self.legend: dict[str, Any] = {}
 
@@ -100,7 +101,8 @@ class _Chart:
         for lane in layout.lanes:
             x = self._left(lane) + self._width / 2
             name = _cut(_lane_name(self._program, lane), self._room)
-            _write(self._axes, x, -0.1, name, size=self._size + 1.5, weight="bold", ha="center")
+            look = {"size": min(9.5, self._size + 1.5), "weight": "bold", "gid": "column"}
+            _write(self._axes, x, -0.1, name, ha="center", **look)
             self._axes.plot([x, x], [0, layout.rows * _ROW], color=FAINT, linewidth=2, zorder=0.5)
         for step in layout.steps:
             self._box(step)

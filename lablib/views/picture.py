@@ -34,11 +34,11 @@ _SOURCE_COLUMNS = 155
 
 class Picture:
     def __init__(self, draw: Callable[[], Drawing]) -> None:
-        self._draw = draw
+        self.draw = draw
 
     @functools.cached_property
     def drawing(self) -> Drawing:
-        return self._draw()
+        return self.draw()
 
     @property
     def alt(self) -> str:
@@ -119,7 +119,8 @@ def _sign(figure: "Figure", alt: str, results: list[tuple[str, Result | Run]]) -
         alt = f"{alt} {note}"
     sources = " | ".join(dict.fromkeys(str(r.source) for _, r in results if not _absent(r)))
     corner = wrapped(sources, _SOURCE_COLUMNS)
-    figure.text(0.995, 0.012, corner, ha="right", size=7, color="0.35", parse_math=False)
+    look = {"size": 7, "color": "0.35", "parse_math": False, "gid": "source"}
+    figure.text(0.995, 0.012, corner, None, ha="right", **look)
     return figure, f"{alt} [{sources}]" if sources else alt
 
 
@@ -160,7 +161,8 @@ def notice(text: str) -> Drawing:
     from lablib.views.style import blank
 
     figure = blank(height=max(1.2, 0.2 * len(wrapped(text).splitlines())))
-    figure.text(0.5, 0.5, wrapped(text), ha="center", va="center", color="0.25", parse_math=False)
+    look = {"color": "0.25", "parse_math": False, "gid": "note"}
+    figure.text(0.5, 0.5, wrapped(text), None, ha="center", va="center", **look)
     return figure, text
 
 

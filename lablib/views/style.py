@@ -1,6 +1,9 @@
 """One look for the whole course: each kind of memory has a colour, a hatch and a marker."""
 
+import re
+import textwrap
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -12,6 +15,20 @@ from lablib.units import format_ms, format_size, gb_per_s
 
 WIDTH = 8.6
 INK, FAINT, ALARM, GOOD = "#1a1a1a", "#dddddd", "#b2182b", "#f1f1f1"
+
+
+class Page(NamedTuple):
+    """What a figure is drawn for: its width in inches, and its smallest type in points."""
+
+    width: float = WIDTH
+    smallest: float = 7
+
+    def characters(self, inches: float, size: float) -> float:
+        """About how many fit into that width, in type of that size or else the smallest."""
+        return inches * 116 / max(size, self.smallest)
+
+
+PAGE = ContextVar("page", default=Page())  # noqa: B039  # A tuple cannot change.
 
 
 class Look(NamedTuple):
@@ -38,7 +55,13 @@ def filled(kind: str) -> dict[str, Any]:
 
 
 def blank(height: float) -> Figure:
-    return Figure((WIDTH, height), facecolor="white")
+    return Figure((PAGE.get().width, height), facecolor="white")
+
+
+def heading(figure: Figure, text: str) -> None:
+    """The title. Handouts and slides find it, and the subtitles, by their `gid`."""
+    y = 1 - 0.14 / figure.get_figheight()
+    figure.text(0.012, y, text, size=11.5, weight="bold", va="top", parse_math=False, gid="title")
 
 
 def canvas(
@@ -50,13 +73,11 @@ def canvas(
     top: float = 0.5,
 ) -> tuple[Figure, Axes]:
     """Margins are fixed, in inches, so that nothing shifts when a control moves."""
-    figure = blank(height)
+    figure, width = blank(height), PAGE.get().width
     axes = figure.add_axes(
-        (left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, 1 - (bottom + top) / height)
+        (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
     )
-    figure.text(
-        0.012, 1 - 0.14 / height, title, size=11.5, weight="bold", va="top", parse_math=False
-    )
+    heading(figure, title)
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9)
     axes.set_axisbelow(True)
@@ -66,7 +87,7 @@ def canvas(
 def subtitle(figure: Figure, text: str, line: int = 0, colour: str = "0.25") -> None:
     """A line under the title. `canvas` leaves room for one, and for more with a greater `top`."""
     y = 1 - (0.37 + 0.17 * line) / figure.get_figheight()
-    figure.text(0.012, y, text, size=9, va="top", color=colour, parse_math=False)
+    figure.text(0.012, y, text, size=9, va="top", color=colour, parse_math=False, gid="note")
 
 
 def log_axis(axes: Axes, which: str, ticks: Sequence[float], unit: str, label: str) -> None:
@@ -142,15 +163,24 @@ def grid(
     figure, axes = canvas(title, 1.15 + row_height * len(rows), left, bottom=0.28)
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -1.25))
     axes.set_axis_off()
+    page = PAGE.get()
+    room = max(4, round(page.characters((page.width - left - 0.25) / max(len(columns), 1), 9)))
     for x, column in enumerate(columns):
-        axes.text(x, -0.62, column, ha="center", size=9.5, weight="bold", parse_math=False)
+        name = _fitted(column, room * 7 // 8)
+        axes.text(x, -0.62, name, ha="center", size=9.5, weight="bold", parse_math=False)
     for y, (label, cells) in enumerate(rows.items()):
         axes.text(-0.55, y, label, ha="right", va="center", size=9.5, parse_math=False)
         for x, (text, alarming) in enumerate(cells):
             axes.fill_between(
                 [x - 0.48, x + 0.48], y - 0.45, y + 0.45, color=ALARM if alarming else GOOD
             )
-            colour = "white" if alarming else INK
-            axes.text(x, y, text, ha="center", va="center", size=9, color=colour, parse_math=False)
+            look = {"color": "white" if alarming else INK, "size": 9, "parse_math": False}
+            axes.text(x, y, _fitted(text, room), None, ha="center", va="center", **look)
     told = (f"{label}: {', '.join(text for text, _ in cells)}" for label, cells in rows.items())
     return figure, f"{title}\nColumns: {'; '.join(columns)}. {'. '.join(told)}.".replace("\n", " ")
+
+
+def _fitted(text: str, room: int) -> str:
+    """In lines of `room` characters. A name such as cudaErrorNotSupported breaks at a capital."""
+    text = re.sub(rf"(?=\w{{{room + 1}}})(\w{{1,{room}}})(?=[A-Z])", r"\1\n", text)
+    return "\n".join(textwrap.fill(line, room) for line in text.splitlines())

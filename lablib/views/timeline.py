@@ -18,10 +18,9 @@ from lablib.units import counted, format_ms
 from lablib.views.order import memory_kind, order
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.steps import noun
-from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, WIDTH, canvas, filled, subtitle
+from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, canvas, filled, subtitle
 
 _LEFT, _HEIGHT = 1.25, 0.56
-_CHARACTERS_ACROSS = (WIDTH - _LEFT) * 14.5
 _MUCH_LONGER, _TIMING_COST_MS = 1.15, 0.25
 """The events that time a run lengthen it a little, which is no cause for a warning."""
 _CPU_LOOKS: dict[str, dict[str, Any]] = {
@@ -140,6 +139,7 @@ class _Lanes:
         self._axes, self._end = axes, end
         self.legend: dict[str, Any] = {}
         self._last_read = -end
+        self._characters = PAGE.get().characters(PAGE.get().width - _LEFT, 8)
 
     def add(
         self, lane: int, lo: float, hi: float, label: str, name: str, look: dict[str, Any]
@@ -147,7 +147,7 @@ class _Lanes:
         width = max(hi - lo, self._end / 500)
         bar = Rectangle((lo, lane - _HEIGHT / 2), width, _HEIGHT, **look)
         self.legend.setdefault(name, self._axes.add_artist(bar))
-        if width / self._end * _CHARACTERS_ACROSS > len(label) + 0.5:
+        if width / self._end * self._characters > len(label) + 0.5:
             dark = name in ("call", "kernel")
             self._axes.text(
                 lo + width / 2,

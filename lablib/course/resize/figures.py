@@ -14,6 +14,7 @@ from lablib.views.style import (
     canvas,
     curve,
     filled,
+    heading,
     log_axis,
     time_axis,
 )
@@ -58,7 +59,7 @@ def steps(log: Result, shown: str) -> Drawing:
     taken = log[0]["free_size"] - step["free_size"]
     title = f"After “{shown}”: {format_size(max(taken, 0))} of GPU memory taken"
     figure = blank(1.9)
-    figure.text(0.012, 0.92, title, size=11.5, weight="bold", va="top")
+    heading(figure, title)
     axes = figure.add_axes((0.02, 0.16, 0.96, 0.52), xlim=(0, len(step["slots"])), ylim=(0, 1))
     axes.set_axis_off()
     for x, state in enumerate(step["slots"]):

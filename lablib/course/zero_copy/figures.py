@@ -41,7 +41,7 @@ def mapped_or_copied(times: Result, dense: Result | None = None) -> Drawing:
         style = {"linestyle": ":", "markerfacecolor": "white"}
         curve(axes, launches, (row["mapped_ms"] for row in dense), "mapped", label, **style)
         cost += f" At stride {dense[0]['stride']} it reads {_one_launch(dense)}."
-    axes.set_title(cost, size=9, color="0.25", loc="left", pad=4)
+    axes.set_title(cost, size=9, color="0.25", loc="left", pad=4, gid="note")
     log_axis(axes, "x", launches, "count", "launches that read the same bytes")
     time_axis(axes, 0.005, 200, "total time")
     axes.legend(loc="upper left", frameon=False, ncols=3, fontsize=9)
