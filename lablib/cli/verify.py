@@ -1,4 +1,4 @@
-"""Hold the checker, the C++ export and the stand-in for CuPy against this machine's GPU."""
+"""Hold the checker, the C++ export and the stand-ins for CuPy and PyTorch against the GPU."""
 
 import argparse
 
@@ -13,7 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=1000,
         metavar="N",
-        help="how many random programs (default: 1000); at most 300 more are written in CuPy",
+        help="how many random programs (default: 1000); at most 300 more in each of CuPy "
+        "and PyTorch",
     )
     parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
 
@@ -23,7 +24,7 @@ def run(options: argparse.Namespace) -> int:
     from lablib.classroom import recorder
     from lablib.cli.validation.fuzz import fuzz
     from lablib.cli.validation.native import can_run_here, compare_exports
-    from lablib.cli.validation.stand_in import verify
+    from lablib.cli.validation.stand_in import LIBRARIES, verify
 
     measuring.this_machine()  # With no GPU, say so before making the programs.
     count = whole_number(options.programs, "--programs", "1000")
@@ -38,8 +39,10 @@ def run(options: argparse.Namespace) -> int:
     print(f"The runner and the exported C++ agree on {agreeing} of {len(rows)} programs.")
     if skipped := len(programs) - len(rows):
         print(f"{skipped} more need a feature that this machine lacks.")
-    with measuring.gpu_turn():
-        text, stand_in_holds = verify(count, options.seed)
-    print(f"\n{text}")
-    failed = report["safe_seeds_that_went_wrong"] or agreeing < len(rows) or not stand_in_holds
-    return int(bool(failed))
+    failed = bool(report["safe_seeds_that_went_wrong"]) or agreeing < len(rows)
+    for library in LIBRARIES:
+        with measuring.gpu_turn():
+            text, holds = verify(library, count, options.seed)
+        print(f"\n{text}", flush=True)
+        failed |= not holds
+    return int(failed)

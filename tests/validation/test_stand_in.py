@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from lablib.cli.validation import cupti, provoke_cupy, real_cupy, stand_in
+from lablib.cli.validation import cupti, outcomes, real, stand_in
 from lablib.cli.validation.idioms import idioms
 from lablib.errors import ExperimentFailed, Unavailable
 
-MACHINE, *OUTCOMES = real_cupy.load(Path(__file__).with_name("random_cupy.jsonl"))
-TRACES = {row["idiom"]: row for row in real_cupy.load(Path(__file__).with_name("idioms.jsonl"))[1:]}
-IDIOMS = {idiom.name: idiom for idiom in idioms()}
+MACHINE, *OUTCOMES = real.load(Path(__file__).with_name("random_cupy.jsonl"))
+TRACES = {row["idiom"]: row for row in real.load(Path(__file__).with_name("cupy_idioms.jsonl"))[1:]}
+IDIOMS = {idiom.name: idiom for idiom in idioms("cupy")}
 ONLY_REUSE_OF_POOL_MEMORY = (63, 101, 129, 233, 237)
 DOWNLOAD = "Downloads: d.get(out=p)"
 
 
 def test_every_idiom_is_recorded():
-    """On a GPU: python -m lablib.cli.validation.cupti tests/validation/idioms.jsonl"""
+    """On a GPU: python -m lablib.cli.validation.cupti tests/validation/cupy_idioms.jsonl"""
     assert list(TRACES) == list(IDIOMS)
 
 
@@ -48,7 +48,7 @@ def test_each_kind_of_difference_is_noticed(spoil, words):
 
 def test_no_random_program_that_is_called_safe_went_wrong_on_the_gpu():
     sample = OUTCOMES[:40] + [OUTCOMES[seed] for seed in ONLY_REUSE_OF_POOL_MEMORY]
-    report = stand_in.compare_programs(sample)
+    report = stand_in.compare_programs("cupy", sample)
     assert report["safe_seeds_that_went_wrong"] == report["seeds_that_did_not_run"] == []
     counts = {row["verdict"]: row["programs"] for row in report["verdicts"]}
     assert counts["safe"] >= 20  # Every even seed is safe by construction.
@@ -58,7 +58,7 @@ def test_no_random_program_that_is_called_safe_went_wrong_on_the_gpu():
 @pytest.fixture
 def gpu(monkeypatch):
     """What each module would give on a GPU, for one program and one idiom."""
-    answers = {provoke_cupy: copy.deepcopy(OUTCOMES[0]), cupti: copy.deepcopy(TRACES[DOWNLOAD])}
+    answers = {outcomes: copy.deepcopy(OUTCOMES[0]), cupti: copy.deepcopy(TRACES[DOWNLOAD])}
 
     def run(name, *arguments):
         (answer,) = (row for module, row in answers.items() if module.__name__ == name)
@@ -66,49 +66,48 @@ def gpu(monkeypatch):
             raise answer
         return [MACHINE, answer]
 
-    monkeypatch.setattr(real_cupy, "run", run)
-    monkeypatch.setattr(stand_in, "idioms", lambda: [IDIOMS[DOWNLOAD]])
+    monkeypatch.setattr(real, "run", run)
     return answers
 
 
 def test_verify_fails_on_a_mismatch(gpu):
-    text, holds = stand_in.verify(1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0)
     assert holds
     assert "agree on 1 of 1 idioms" in text
     gpu[cupti]["calls"].pop()
-    text, holds = stand_in.verify(1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0)
     assert not holds
     assert DOWNLOAD in text
 
 
 @pytest.mark.parametrize("change", [{"outcomes": [[[1], 1]]}, {"error": "Oops"}, {"source": ""}])
 def test_verify_fails_on_a_safe_program_that_went_wrong_or_did_not_run(gpu, change):
-    gpu[provoke_cupy].update(change)
-    assert not stand_in.verify(1, 0)[1]
+    gpu[outcomes].update(change)
+    assert not stand_in.verify("cupy", 1, 0)[1]
 
 
 def test_verify_waives_an_idiom_only_for_a_missing_library(gpu):
     gpu[cupti]["error"] = "ModuleNotFoundError(\"No module named 'nvmath'\")"
-    text, holds = stand_in.verify(1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0)
     assert holds
     assert "Waived: 1 idioms" in text
     gpu[cupti]["error"] = "ValueError()"
-    assert not stand_in.verify(1, 0)[1]
+    assert not stand_in.verify("cupy", 1, 0)[1]
 
 
 def test_verify_waives_the_idioms_without_cupti(gpu):
     gpu[cupti] = Unavailable("No CUPTI.", "Install it.")
-    text, holds = stand_in.verify(1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0)
     assert holds
     assert "Waived: CuPy's idioms. No CUPTI. Install it." in text
 
 
-def test_a_lack_in_the_other_process_keeps_its_reason(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(Unavailable, match="gcc is missing"):
-        real_cupy.run(cupti.__name__)
+def test_a_lack_in_the_other_process_keeps_its_reason(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(Unavailable, match="finds no GPU"):
+        real.run(cupti.__name__, "cupy")
     with pytest.raises(ExperimentFailed, match="No module named absent"):
-        real_cupy.run("absent")
+        real.run("absent", "cupy")
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA Toolkit")

@@ -1,11 +1,13 @@
 // Lists the driver calls of this process through CUPTI's callbacks, as one line of JSON each.
 #include <cupti.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
 static char text[1 << 24];
 static size_t used;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread double entered;
 
 #define SAY(...) (used += snprintf(text + used, sizeof text - used, __VA_ARGS__))
@@ -74,10 +76,12 @@ static void CUPTIAPI note(void *user, CUpti_CallbackDomain domain, CUpti_Callbac
   int status = c->functionReturnValue ? *(CUresult *)c->functionReturnValue : 0;
   int asks = strstr(c->functionName, "Get") || strstr(c->functionName, "SetCurrent");
   if (asks || used + 1024 > sizeof text) return;
+  pthread_mutex_lock(&lock);
   SAY("{\"call\": \"%s\", \"id\": %u, \"status\": %d, \"ms\": %.1f", c->functionName, id, status,
       now - entered);
   say_arguments(c);
   SAY("}\n");
+  pthread_mutex_unlock(&lock);
 }
 
 int start(void) {

@@ -1,6 +1,6 @@
-"""Lists the driver calls that each idiom makes in real CuPy. Needs a GPU, CUPTI and gcc.
+"""Lists the driver calls that each idiom makes in a real library. Needs a GPU, CUPTI and gcc.
 
-`python -m lablib.cli.validation.cupti FILE` writes them, one idiom a line.
+`python -m lablib.cli.validation.cupti FILE [--library torch]` writes them, one idiom a line.
 """
 
 import ctypes
@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from lablib.cli.validation.idioms import Idiom, idioms
-from lablib.cli.validation.real_cupy import SPIN, machine, serve
+from lablib.cli.validation.libraries import Library
+from lablib.cli.validation.real import serve
 from lablib.errors import Unavailable
 
+BUSY = ("s", "t", "null")
 BUSY_MS = 20
 NOT_READY = 600
 STREAMS = ("s", "t", "b", "null", "ptds")
@@ -64,17 +66,15 @@ def subscribe() -> Callable[[], Calls]:
     return lambda: [json.loads(line) for line in library.take().splitlines()]
 
 
-def record() -> Iterator[dict[str, Any]]:
-    """The machine, then a row for each idiom."""
+def record(library: Library) -> Iterator[dict[str, Any]]:
+    """A row for each idiom."""
     take = subscribe()
-    import cupy
-
-    yield machine()
-    spin = cupy.RawKernel(SPIN, "spin")
-    for idiom in idioms():
+    for idiom in idioms(library.name):
         try:
-            _run(idiom, "t", 0, spin, take)  # The first run compiles kernels and loads libraries.
-            runs = {busy: _run(idiom, busy, BUSY_MS, spin, take) for busy in ("s", "t", "null")}
+            _run(library, idiom, "t", 0, take)  # This compiles kernels and loads libraries.
+            # An idiom that is merely slow must not seem to have waited.
+            busy_ms = BUSY_MS + 3 * _run(library, idiom, "t", 0, take)["ms"]
+            runs = {busy: _run(library, idiom, busy, busy_ms, take) for busy in BUSY}
         except Exception as error:
             yield {"idiom": idiom.name, "error": repr(error)[:300]}
         else:
@@ -84,44 +84,44 @@ def record() -> Iterator[dict[str, Any]]:
 
 
 def _run(
-    idiom: Idiom, busy: str, busy_ms: int, spin: Any, take: Callable[[], Calls]
+    library: Library, idiom: Idiom, busy: str, busy_ms: float, take: Callable[[], Calls]
 ) -> dict[str, Any]:
     """Run the idiom while a kernel occupies the stream named `busy`."""
-    import cupy
-    import numpy
+    from cuda.bindings import runtime
 
-    cupy.get_default_memory_pool().free_all_blocks()
     scope: dict[str, Any] = {}
     code = compile(idiom.code, "idiom", "exec")
+    library.empty_pool()
     exec(idiom.before, scope)
+    streams = {name: library.handle(scope[name]) for name in STREAMS if name in scope}
     try:
-        arrays = {name: _extent(scope[name]) for name in "hprde" if name in scope}
-        cupy.cuda.Device().synchronize()
-        current = cupy.cuda.get_current_stream()
-        scope[busy].use()  # Leaving a `with` block would forget the idiom's own `use()`.
-        spin((1,), (1,), (numpy.int64(busy_ms * 1_000_000),))
-        spun = scope[busy].record()
-        current.use()
+        starts = {name: library.address(scope[name]) for name in "hprde" if name in scope}
+        arrays = {name: [start, start + scope[name].nbytes] for name, start in starts.items()}
+        library.synchronize()
+        library.occupy(scope[busy], busy_ms)
+        spun = runtime.cudaEventCreate()[1]
+        runtime.cudaEventRecord(spun, streams[busy])
         take()
         start = time.perf_counter()
         exec(code, scope)
         ms = round((time.perf_counter() - start) * 1000, 1)
-        made, waited = take(), spun.done
+        made, waited = take(), runtime.cudaEventQuery(spun)[0] != NOT_READY
+        runtime.cudaEventDestroy(spun)
         calls = _without_repeated_polls([call for call in made if _KEPT.search(call["call"])])
         addresses = {call[end] for call in calls for end in ("to", "from") if end in call}
         return {
             "calls": calls,
-            "streams": {name: scope[name].ptr for name in STREAMS},
+            "streams": streams,
             "arrays": arrays,
             "memory": {str(address): _kind(address) for address in sorted(addresses)},
             "ms": ms,
             "waited": waited,
         }
     finally:
-        for stream in (scope["s"], scope["t"]):
-            if stream.is_capturing():
-                stream.end_capture()
-        cupy.cuda.Device().synchronize()
+        for stream in (streams["s"], streams["t"]):
+            if runtime.cudaStreamIsCapturing(stream)[1]:
+                runtime.cudaStreamEndCapture(stream)
+        library.synchronize()
         exec(idiom.after, scope)
         scope.clear()
 
@@ -131,19 +131,12 @@ def _without_repeated_polls(calls: Calls) -> Calls:
     return [call for polling, run in runs for call in islice(run, 1 if polling else None)]
 
 
-def _extent(array: Any) -> list[int]:
-    start = array.ctypes.data if hasattr(array, "ctypes") else array.data.ptr
-    return [start, start + array.nbytes]
-
-
 def _kind(address: int) -> str:
-    import cupy
+    from cuda.bindings import runtime
 
-    try:
-        return _KINDS[cupy.cuda.runtime.pointerGetAttributes(address).type]
-    except cupy.cuda.runtime.CUDARuntimeError:
-        return "pageable"
+    failed, attributes = runtime.cudaPointerGetAttributes(address)
+    return "pageable" if failed else _KINDS[attributes.type]
 
 
 if __name__ == "__main__":
-    serve(record())
+    serve(record)

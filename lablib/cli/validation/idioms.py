@@ -1,4 +1,4 @@
-"""The idioms of `idioms.txt`."""
+"""The idioms of `cupy_idioms.txt` and `torch_idioms.txt`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Idiom:
+    library: str
     topic: str
     code: str
     before: str
@@ -16,8 +17,8 @@ class Idiom:
         return f"{self.topic}: {self.code}"
 
 
-def idioms() -> list[Idiom]:
-    text = Path(__file__).with_name("idioms.txt").read_text(encoding="utf-8")
+def idioms(library: str) -> list[Idiom]:
+    text = Path(__file__).with_name(f"{library}_idioms.txt").read_text(encoding="utf-8")
     setup, *paragraphs = text.split("\n\n")
     found = []
     for paragraph in paragraphs:
@@ -27,7 +28,7 @@ def idioms() -> list[Idiom]:
             for word in ("given ", "after ")
         )
         found += [
-            Idiom(title.removeprefix("# "), line, f"{setup}\n{given}", after)
+            Idiom(library, title.removeprefix("# "), line, f"{setup}\n{given}", after)
             for line in lines
             if not line.startswith(("given ", "after "))
         ]

@@ -1,49 +1,28 @@
-"""What the runs on real CuPy share: a delay kernel, and the files that keep their results."""
+"""Runs real CuPy or PyTorch in a process of its own, and keeps the results in a file."""
 
-import datetime
+import argparse
 import json
-import platform
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from lablib.cli.validation.libraries import LIBRARIES
 from lablib.errors import ExperimentFailed, Unavailable
 
 _SECONDS = 600
 _UNAVAILABLE = 3
-SPIN = """
-extern "C" __global__ void spin(long long nanoseconds) {
-  long long start, now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-  do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  while (now >= start && now - start < nanoseconds);
-}
-"""
 
 
-def machine() -> dict[str, Any]:
-    import cupy
-    from cuda import bindings
-
-    return {
-        "gpu": cupy.cuda.runtime.getDeviceProperties(0)["name"].decode(),
-        "driver": cupy.cuda.runtime.driverGetVersion(),
-        "runtime": cupy.cuda.runtime.runtimeGetVersion(),
-        "cupy": cupy.__version__,
-        "cuda-bindings": getattr(bindings, "__version__", None),
-        "python": platform.python_version(),
-        "date": datetime.date.today().isoformat(),
-    }
-
-
-def run(module: str, *arguments: object) -> list[dict[str, Any]]:
+def run(module: str, library: str, *seeds: int) -> list[dict[str, Any]]:
     """The rows of a module that ends in `serve`, from a process of its own."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.jsonl")
-        command = [sys.executable, "-m", module, str(path), *map(str, arguments)]
+        command = [sys.executable, "-m", module, f"--library={library}", str(path)]
+        command += map(str, seeds)
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS)
         except subprocess.TimeoutExpired:
@@ -60,11 +39,17 @@ def run(module: str, *arguments: object) -> list[dict[str, Any]]:
         return load(path)
 
 
-def serve(rows: Iterable[dict[str, Any]]) -> None:
-    """Write each row as it comes, as a line of JSON, to the file that the command line names."""
+def serve(record: Callable[..., Iterable[dict[str, Any]]]) -> None:
+    """Write the machine, and then each row as it comes, as lines of JSON."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("file", type=Path)
+    parser.add_argument("seeds", type=int, nargs="*")
+    parser.add_argument("--library", choices=LIBRARIES, default="cupy")
+    options = parser.parse_args()
     try:
-        with Path(sys.argv[1]).open("w", encoding="utf-8") as file:
-            for row in rows:
+        library = LIBRARIES[options.library]()
+        with options.file.open("w", encoding="utf-8") as file:
+            for row in chain([library.machine()], record(library, *options.seeds)):
                 print(json.dumps(row, separators=(",", ":")), file=file, flush=True)
     except Unavailable as lack:
         print(json.dumps([lack.cause, lack.remedy]), file=sys.stderr)

@@ -1,29 +1,32 @@
-"""Runs random programs on real CuPy, with delays put in. Needs a GPU.
+"""Runs random programs on a real library, with delays put in. Needs a GPU.
 
-`python -m lablib.cli.validation.provoke_cupy FILE [SEED ...]` writes their outcomes.
+`python -m lablib.cli.validation.outcomes FILE [SEED ...] [--library torch]` writes their outcomes.
 """
 
 import hashlib
 import random
-import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from lablib.cli.validation.random_cupy import RandomCupy, random_cupy
-from lablib.cli.validation.real_cupy import SPIN, machine, serve
+from lablib.cli.validation.libraries import Library
+from lablib.cli.validation.random_cupy import random_cupy
+from lablib.cli.validation.random_torch import random_torch
+from lablib.cli.validation.real import serve
+from lablib.cli.validation.writer import Source
 
+WRITERS = {"cupy": random_cupy, "torch": random_torch}
 PROGRAMS = 300
 DELAY_MS = 2
 MIXED_TRIALS = 2
 
 
-def digest(program: RandomCupy) -> str:
+def digest(program: Source) -> str:
     return hashlib.sha256(program.source.encode()).hexdigest()[:12]
 
 
-def placements(program: RandomCupy) -> list[list[int]]:
+def placements(program: Source) -> list[list[int]]:
     """Delay nothing, then each piece of work alone, then each stream, then a random mixture."""
     places, rng = program.places, random.Random(0)
     streams = [[p for p in places if places[p] == name] for name in sorted(set(places.values()))]
@@ -31,21 +34,15 @@ def placements(program: RandomCupy) -> list[list[int]]:
     return [[], *([place] for place in places), *streams, *mixed]
 
 
-def record(seeds: Iterable[int]) -> Iterator[dict[str, Any]]:
-    """The machine, then for each program the values that it gave, and how often."""
-    import cupy
-    import numpy
-
-    yield machine()
-    spin = cupy.RawKernel(SPIN, "spin")
+def record(library: Library, *seeds: int) -> Iterator[dict[str, Any]]:
+    """For each program, the values that it gave, and how often."""
 
     def delay(chosen: list[int], place: int, stream: Any) -> None:
         if place in chosen:
-            with stream:
-                spin((1,), (1,), (numpy.int64(DELAY_MS * 1_000_000),))
+            library.occupy(stream, DELAY_MS)
 
-    for seed in seeds:
-        program = random_cupy(seed)
+    for seed in seeds or range(PROGRAMS):
+        program = WRITERS[library.name](seed)
         row = {"seed": seed, "source": digest(program)}
         scope: dict[str, Any] = {}
         exec(program.source, scope)
@@ -55,9 +52,9 @@ def record(seeds: Iterable[int]) -> Iterator[dict[str, Any]]:
             yield {**row, "error": repr(error)[:300]}
         else:
             yield {**row, "outcomes": list(Counter(values).items())}
-        cupy.cuda.Device().synchronize()
-        cupy.get_default_memory_pool().free_all_blocks()
+        library.synchronize()
+        library.empty_pool()
 
 
 if __name__ == "__main__":
-    serve(record([int(seed) for seed in sys.argv[2:]] or range(PROGRAMS)))
+    serve(record)
