@@ -17,7 +17,7 @@ from lablib.classroom.exercises import Exercise, Hinter, Mark
 from lablib.classroom.marking.child import describe
 from lablib.classroom.marking.guard import plain_exit
 from lablib.classroom.marking.overlap import Overlap, Schedule
-from lablib.classroom.marking.rubric import too_much_pinned, unsafe
+from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES, too_much_pinned, unsafe
 from lablib.classroom.marking.trials import Inputs, described, request_for, right_parts
 from lablib.errors import LabError, NotRecorded
 from lablib.programs.model import Program, Site
@@ -36,7 +36,6 @@ _OVERRUNS = {
     "calls": f"does not return within {LIMITS['calls']:,} CUDA calls",
     "memory": "takes too much memory",
 }
-VALUES, SAFE, RULES, OVERLAP = "right values", "safe", "within the rules", "overlap kept"
 
 
 def sample(case: int, *shape: int) -> Any:

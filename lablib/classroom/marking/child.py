@@ -4,12 +4,15 @@ It reads pickles from its input: the module search path, the function, and then 
 answers the function and each set of arguments with a pickled (value, failure, printed text).
 """
 
+import _thread
 import contextlib
 import io
 import os
 import pickle
 import reprlib
+import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +51,16 @@ def _reply(value: Any, failure: str | None, printed: str) -> bytes:
     return pickle.dumps((None, f"gives {describe(value)}", printed))
 
 
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot end this process, which leads a group of its own."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.killpg(0, signal.SIGKILL)
+
+
 def serve() -> None:
+    if sys.platform != "win32":
+        _thread.start_new_thread(_end_with, (os.getppid(),))
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)

@@ -5,11 +5,13 @@ import inspect
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from functools import partial
 from types import FrameType
 from typing import IO, Any, NamedTuple
@@ -29,7 +31,8 @@ WAIT_SECONDS = 3.0
 START_SECONDS = 60.0
 MEMORY = 512 * MiB
 _POLL_SECONDS = 0.02
-_ENDLESS = "does not return. Look for a loop that never ends with these values"
+_SECONDS_BETWEEN_COUNTS = 0.5
+ENDLESS = "does not return. Look for a loop that never ends with these values"
 
 Function = Callable[..., Any]
 
@@ -48,6 +51,15 @@ class Outcome(NamedTuple):
         return f"your function {did}. {hint}".rstrip() + printed
 
 
+class Limits(NamedTuple):
+    """What one call may take. Setting `cancelled`, from another thread, ends the call at once."""
+
+    cpu_seconds: float
+    wait_seconds: float
+    memory: int
+    cancelled: threading.Event | None = None
+
+
 Caller = Callable[[tuple[Any, ...]], Outcome]
 
 
@@ -58,7 +70,7 @@ def guarded(function: Function) -> Iterator[Caller]:
         stack.enter_context(plain_exit(function))
         call: Caller
         try:
-            call = stack.enter_context(_process(function)).call
+            call = stack.enter_context(apart(function, Limits(CPU_SECONDS, WAIT_SECONDS, MEMORY)))
         except Exception:  # Pickling runs the learner's code, and some hosts start no process.
             call = partial(_call_in_thread, function)
         yield call
@@ -86,7 +98,8 @@ def plain_exit(function: Function) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _process(function: Function) -> Iterator["_Child"]:
+def apart(function: Function, limits: Limits) -> Iterator[Caller]:
+    """Gives a way to call `function` in a process, which is ended with all that it has started."""
     dumps = jobs.pickled if inspect.isfunction(function) else cloudpickle.dumps
     request = pickle.dumps(sys.path) + dumps(function)
     with subprocess.Popen(
@@ -95,20 +108,23 @@ def _process(function: Function) -> Iterator["_Child"]:
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # Idle threads would use processor time.
+        start_new_session=True,
     ) as process:
         assert process.stdin and process.stdout
-        running = _Child(psutil.Process(process.pid), process.stdin, process.stdout)
+        running = _Child(psutil.Process(process.pid), process.stdin, process.stdout, limits)
         try:
             running.start(request)
-            yield running
+            yield running.call
         finally:
             running.stop()
 
 
 class _Child:
-    def __init__(self, process: psutil.Process, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self._family = [process]
-        self._requests = requests
+    def __init__(
+        self, process: psutil.Process, requests: IO[bytes], replies: IO[bytes], limits: Limits
+    ) -> None:
+        self._process, self._requests, self._limits = process, requests, limits
+        self._family = {process}
         self._replies: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(replies,), daemon=True).start()
 
@@ -116,26 +132,41 @@ class _Child:
         self._send(request)
         if self._replies.get(timeout=START_SECONDS).failure:
             raise ChildProcessError("The function could not be loaded.")
-        # In a virtual environment on Windows, the interpreter is a child of what was started.
-        self._family += self._family[0].children()
+        self._count_family()
 
     def call(self, arguments: tuple[Any, ...]) -> Outcome:
         cpu_before, memory_before = self._usage()
-        deadline = time.monotonic() + WAIT_SECONDS
+        limits, counted = self._limits, time.monotonic()
+        deadline = counted + limits.wait_seconds
         self._send(pickle.dumps(arguments))
         while True:
             with contextlib.suppress(queue.Empty):
                 return self._replies.get(timeout=_POLL_SECONDS)
+            if limits.cancelled and limits.cancelled.is_set():
+                raise CancelledError
+            if time.monotonic() > counted + _SECONDS_BETWEEN_COUNTS:
+                self._count_family()
+                counted = time.monotonic()
             cpu, memory = self._usage()
-            if memory > memory_before + MEMORY:
+            if memory > memory_before + limits.memory:
                 return Outcome(None, "takes too much memory")
-            if cpu > cpu_before + CPU_SECONDS or time.monotonic() > deadline + cpu - cpu_before:
-                return Outcome(None, _ENDLESS)
+            used = cpu - cpu_before
+            if used > limits.cpu_seconds or time.monotonic() > deadline + used:
+                return Outcome(None, ENDLESS)
 
     def stop(self) -> None:
+        self._count_family()
         for process in self._family:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+        if sys.platform != "win32":  # A process whose parent has ended is still in the group.
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _count_family(self) -> None:
+        """In a virtual environment on Windows, even the interpreter is a child of the process."""
+        with contextlib.suppress(psutil.Error):
+            self._family.update(self._process.children(recursive=True))
 
     def _send(self, request: bytes) -> None:
         self._requests.write(request)
@@ -149,13 +180,12 @@ class _Child:
 
     def _usage(self) -> tuple[float, int]:
         """Processor seconds and resident bytes."""
-        try:
-            return (
-                sum(sum(process.cpu_times()[:2]) for process in self._family),
-                sum(process.memory_info().rss for process in self._family),
-            )
-        except psutil.Error:
-            return 0.0, 0
+        cpu, memory = 0.0, 0
+        for process in self._family:
+            with contextlib.suppress(psutil.Error):
+                cpu += sum(process.cpu_times()[:2])
+                memory += process.memory_info().rss
+        return cpu, memory
 
 
 def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
@@ -165,7 +195,7 @@ def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
     def watch(frame: FrameType, *_: Any) -> Any:
         frame.f_trace_opcodes = True
         if time.thread_time() > CPU_SECONDS:
-            outcomes.put(Outcome(None, _ENDLESS))
+            outcomes.put(Outcome(None, ENDLESS))
             threading.Event().wait()
         return watch
 
@@ -177,4 +207,4 @@ def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
     try:
         return outcomes.get(timeout=WAIT_SECONDS + CPU_SECONDS)
     except queue.Empty:
-        return Outcome(None, _ENDLESS)
+        return Outcome(None, ENDLESS)

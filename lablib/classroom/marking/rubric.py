@@ -23,6 +23,7 @@ _WORDS = {
     "busy": "busy kernel",
 }
 _ROUNDING_MS = 1e-9
+VALUES, SAFE, RULES, OVERLAP = "right values", "safe", "within the rules", "overlap kept"
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Rubric:
     kernels_use: Memory | None = Memory.DEVICE
     pinned_limit: int | None = None
     long_kernels: bool = False
-    also: Callable[[Program], str | None] = lambda _: None
+    also: Callable[[Program], str | None] | None = None
     kernel_ms: Sequence[float] = ()
     earlier_ms: float = 0
 
@@ -53,10 +54,26 @@ class Rubric:
         work = Work(require_program(program), self.counts, self.flows, self.long_kernels)
         if hint := next(self._dropped_work(work), None) or unsafe(program):
             return hint
-        orderings = Ordering(program), Ordering(program, Basis.SEEN)
-        attempts = [_Attempt(self, work, steps, *orderings) for steps in work.matches()]
-        _, hint = max((attempt.progress() for attempt in attempts), key=lambda pair: pair[0])
-        return hint or self.also(program)
+        _, hint = self._best_attempt(work).progress()
+        return hint or (self.also(program) if self.also else None)
+
+    def criteria(self, program: Program) -> dict[str, bool]:
+        """Which demands are met. Rules and overlap are met only by a right and safe program."""
+        work = Work(require_program(program), self.counts, self.flows, self.long_kernels)
+        attempt = None if any(self._dropped_work(work)) else self._best_attempt(work)
+        met = {VALUES: bool(attempt and attempt.keeps_the_work()), SAFE: not unsafe(program)}
+        is_sound = all(met.values())
+        if self.also or self.pinned_limit is not None:
+            too_much = too_much_pinned(program, self.pinned_limit)
+            met[RULES] = is_sound and not too_much and not (self.also and self.also(program))
+        if self.overlaps:
+            met[OVERLAP] = is_sound and attempt is not None and not any(attempt.lost_overlap())
+        return met
+
+    def _best_attempt(self, work: Work) -> "_Attempt":
+        orderings = Ordering(work.program), Ordering(work.program, Basis.SEEN)
+        attempts = (_Attempt(self, work, steps, *orderings) for steps in work.matches())
+        return max(attempts, key=lambda attempt: attempt.progress()[0])
 
     def _dropped_work(self, work: Work) -> Iterator[str]:
         for sort, wanted in self.counts.items():
@@ -116,7 +133,7 @@ def _most_pinned(program: Program) -> int:
 
 @dataclass(frozen=True)
 class _Attempt:
-    """A rubric, held against one way to tell a safe program's steps apart."""
+    """A rubric, held against one way to tell a program's steps apart."""
 
     rubric: Rubric
     work: Work
@@ -129,15 +146,21 @@ class _Attempt:
         stages = (
             self._broken_flow,
             self._wrong_memory,
+            self._too_much_pinned,
             self._wrong_copies,
             self._broken_kernels,
             self._moved_earlier_work,
-            self._lost_overlap,
+            self.lost_overlap,
         )
         for passed, stage in enumerate(stages):
             if hint := next(stage(), None):
                 return passed, hint
         return len(stages), None
+
+    def keeps_the_work(self) -> bool:
+        """Whether every reader gets its bytes, by the copies and kernels that were set."""
+        stages = self._broken_flow, self._wrong_memory, self._wrong_copies, self._broken_kernels
+        return not any(any(stage()) for stage in (*stages, self._moved_earlier_work))
 
     def _broken_flow(self) -> Iterator[str]:
         flows = self.rubric.flows
@@ -170,7 +193,9 @@ class _Attempt:
             on_device = {program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers}
             if call.op == "launch" and wanted and on_device - {wanted is Memory.DEVICE}:
                 yield f"The kernel on line {call.site.line} must keep to {wanted} memory."
-        if hint := too_much_pinned(program, self.rubric.pinned_limit):
+
+    def _too_much_pinned(self) -> Iterator[str]:
+        if hint := too_much_pinned(self.work.program, self.rubric.pinned_limit):
             yield hint
 
     def _wrong_copies(self) -> Iterator[str]:
@@ -235,7 +260,7 @@ class _Attempt:
                 "and of the kernel."
             )
 
-    def _lost_overlap(self) -> Iterator[str]:
+    def lost_overlap(self) -> Iterator[str]:
         for pair in self.rubric.overlaps:
             ones, others = (self.steps[step] for step in pair)
             for index in (*ones, *others):
