@@ -1,4 +1,4 @@
-"""Measure the labs' copies, load_file and growth in place, each beside a yardstick."""
+"""Measure the labs' copies, load_file, growth in place or the checker, beside a yardstick."""
 
 import argparse
 import json
@@ -15,9 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "what",
         nargs="?",
-        choices=["gpu", "checker", "trace", "labs"],
+        choices=["gpu", "checker", "trace", "labs", "sanitizer"],
         default="gpu",
         help="checker, trace and labs need no GPU (default: gpu)",
+    )
+    parser.add_argument(
+        "--scripts",
+        type=settings.path,
+        default="tests/tracing/scripts",
+        metavar="DIR",
+        help="sanitizer's folder of torch_*_bad.py and torch_*_good.py (default: %(default)s)",
     )
     parser.add_argument(
         "--json",
@@ -42,6 +49,12 @@ def run(options: argparse.Namespace) -> int:
         report = {"machine": machine.model_dump(), "rows": gpu_speed()}
         print(f"Live on {machine.gpu}, driver {machine.driver}. Medians, with the middle half.")
         print(comparison_table(report["rows"]))
+    elif options.what == "sanitizer":
+        from lablib.cli.benchmarks.sanitizer import beside_sanitizer
+
+        with measuring.gpu_turn():
+            report = beside_sanitizer(options.scripts)
+        print(render(report))
     elif options.what == "trace":
         from lablib.cli.benchmarks.tracing_speed import tracing_speed
 
