@@ -12,15 +12,18 @@ from lablib.checker.model import Access, Conflict, Fault, Verdict
 from lablib.checker.nouns import noun
 from lablib.checker.ordering import Ordering
 from lablib.checker.rules import (
+    CACHING_ALLOCATOR,
     DEVICE_POOL_REUSE,
+    GRAPH_MEMORY,
     OBSERVED_RULES,
+    PINNED_ALLOCATOR,
     POOL_REUSE,
     PROMISES,
     Basis,
     HostWait,
     Rule,
 )
-from lablib.checker.traced import access_lines, underneath, wrapped
+from lablib.checker.traced import access_lines, is_replayed_late, underneath, wrapped
 from lablib.programs.calls import Memory
 from lablib.programs.elements import array_name, elements
 from lablib.programs.listing import describe
@@ -72,25 +75,29 @@ class Finding:
     @cached_property
     def fix(self) -> Fix:
         """Worked out, and checked on the edited source, when first asked for."""
-        fixer, item = self._fixer, self._item
-        return self._checked_fix or Fix(fixer.advice(item), fixer.repaired_calls(item))
+        return self.checked_fix or Fix(self.advice, self._fixer.repaired_calls(self._item))
 
     @cached_property
-    def _checked_fix(self) -> Fix | None:
+    def checked_fix(self) -> Fix | None:
         return self._fixer.checked_fix(self._item)
 
+    @property
+    def advice(self) -> str:
+        """What to do, in a sentence that takes no time to find."""
+        return self._fixer.advice(self._item)
+
     def describe(self, with_fix: bool = True, checked: bool = True) -> str:
-        """Without `checked`, the fix is a sentence of advice, which takes no time to find."""
+        """Without `checked`, the fix is only the advice."""
         lines = self._traced_opening() if self.program.traced else self._opening()
         prose = wrapped if self.program.traced else str
         lines.append(prose(f"  Rule: {self.rule.says}"))
         if self.luck is not None:
             label = "Only seen" if self.verdict is Verdict.UNPROMISED else "But seen"
             lines.append(prose(f"  {label}: {self.luck.says}"))
-        if with_fix and checked and self._checked_fix:
-            lines += f"  Fix: {self._checked_fix.text}", "  (Checked: this removes the finding.)"
+        if with_fix and checked and self.checked_fix:
+            lines += f"  Fix: {self.checked_fix.text}", "  (Checked: this removes the finding.)"
         elif with_fix:
-            lines.append(f"  Fix: {self._fixer.advice(self._item)}")
+            lines.append(f"  Fix: {self.advice}")
         return "\n".join(lines)
 
     def _opening(self) -> list[str]:
@@ -103,7 +110,7 @@ class Finding:
         return lines
 
     def _traced_opening(self) -> list[str]:
-        is_named = isinstance(self._item, Fault) or self.rule in (POOL_REUSE, DEVICE_POOL_REUSE)
+        is_named = isinstance(self._item, Fault) or self.rule.situation == POOL_REUSE.situation
         what = "" if is_named else f" ({self.elements})"
         lines = [
             wrapped(f"{self.verdict}: {self.problem}{what}."),
@@ -128,12 +135,16 @@ class Explainer:
 
     def fault(self, fault: Fault) -> Finding:
         fault = fault.with_names(self._program)
-        rule = PROMISES.get(fault.situation) or self._pool_rule(fault.accesses[-1])
+        rule = PROMISES.get(fault.situation) or self._pool_rule(fault.accesses)
         return self._finding(fault, fault.problem, rule, None)
 
-    def _pool_rule(self, access: Access) -> Rule:
-        memory = self._program.allocations[access.buffer.allocation].memory
-        return DEVICE_POOL_REUSE if memory is Memory.DEVICE else POOL_REUSE
+    def _pool_rule(self, accesses: Sequence[Access]) -> Rule:
+        on_device = self._program.memory_of(accesses[0].buffer) is Memory.DEVICE
+        if not self._program.uses_torch:
+            return DEVICE_POOL_REUSE if on_device else POOL_REUSE
+        if is_replayed_late(self._program, accesses):
+            return GRAPH_MEMORY
+        return CACHING_ALLOCATOR if on_device else PINNED_ALLOCATOR
 
     def conflict(self, conflict: Conflict, departure: Rule | None) -> Finding:
         """`departure` is the observed behaviour that breaks the order of the two, if any."""
@@ -145,7 +156,8 @@ class Explainer:
         if is_reuse := first.buffer.allocation != second.buffer.allocation:
             old, new = (array_name(self._program, a.buffer.allocation) for a in (first, second))
             new = f"a later {new}" if new == old and " " not in new else new
-            problem = f"the pool may give {old} and {new} the same memory, and {problem}"
+            pool = "allocator" if self._program.uses_torch else "pool"
+            problem = f"the {pool} may give {old} and {new} the same memory, and {problem}"
         if verdict is Verdict.UNPROMISED:
             cover = self._lucky_call(first, second)
             luck = OBSERVED_RULES[self._situations[cover]]
@@ -153,7 +165,7 @@ class Explainer:
                 problem += f", unless line {self._calls[cover].site.line} waits"
             return self._finding(conflict, problem, PROMISES[luck.situation], luck)
         if is_reuse:
-            return self._finding(conflict, problem, self._pool_rule(first), None)
+            return self._finding(conflict, problem, self._pool_rule(conflict.accesses), None)
         situation = departure.situation if departure else self._broken_rule(first, second)
         rule = PROMISES.get(situation, PROMISES["default stream"])
         return self._finding(conflict, problem, rule, departure)

@@ -7,8 +7,10 @@ from functools import cached_property
 
 from lablib.checker.advice import needless_waits
 from lablib.checker.analysis import Analysis
+from lablib.checker.findings import Finding
+from lablib.checker.hidden_waits import HiddenWait, hidden_waits, told_waits
 from lablib.checker.model import Verdict
-from lablib.checker.traced import hidden_waits, told_waits
+from lablib.checker.traced import where
 from lablib.programs.model import Program, Site, require_program
 from lablib.units import counted
 
@@ -58,9 +60,18 @@ class Report:
         return needless_waits(self.program) if is_judged else []
 
     @cached_property
+    def _waits(self) -> dict[Site, HiddenWait]:
+        return hidden_waits(self.program) if self.program.traced else {}
+
+    @property
     def hidden_waits(self) -> dict[Site, str]:
         """The lines of traced code where the CPU waits without being asked to, with the reasons."""
-        return hidden_waits(self.program) if self.program.traced else {}
+        return {site: wait.reason for site, wait in self._waits.items()}
+
+    @property
+    def hidden_wait_counts(self) -> dict[Site, int]:
+        """How often the CPU waits in each of those lines."""
+        return {site: wait.times for site, wait in self._waits.items()}
 
     @property
     def headline(self) -> str:
@@ -71,22 +82,36 @@ class Report:
 
     @_collector_paused()
     def __repr__(self) -> str:
-        fixed = max(1, _CALLS_FIXED // max(1, len(self.program)))
-        parts = [
-            self.headline,
-            *(f.describe(checked=n < fixed) for n, f in enumerate(self.findings)),
-        ]
-        if fixed < len(self.findings):
-            parts.append(
-                f"The program is long, so edits were sought for only {counted(fixed, 'finding')}. "
-                f"For the next, print the report's findings[{fixed}]."
-            )
+        parts = [self.headline, *(self._by_fix() if self.program.traced else self._one_by_one())]
         if self._has_more:
             parts.append(f"Only the first {MAX_FINDINGS} findings are shown.")
         for reason, site in self.program.gaps[:MAX_FINDINGS]:
             parts.append(f"Not followed: {reason}\n  {site.file}, line {site.line}: {site.text}")
-        if self.hidden_waits:
-            parts.append(told_waits(self.hidden_waits))
+        if self._waits:
+            parts.append(told_waits(self._waits))
         if self.advice:
             parts.append("\n".join(f"Advice: {advice}" for advice in self.advice))
         return "\n\n".join(parts)
+
+    def _one_by_one(self) -> Iterator[str]:
+        fixed = max(1, _CALLS_FIXED // max(1, len(self.program)))
+        yield from (f.describe(checked=n < fixed) for n, f in enumerate(self.findings))
+        if fixed < len(self.findings):
+            yield (
+                f"The program is long, so edits were sought for only {counted(fixed, 'finding')}. "
+                f"For the next, print the report's findings[{fixed}]."
+            )
+
+    def _by_fix(self) -> Iterator[str]:
+        """One missing wait often gives many findings, so only the first of them is told in full."""
+        groups: dict[object, list[Finding]] = {}
+        for finding in self.findings:
+            fix = finding.checked_fix
+            groups.setdefault(fix.edits if fix else finding.advice, []).append(finding)
+        for first, *others in groups.values():
+            heading = ["  The same fix also removes:"] * bool(others)
+            yield "\n".join([str(first), *heading, *map(self._brief, others)])
+
+    def _brief(self, finding: Finding) -> str:
+        places = (where(self.program.calls[access.call].site) for access in finding.accesses)
+        return f"    {finding.verdict} on {finding.elements}: {' and '.join(places)}"

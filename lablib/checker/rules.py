@@ -222,6 +222,20 @@ DEVICE_POOL_REUSE = POOL_REUSE._replace(
     says=f"{POOL_REUSE.says} A device pool does so in the stream that was current when the block "
     "was allocated.",
 )
+CACHING_ALLOCATOR = POOL_REUSE._replace(
+    says="The caching allocator hands a dropped block out again at once, to the stream that "
+    "allocated it. It waits for another stream only if record_stream has named that stream.",
+    source="PyTorch, Tensor.record_stream and CUDACachingAllocator.cpp",
+)
+PINNED_ALLOCATOR = POOL_REUSE._replace(
+    says="PyTorch holds a dropped pinned block back until its own copies of that block are over, "
+    "but not for any other use.",
+    source="PyTorch, CachingHostAllocator.h",
+)
+GRAPH_MEMORY = POOL_REUSE._replace(
+    says="A graph replays the addresses that it captured, and does not keep the tensors alive.",
+    source="PyTorch, CUDACachingAllocator.cpp",
+)
 OBSERVED_RULES = {rule.situation: rule for rule in OBSERVED}
 
 

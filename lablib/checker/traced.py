@@ -1,25 +1,25 @@
-"""A traced program in its author's words: the files and lines, and what CuPy did underneath."""
+"""A traced program in its author's words: the lines, and what the library did underneath."""
 
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lablib.checker.model import Access
-from lablib.programs.calls import CALLS, COPIES, FREES, Action, Memory
+from lablib.checker.clocks import starts_on_cpu
+from lablib.checker.dialects import TORCH
+from lablib.checker.model import Access, Conflict
+from lablib.checker.nouns import noun
+from lablib.programs.calls import CALLS, COPIES, Action, Memory
 from lablib.programs.elements import array_name
 from lablib.programs.listing import stream_name
-from lablib.programs.model import Call, Program, Site
-from lablib.units import MiB
+from lablib.programs.model import DEFAULT_STREAM, Call, Program, Site
 
-_CALLERS_SHOWN, _WAITS_SHOWN, _WIDTH = 3, 10, 96
-_LARGEST_UPLOAD_WITHOUT_WAIT = 2 * MiB
+_CALLERS_SHOWN, _WIDTH = 3, 96
 _UPLOADS = {
     "ndarray.set": ", and neither waits for it nor holds its source",
     "cupy.array": ", and takes no snapshot of a pinned source",
     "cupy.asarray": ", and takes no snapshot of a pinned source",
 }
-_NEEDS_VALUE = r"ndarray\.(__(float|int|index|bool|complex|repr|str|format)__|item|tolist)"
 
 
 def file_name(file: str) -> str:
@@ -58,18 +58,30 @@ def wrapped(text: str) -> str:
     )
 
 
+def api_name(call: Call) -> str:
+    """What the user called. An operator has no name that they would know, so it is the line."""
+    if re.search(r"\.__\w+__$", call.api):
+        return f"Line {call.site.line}"
+    return re.sub(r"^runtime\.|^torch\.(\w+\.)*(?=[A-Z]\w*\.)", "", call.api)
+
+
 def underneath(program: Program, accesses: Sequence[Access]) -> str:
     """What the library did for these accesses, and what became of a dropped block."""
     calls = [program.calls[access.call] for access in accesses]
     told = [_did(program, access) for access in accesses if program.calls[access.call].api]
     old, *new = sorted({access.buffer.allocation for access in accesses})
-    lease = program.allocations[old].lease
-    if new and lease and lease.drop:
-        memory = "device" if program.allocations[old].memory is Memory.DEVICE else "pinned"
+    made = program.allocations[old]
+    if new and made.lease and made.lease.drop:
+        place = f"the {'device' if made.memory is Memory.DEVICE else 'pinned'} pool"
+        if made.lease.stream is not None:
+            place = f"the caching allocator, for {stream_name(program, made.lease.stream)},"
         told.append(
             f"The last reference to {array_name(program, old)} goes during line "
-            f"{lease.drop.site.line}, and its block returns to the {memory} pool at once."
+            f"{made.lease.drop.site.line}, and its block returns to {place} at once."
         )
+    streams = {call.stream for call in calls if call.row.queued}
+    if program.uses_torch and not new and len(streams) > 1 and DEFAULT_STREAM in streams:
+        told.append("PyTorch's side streams are non-blocking.")
     if any(call.assumed for call in calls):
         told.append(
             "Which elements the kernel touches is assumed: it may read all of each array, "
@@ -80,70 +92,90 @@ def underneath(program: Program, accesses: Sequence[Access]) -> str:
 
 def _did(program: Program, access: Access) -> str:
     call = program.calls[access.call]
-    who = call.api.removeprefix("runtime.")
-    if re.search(r"\.__\w+__$", who):
-        who = f"Line {call.site.line}"
-    on = f" on {stream_name(program, call.stream)}" * call.row.queued
+    who, on = api_name(call), f" on {stream_name(program, call.stream)}" * call.row.queued
     if call.captured:
         return f"{who} queues the captured work{on}, with the addresses that it had at the capture."
     if call.op == "launch":
-        return f"{who} queues a kernel{on}."
+        is_backward = call.api.endswith((".backward", "autograd.grad"))
+        return f"{who} queues a kernel{on}{', the stream of its forward operation' * is_backward}."
     if call.row.action is Action.HOST_CODE and not on:
         return f"{who} uses the host memory during the call."
-    is_source = _is_upload(program, call) and access.verb == "reads"
-    more = _UPLOADS.get(call.api, "") * is_source
+    more = _UPLOADS.get(call.api, "") * (is_upload(program, call) and access.verb == "reads")
     if call.api in ("ndarray.get", "cupy.asnumpy") and call.op in COPIES:
         more = ", and waits for it afterwards only if blocking is true"
+    elif program.uses_torch and noun(program, access.call) in ("upload", "download"):
+        is_waited_for = any(c.hidden for c in program.calls[access.call + 1 : access.call + 2])
+        more = ", and waits for it" if is_waited_for else ", and with non_blocking does not wait"
     if who == call.row.function:
         return on and f"{who} goes{on}."
     return f"{who} calls {call.row.function}{on}{more}."
 
 
-def _is_upload(program: Program, call: Call) -> bool:
-    on_device = [program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers]
-    return call.op == "memcpy_async" and on_device == [False, True]
+def is_upload(program: Program, call: Call) -> bool:
+    if call.op != "memcpy_async":
+        return False
+    return [program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers] == [False, True]
 
 
-def in_cuda_words(text: str) -> str:
-    """A remedy that names methods of the `cuda` object, with the runtime's functions instead."""
+def is_replayed_late(program: Program, accesses: Sequence[Access]) -> bool:
+    """Whether a graph uses a block that has been dropped."""
+    leases = ((a.call, program.allocations[a.buffer.allocation].lease) for a in accesses)
+    return any(
+        program.calls[index].captured and lease and lease.drop and lease.drop.next_call <= index
+        for index, lease in leases
+    )
+
+
+def needs_record_stream(program: Program, conflict: Conflict) -> bool:
+    """Whether a dropped block's last use was in another stream than the one that gets it back."""
+    first, second = conflict.accesses
+    lease = program.allocations[first.buffer.allocation].lease
+    return (
+        first.buffer.allocation != second.buffer.allocation
+        and lease is not None
+        and lease.stream not in (None, program.calls[first.call].stream)
+        and not is_replayed_late(program, conflict.accesses)
+    )
+
+
+def advice(program: Program, conflict: Conflict) -> str:
+    """What orders a conflict, for when no edit could be checked."""
+    first, second = (program.calls[access.call] for access in conflict.accesses)
+    earlier, later = (
+        f"the {noun(program, access.call)} on line {program.calls[access.call].site.line}"
+        for access in conflict.accesses
+    )
+    wait = f"Make {later} wait for {earlier}"
+    if not program.uses_torch:
+        return (
+            f"{wait}, such as by synchronizing {stream_name(program, first.stream)} between them."
+        )
+    other, stream = (
+        TORCH.spell("default_stream")
+        if call.stream == DEFAULT_STREAM
+        else _code(program.streams[call.stream].name)
+        for call in (first, second)
+    )
+    what = "wait_for_stream" if starts_on_cpu(second, conflict.second) else "wait_stream"
+    code = TORCH.spell(what, stream=other if what == "wait_for_stream" else stream, other=other)
+    if needs_record_stream(program, conflict):
+        name = _code(array_name(program, conflict.first.buffer.allocation))
+        record = TORCH.spell("record_stream", array=name, stream=other)
+        return (
+            f"Call {record} before {name} is dropped, and likewise for the tensors that are made "
+            f"with it. Or call {code} before line {second.site.line}."
+        )
+    return f"{wait}: call {code} between them."
+
+
+def _code(name: str) -> str:
+    """What has no name in the user's code is described, in brackets."""
+    return f"({name})" if " " in name else name
+
+
+def in_cuda_words(program: Program, text: str) -> str:
+    """A remedy that is written for the `cuda` object, in the words of a traced program."""
+    if program.uses_torch:
+        text = text.replace("array", "tensor").replace("a graph or a pointer", "a graph")
     text = text.replace('Leave the kind at "default"', "Pass cudaMemcpyDefault as the kind")
     return re.sub(r"\bcuda\.(\w+)", lambda m: CALLS[m[1]].function if m[1] in CALLS else m[0], text)
-
-
-def hidden_waits(program: Program) -> dict[Site, str]:
-    """The lines where the CPU waits without being asked to, each with its reason."""
-    registered = {c.subject.allocation for c in program.calls if c.op == "host_register"}
-    waits: dict[Site, str] = {}
-    for call in (call for call in program.calls if call.site.line):
-        if call.hidden or (
-            _is_upload(program, call)
-            and program.memory_of(call.reads[0]) is Memory.PAGEABLE
-            and call.reads[0].allocation not in registered
-            and len(call.reads[0]) > _LARGEST_UPLOAD_WITHOUT_WAIT
-        ):
-            site = call.site._replace(callers=())
-            waits[site] = waits.get(site) or _reason(program, call)
-    return waits
-
-
-def _reason(program: Program, call: Call) -> str:
-    stream = stream_name(program, call.stream)
-    if call.op in FREES:
-        return f"CuPy calls {call.row.function}, which is seen to wait for every stream."
-    if _is_upload(program, call):
-        return f"A large upload from pageable memory is seen to wait for {stream}."
-    if call.op in COPIES:
-        return f"A download into pageable memory is seen to wait for {stream}, blocking or not."
-    if call.api in ("ndarray.get", "cupy.asnumpy"):
-        return f"{call.api} waits for {stream} unless it is given blocking=False."
-    if re.fullmatch(_NEEDS_VALUE, call.api):
-        return f"Python needs the value, so CuPy downloads it and waits for {stream}."
-    if call.api.endswith("item__"):
-        return f"The index decides how many elements there are, so CuPy waits for {stream}."
-    return f"{call.api} needs a value from the GPU to go on, so it waits for {stream}."
-
-
-def told_waits(waits: dict[Site, str]) -> str:
-    lines = [f"  {where(site)}: {site.text}\n    {reason}" for site, reason in waits.items()]
-    more = [f"  ... and {len(lines) - _WAITS_SHOWN:,} more"] * (len(lines) > _WAITS_SHOWN)
-    return "\n".join(["The CPU waits without being asked to:", *lines[:_WAITS_SHOWN], *more])

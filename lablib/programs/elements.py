@@ -15,7 +15,9 @@ def is_unnamed(program: CallList, buffer: Region) -> bool:
 def array_name(program: CallList, allocation: int) -> str:
     made = program.allocations[allocation]
     if made.name == TEMPORARY and made.site:
-        return f"an unnamed array from line {made.site.line}"
+        return (
+            f"an unnamed {'tensor' if program.uses_torch else 'array'} from line {made.site.line}"
+        )
     return made.name
 
 

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -126,6 +127,8 @@ class Lease(NamedTuple):
     pool: Hashable
     size: int
     drop: Drop | None = None
+    stream: int | None = None
+    """The stream that PyTorch's caching allocator gives the block back to."""
 
 
 class Allocation(NamedTuple):
@@ -222,6 +225,10 @@ class CallList:
 
     def __len__(self) -> int:
         return len(self.calls)
+
+    @cached_property
+    def uses_torch(self) -> bool:
+        return self.traced and any(call.api.startswith("torch.") for call in self.calls)
 
     def require_known_calls(self) -> None:
         for call in self.calls:

@@ -34,6 +34,7 @@ class Draft:
         self._after: dict[ast.stmt, dict[str, None]] = defaultdict(dict)
         self._deleted: set[ast.stmt] = set()
         self._replaced: dict[ast.stmt, dict[Node, str]] = defaultdict(dict)
+        self._wrapped: list[_Piece] = []
         self._names: set[str] = set()
 
     def new_name(self, stem: str) -> str:
@@ -52,6 +53,15 @@ class Draft:
 
     def replace(self, node: ast.expr, code: str) -> None:
         self._replaced[self.file.statements(node)[0]][node] = code
+
+    def wrap(self, statements: list[ast.stmt], context: str) -> None:
+        """Put statements that have their lines to themselves into a `with` block."""
+        first, last = statements[0].lineno, end(statements[-1])[0]
+        indent = self._indent(statements[0])
+        step = "\t" if "\t" in indent else "    "
+        kept = enumerate(self.file.lines[first - 1 : last], first)
+        lines = [(number, text and step + text) for number, text in kept]
+        self._wrapped.append(_Piece(first, last, 0, [(NEW, f"{indent}with {context}:"), *lines]))
 
     def extract(self, node: ast.expr, stem: str) -> str:
         """Give an expression a variable of its own, just before its statement."""
@@ -73,7 +83,8 @@ class Draft:
         changed = {*self._before, *self._after, *self._deleted, *self._replaced}
         rows = {row[0]: row for row in map(self._row, changed)}
         merged: list[_Piece] = []
-        for piece in sorted(piece for row in rows.values() for piece in self._pieces(row)):
+        pieces = (piece for row in rows.values() for piece in self._pieces(row))
+        for piece in sorted([*pieces, *self._wrapped]):
             if merged and piece.first <= merged[-1].last + 1:
                 above = merged.pop()
                 piece = above._replace(last=piece.last, lines=above.lines + piece.lines)
@@ -112,10 +123,8 @@ class Draft:
             return
         if before:
             yield _Piece(first, first - 1, len(indent), before)
-        for statement in row:
-            if statement in self._replaced:
-                yield self._rewritten(row)
-                break
+        if any(statement in self._replaced for statement in row):
+            yield self._rewritten(row)
         if after:
             yield _Piece(last + 1, last, -len(indent), after)
 

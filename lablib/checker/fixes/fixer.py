@@ -153,7 +153,7 @@ class Fixer:
         faults = _faults(repair.ordering, repair.rebuilt.former_line)
         keeps_frees = repair.change.may_leak or _freed(new) >= _freed(old)
         keeps_pins = _pageable_copies(repair.ordering) <= _pageable_copies(self._promised)
-        return faults <= self._faults and keeps_frees and keeps_pins and _same_data(old, new)
+        return faults <= self._faults and keeps_frees and keeps_pins and same_data(old, new)
 
     def _orders(self, repair: _Repair, target: Lines) -> bool:
         former = repair.rebuilt.former_line
@@ -246,7 +246,7 @@ def _only_adds_waits(old: Program, rebuilt: Rebuilt) -> bool:
     return kept == [(call.op, call.stream, call.event, call.buffers) for call in old.calls]
 
 
-def _same_data(old: Program, new: Program) -> bool:
+def same_data(old: Program, new: Program) -> bool:
     """Whether both do the same work, and each read receives the bytes of the same write."""
     ours, theirs = (
         [(c.op, c.reads, c.writes, c.ms) for c in program.calls if c.op in _WORK]

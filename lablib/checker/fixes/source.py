@@ -129,6 +129,9 @@ class Rebuilt(NamedTuple):
 class Change(dict[File, Draft]):
     """A repair in the making: a sentence about it, and a draft for each file."""
 
+    moves_data = False
+    """Whether it gives a name another buffer, so that every read's data must be compared."""
+
     def __init__(self, summary: str, may_leak: bool = False) -> None:
         self.summary, self.may_leak = summary, may_leak
 

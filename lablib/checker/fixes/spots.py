@@ -1,57 +1,32 @@
-"""A line of traced code: its statement, the names that it can see, and how it says things."""
+"""A line of traced code: its statement, the names that it can see, and its streams."""
+
+from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from lablib.checker.fixes.source import NoEdit
-from lablib.checker.fixes.syntax import File, end, is_pure
+from lablib.checker.fixes.syntax import LOOPS, File, end, is_pure
 
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.Module
-
-
-class Dialect(NamedTuple):
-    """How one library says each thing. `{m}` is the user's name for `module`."""
-
-    module: str
-    default_stream: str
-    per_thread_stream: str
-    wait_for_stream: str
-    wait_for_event: str
-    wait_for_device: str
-    new_event: str
-    record: str
-    stream_waits: str
-
-
-# fmt: off
-CUPY = Dialect(
-    "cupy", "{m}.cuda.Stream.null", "{m}.cuda.Stream.ptds", "{stream}.synchronize()",
-    "{event}.synchronize()", "{m}.cuda.Device().synchronize()", "{event} = {m}.cuda.Event()",
-    "{event}.record({stream})", "{stream}.wait_event({event})")
-CUPY_RUNTIME = Dialect(
-    "cupy.cuda.runtime", "0", "{m}.streamPerThread", "{m}.streamSynchronize({stream})",
-    "{m}.eventSynchronize({event})", "{m}.deviceSynchronize()", "{event} = {m}.eventCreate()",
-    "{m}.eventRecord({event}, {stream})", "{m}.streamWaitEvent({stream}, {event})")
-BINDINGS = Dialect(
-    "cuda.bindings.runtime", "0", "{m}.cudaStreamPerThread", "{m}.cudaStreamSynchronize({stream})",
-    "{m}.cudaEventSynchronize({event})", "{m}.cudaDeviceSynchronize()",
-    "{event} = {m}.cudaEventCreate()[1]", "{m}.cudaEventRecord({event}, {stream})",
-    "{m}.cudaStreamWaitEvent({stream}, {event}, 0)")
-# fmt: on
-
-
-def dialect_of(api: str) -> Dialect:
-    if api.startswith("runtime."):
-        return BINDINGS if api.startswith("runtime.cuda") else CUPY_RUNTIME
-    return CUPY
+_MAKE_CURRENT = ("stream", "StreamContext")
+_STREAM_PLACES = {"ndarray.set": 1, "ndarray.get": 0, "cupy.asnumpy": 1, "Graph.launch": 0}
 
 
 @dataclass(frozen=True)
 class Spot:
     file: File
     line: int
+    caller: Spot | None = field(default=None, compare=False)
+
+    @property
+    def way(self) -> list[Spot]:
+        """The lines that led here, outermost first, and this one."""
+        return [*(self.caller.way if self.caller else ()), self]
+
+    def at(self, statement: ast.stmt) -> Spot:
+        return Spot(self.file, statement.lineno, self.caller)
 
     @cached_property
     def row(self) -> list[ast.stmt]:
@@ -86,11 +61,36 @@ class Spot:
     def scopes(self) -> list[ast.AST]:
         return [node for node in self.around[1:] if isinstance(node, _SCOPES)]
 
+    def is_beside(self, other: Spot) -> bool:
+        return self.scopes[0] is other.scopes[0]
+
+    @cached_property
+    def owner(self) -> ast.ClassDef | None:
+        """The class that `self` stands for here."""
+        return next((node for node in self.around if isinstance(node, ast.ClassDef)), None)
+
     def outermost(self, scope: ast.AST) -> ast.stmt:
         """The statement of `scope`'s own body that holds this line."""
         statement = self.around[self.around.index(scope) - 1]
         assert isinstance(statement, ast.stmt)
         return statement
+
+    @cached_property
+    def targets(self) -> list[ast.expr]:
+        """What the line assigns to, with tuples taken apart."""
+        whole = [t for s in self.row if isinstance(s, ast.Assign) for t in s.targets[:1]]
+        whole += [s.target for s in self.row if isinstance(s, ast.AnnAssign)]
+        return [part for target in whole for part in getattr(target, "elts", [target])]
+
+    def mentions(self, expression: str) -> bool:
+        """Whether the line, and not only a block below it, reads this expression."""
+        blocks = [s for s in self.row if hasattr(s, "body")]
+        nodes = (n for s in self.row for n in ast.walk(s) if isinstance(n, ast.expr))
+        return any(
+            ast.unparse(node) == expression and isinstance(getattr(node, "ctx", 0), ast.Load)
+            for node in nodes
+            if not blocks or node.lineno == self.line
+        )
 
     @cached_property
     def calls(self) -> list[ast.Call]:
@@ -110,13 +110,37 @@ class Spot:
         given = [k.value for call in self.calls for k in call.keywords if k.arg == "stream"]
         if (call := self.call_of(api)) and (place := _STREAM_PLACES.get(api, -1)) < len(call.args):
             given += call.args[place:][:1] * (api in _STREAM_PLACES or api.endswith("Async"))
-        blocks = self.around[: self.around.index(self.scopes[0])]
-        for block in (node for node in blocks if isinstance(node, ast.With)):
-            for item in reversed(block.items):
-                if is_pure(item.context_expr) or "stream" in ast.unparse(item).lower():
-                    given.append(item.optional_vars or item.context_expr)
+        given += (stream for _, stream in self._streams_around)
         given = [node for node in given if is_pure(node) and not isinstance(node, ast.Constant)]
         return min(given, key=lambda node: ast.unparse(node) != name, default=None)
+
+    @cached_property
+    def _streams_around(self) -> list[tuple[ast.With, ast.expr]]:
+        """What may be a stream in each `with` around the line, innermost first."""
+        found = []
+        for block in self.around[: self.around.index(self.scopes[0])]:
+            for item in reversed(block.items) if isinstance(block, ast.With) else ():
+                assert isinstance(block, ast.With)
+                match item.context_expr:
+                    case ast.Call(func, [stream]) if ast.unparse(func).endswith(_MAKE_CURRENT):
+                        found.append((block, stream))
+                    case held if is_pure(held) or "stream" in ast.unparse(item).lower():
+                        found.append((block, item.optional_vars or held))
+        return found
+
+    @cached_property
+    def stream_block(self) -> ast.With | None:
+        """The `with` that chooses the line's stream, if both run equally often."""
+        for block, _ in self._streams_around[:1]:
+            inside = self.around[1 : self.around.index(block)]
+            return None if any(isinstance(node, LOOPS) for node in inside) else block
+        return None
+
+    @property
+    def is_in_default_stream(self) -> bool:
+        """Whether nothing has chosen a stream for a line that is added here."""
+        chosen = (block for spot in self.way for block, _ in spot._streams_around)
+        return "set_stream" not in self.file.text and all(b is self.statement for b in chosen)
 
     def sees(self, expression: str) -> bool:
         """Whether this is an expression whose variables exist here."""
@@ -131,7 +155,9 @@ class Spot:
         for name, origin in self._bound.items():
             if origin and f"{module}.".startswith(f"{origin}."):
                 return name + module.removeprefix(origin)
-        return None
+        package = module.partition(".")[0]
+        is_from_another_cell = package in self.file.names and package not in self._bound
+        return module if is_from_another_cell else None
 
     @cached_property
     def _bound(self) -> dict[str, str]:
@@ -152,6 +178,3 @@ class Spot:
                         name = alias.name if alias.asname else alias.name.split(".")[0]
                         bound[alias.asname or name] = package + name
         return dict(sorted(bound.items(), key=lambda item: -len(item[1])))
-
-
-_STREAM_PLACES = {"ndarray.set": 1, "ndarray.get": 0, "cupy.asnumpy": 1, "Graph.launch": 0}

@@ -1,332 +1,321 @@
-"""Changes to traced code, in the words of the library that it uses. The best come first."""
+"""Changes to traced code that may order two accesses. The best come first."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, islice
 
-from lablib.checker.fixes.source import Attempt, Change, NoEdit
-from lablib.checker.fixes.spots import CUPY, Dialect, Spot, dialect_of
-from lablib.checker.fixes.syntax import LOOPS, parse
-from lablib.checker.model import Conflict, Fault
+from lablib.checker.fixes.fixer import distinct
+from lablib.checker.fixes.source import Change, NoEdit
+from lablib.checker.fixes.spots import Spot
+from lablib.checker.fixes.syntax import end, start
+from lablib.checker.fixes.traced_lives import record_streams
+from lablib.checker.fixes.traced_source import TracedSource, say, wrap
+from lablib.checker.model import Conflict
 from lablib.checker.nouns import noun
 from lablib.checker.ordering import Ordering
-from lablib.programs.calls import WORK
-from lablib.programs.elements import array_name
+from lablib.checker.traced import api_name, needs_record_stream
+from lablib.programs.calls import WORK, Memory
 from lablib.programs.listing import stream_name
-from lablib.programs.model import DEFAULT_STREAM, Site
+from lablib.programs.model import DEFAULT_STREAM
 
-_MOST_WAITS = 4
+_MOST_WAITS, _MOST_LINES_WRAPPED = 4, 12
+_RECORDS_TRIED, _NARROW_WAITS_TRIED = 2, 6
 _TAKE_BLOCKING = ("ndarray.get", "cupy.asnumpy", "cupy.array", "cupy.asarray")
 
-Writer = Callable[[Change, Conflict], str]
+Writer = Callable[[Change, "_Pair"], str]
 """Adds to a change what orders one conflict, and says in a sentence what that is."""
 
 
-class TracedEdits:
-    def __init__(self, ordering: Ordering, text_of: Callable[[str], str]) -> None:
-        self._ordering, self._text_of = ordering, text_of
-        self._program, self._calls = ordering.program, ordering.calls
-        self._makers = {call.stream: call.api for call in self._calls if call.op == "stream"}
+def ordering_changes(source: TracedSource, ordering: Ordering, item: Conflict) -> Iterator[Change]:
+    """Each change is for all the conflicts between the two lines, in both directions."""
+    calls = ordering.calls
+    one, other = (calls[access.call].site for access in item.accesses)
+    pairs: dict[object, _Pair] = {}
+    for conflict in chain([item], ordering.between(one, other), ordering.between(other, one)):
+        first, second = (calls[access.call] for access in conflict.accesses)
+        kind = first.site, first.stream, second.stream, conflict.verdict
+        pairs.setdefault(kind, _Pair(source, ordering, conflict))
 
-    def attempts(self, item: Fault | Conflict) -> Iterator[Attempt]:
-        if isinstance(item, Fault):
-            yield from self._for_fault(item)
-            return
-        one, other = (self._calls[access.call].site for access in item.accesses)
-        alike = [item, *self._ordering.between(one, other), *self._ordering.between(other, one)]
-        kinds: dict[object, Conflict] = {}
-        for conflict in alike:
-            first, second = (self._calls[access.call] for access in conflict.accesses)
-            kinds.setdefault((first.site, first.stream, second.stream), conflict)
-        narrow: list[Writer] = [
-            partial(self._blocking, at_once=True),
-            self._same_stream,
-            partial(self._wait_before, by_own_event=True),
-            partial(self._new_event, if_busy=True),
-            self._wait_before,
-            partial(self._wait_before, innermost=True),
-            self._new_event,
-            self._blocking,
-        ]
-        wide: list[Writer] = [self._wait_after, self._wait_for_all]
-        for writer in narrow * (len(kinds) <= _MOST_WAITS) + wide:
-            yield partial(self._write, writer, list(kinds.values()))
-
-    def _write(self, writer: Writer, conflicts: list[Conflict]) -> Change:
-        change = Change("")
-        change.summary = next(iter([writer(change, conflict) for conflict in conflicts]))
+    def write(writer: Writer, record: Writer | None = None) -> Change:
+        change, sentences = Change(""), dict[Writer, str]()
+        for pair in pairs.values():
+            chosen = record if record and pair.needs_record_stream else writer
+            sentences.setdefault(chosen, chosen(change, pair))
+        change.summary = " ".join(sentences.values())
         return change
 
-    # Waits
+    def changes(writers: Iterable[Writer], record: Writer | None = None) -> Iterator[Change]:
+        return distinct(partial(write, writer, record) for writer in writers)
 
-    def _blocking(self, change: Change, conflict: Conflict, at_once: bool = False) -> str:
-        """With `at_once`, only if the CPU does nothing else before it needs the copy."""
-        first, second = (access.call for access in conflict.accesses)
-        call = self._calls[first]
-        spot = self._spot(call.site)
-        node = spot.call_of(call.api) if call.api in _TAKE_BLOCKING else None
-        is_next = second == first + 1 and self._ordering.starts_on_cpu(conflict.second)
-        given = [k.value for k in node.keywords if k.arg == "blocking"] if node else []
-        if node is None or (at_once and not (is_next and given)):
-            raise NoEdit
-        if given:
-            change[spot.file].replace(given[0], "True")
-        else:
-            start = spot.file.segment(node)[:-1].rstrip().rstrip(",")
-            change[spot.file].replace(node, f"{start}, blocking=True)")
-        return f"Pass blocking=True, so that {call.api} waits for its copy."
+    narrow = (_TORCH if ordering.program.uses_torch else _CUPY) * (len(pairs) <= _MOST_WAITS)
+    if any(pair.needs_record_stream for pair in pairs.values()):
+        for record in (_record_stream, partial(_record_stream, elsewhere=True)):
+            yield from islice(changes(narrow or _WIDE, record), _RECORDS_TRIED)
+    yield from islice(changes(narrow), _NARROW_WAITS_TRIED)
+    yield from changes(_WIDE)
 
-    def _same_stream(self, change: Change, conflict: Conflict) -> str:
-        """Only where the later line has its stream to itself."""
-        first, second = (self._calls[access.call] for access in conflict.accesses)
-        spot = self._spot(second.site)
-        node = spot.stream_given(second.api)
-        users = {c.site for c in self._calls if c.stream == second.stream and c.op != "stream"}
-        if not isinstance(node, ast.Name) or not isinstance(node.ctx, ast.Load):
-            raise NoEdit
-        if len(users) > 1 or self._ordering.starts_on_cpu(conflict.second):
-            raise NoEdit
-        self._dialect(conflict)
-        change[spot.file].replace(node, self._stream(change, spot, conflict.first.call))
-        return (
-            f"Queue both on {stream_name(self._program, first.stream)}, which runs them in order."
-        )
 
-    def _wait_before(
-        self,
-        change: Change,
-        conflict: Conflict,
-        by_own_event: bool = False,
-        innermost: bool = False,
-    ) -> str:
-        first, second = (access.call for access in conflict.accesses)
-        spot = self._spot(self._calls[second].site) if innermost else self._meeting(conflict)[1]
-        say = partial(self._say, change, spot, self._dialect(conflict))
-        if by_own_event:
-            code = self._wait(change, spot, conflict, self._own_event(spot, first, second))
-        elif self._ordering.starts_on_cpu(conflict.second):
-            code = say("wait_for_stream", stream=self._stream(change, spot, first))
-        elif self._dialect(conflict) is CUPY:
-            code = self._wait(
-                change, spot, conflict, f"{self._stream(change, spot, first)}.record()"
-            )
-        else:
-            raise NoEdit
-        change[spot.file].before(spot.statement, code)
-        return self._who_waits(conflict)
+class _Pair:
+    """The two calls of a conflict. `first` and `second` are their places in the program."""
 
-    def _new_event(self, change: Change, conflict: Conflict, if_busy: bool = False) -> str:
-        """With `if_busy`, only if a wait for the whole stream would take in later work."""
-        first, second = (access.call for access in conflict.accesses)
-        call, (start, end) = self._calls[first], self._meeting(conflict)
-        later = (c for c in self._calls[first:second] if c.op in WORK and c.site != call.site)
-        if if_busy and not any(other.stream == call.stream for other in later):
-            raise NoEdit
-        if start.scopes[0] is not end.scopes[0]:
-            raise NoEdit
-        draft = change[start.file]
-        say = partial(
-            self._say, change, start, self._dialect(conflict), event=draft.new_name("done")
-        )
-        tops = (spot.outermost(spot.scopes[0]) for spot in (start, end))
-        draft.before(min(tops, key=lambda top: top.lineno), say("new_event"))
-        draft.after(start.statement, say("record", stream=self._stream(change, start, first, True)))
-        draft.before(end.statement, self._wait(change, end, conflict, say.keywords["event"]))
-        return self._who_waits(conflict)
+    def __init__(self, source: TracedSource, ordering: Ordering, conflict: Conflict) -> None:
+        self.source, self.program, self.conflict = source, ordering.program, conflict
+        self.first, self.second = conflict.first.call, conflict.second.call
+        self.earlier, self.later = ordering.calls[self.first], ordering.calls[self.second]
+        self.on_cpu = ordering.starts_on_cpu(conflict.second)
+        self.needs_record_stream = needs_record_stream(self.program, conflict)
 
-    def _wait_after(self, change: Change, conflict: Conflict) -> str:
-        first = conflict.first.call
-        spot, dialect = self._spot(self._calls[first].site), self._dialect_of(first)
-        stream = self._stream(change, spot, first, is_its_line=True)
-        code = self._say(change, spot, dialect, "wait_for_stream", stream=stream)
-        change[spot.file].after(spot.statement, code)
-        return f"Wait for the {noun(self._program, first)} as soon as it is queued."
+    @property
+    def spots(self) -> tuple[Spot, Spot]:
+        return self.source.spot_of(self.first), self.source.spot_of(self.second)
 
-    def _wait_for_all(self, change: Change, conflict: Conflict) -> str:
-        spot = self._spot(self._calls[conflict.second.call].site)
-        code = self._say(change, spot, self._dialect_of(conflict.first.call), "wait_for_device")
-        for statement in spot.row if len(spot.row) > 1 else [spot.statement]:
-            change[spot.file].before(statement, code)
-        return "Wait for the whole GPU first. A wait for one stream could not be written here."
-
-    def _wait(self, change: Change, spot: Spot, conflict: Conflict, event: str) -> str:
-        say = partial(self._say, change, spot, self._dialect(conflict), event=event)
-        if self._ordering.starts_on_cpu(conflict.second):
-            return say("wait_for_event")
-        second = conflict.second.call
-        is_its_line = spot == self._spot(self._calls[second].site)
-        return say("stream_waits", stream=self._stream(change, spot, second, is_its_line))
-
-    def _own_event(self, spot: Spot, first: int, second: int) -> str:
-        for call in self._calls[first:second]:
-            is_after = call.op == "event_record" and call.stream == self._calls[first].stream
-            if is_after and spot.sees(name := self._program.events[call.event]):
-                return name
-        raise NoEdit
-
-    def _who_waits(self, conflict: Conflict) -> str:
-        stream = stream_name(self._program, self._calls[conflict.second.call].stream)
-        who = "the CPU" if self._ordering.starts_on_cpu(conflict.second) else stream
-        first = conflict.first.call
-        line = self._calls[first].site.line
-        return f"Make {who} wait for the {noun(self._program, first)} on line {line}."
-
-    # Lives
-
-    def _for_fault(self, fault: Fault) -> Iterator[Attempt]:
-        if fault.situation == "pool reuse":
-            dropped = min(access.buffer.allocation for access in fault.accesses)
-            yield partial(self._keep, dropped)
-            yield from (partial(self._keep_all, dropped, depth) for depth in (0, -1))
-            yield partial(self._own_pool, dropped)
-        elif fault.situation == "copy arguments":
-            yield partial(self._default_kind, fault.access.call)
-        elif fault.earlier and fault.earlier.verb in ("frees", "unregisters"):
-            yield partial(self._end_later, fault.earlier.call, False)
-        elif fault.earlier and fault.earlier.verb == "registers":
-            yield partial(self._end_later, fault.earlier.call, True)
-
-    def _keep(self, allocation: int) -> Change:
-        made = self._program.allocations[allocation]
-        assert made.lease and made.lease.drop
-        spot, change = self._spot(made.lease.drop.site), self._keeping(allocation)
-        if not spot.sees(made.name):
-            raise NoEdit
-        draft = change[spot.file]
-        draft.before(spot.statement, f"{draft.new_name('kept')} = {made.name}")
-        return change
-
-    def _keep_all(self, allocation: int, depth: int) -> Change:
-        made = self._program.allocations[allocation]
-        spot, change = self._spot(made.site), self._keeping(allocation)
-        targets = [ast.unparse(t) for s in spot.row for t in getattr(s, "targets", ())]
-        if not targets:
-            raise NoEdit
-        draft = change[spot.file]
-        name = draft.new_name("kept")
-        draft.before(spot.outermost(spot.scopes[depth]), f"{name} = []")
-        draft.after(spot.statement, f"{name}.append({targets[0]})")
-        return change
-
-    def _keeping(self, allocation: int) -> Change:
-        name = array_name(self._program, allocation)
-        return Change(f"Keep {name} alive for as long as a graph or a pointer uses its memory.")
-
-    def _own_pool(self, allocation: int) -> Change:
-        """The pool is a global, since its memory would be freed along with it."""
-        spot = self._spot(self._program.allocations[allocation].site)
-        change = Change("Give this line a pool of its own, so that nothing else gets its blocks.")
-        draft, module = change[spot.file], spot.imported("cupy")
-        if module is None or hasattr(spot.row[0], "body"):
-            raise NoEdit
-        pool = draft.new_name("own_pool")
-        draft.before(spot.outermost(spot.scopes[-1]), f"{pool} = {module}.cuda.MemoryPool()")
-        for statement in spot.row:
-            code = draft.code(statement, {}).replace("\n", "\n    ")
-            draft.delete(statement)
-            draft.after(
-                statement, f"with {module}.cuda.using_allocator({pool}.malloc):\n    {code}"
-            )
-        return change
-
-    def _default_kind(self, index: int) -> Change:
-        call, change = self._calls[index], Change("Let the pointers decide the copy's kind.")
-        spot, dialect = self._spot(call.site), dialect_of(call.api)
-        node = spot.call_of(call.api)
-        if node is None or len(node.args) < 4 or not (module := spot.imported(dialect.module)):
-            raise NoEdit
-        kind = "cudaMemcpyKind.cudaMemcpyDefault" if ".cuda" in call.api else "memcpyDefault"
-        change[spot.file].replace(node.args[3], f"{module}.{kind}")
-        return change
-
-    def _end_later(self, index: int, is_missing: bool) -> Change:
-        """Move a free or an unregistration after the last use, or write the one that is missing."""
-        call = self._calls[index]
-        spot, number = self._spot(call.site), call.subject.allocation
-        uses = (c for c in self._calls if any(b.allocation == number for b in c.reads + c.writes))
-        last = [call, *uses][-1].site
-        beside = [s for s in self._way(last) if s.scopes[0] is spot.scopes[0]]
-        node, verb = spot.call_of(call.api), "Free" if "free" in call.op else "Unregister"
-        if node is None or not node.args or not beside:
-            raise NoEdit
-        change = Change(f"{verb} {array_name(self._program, number)} once its last use is over.")
-        draft, anchor = change[spot.file], beside[-1].statement
-        for outer in beside[-1].around:
-            if isinstance(outer, LOOPS) and outer not in spot.around:
-                anchor = outer
-        if is_missing:
-            function = ast.unparse(node.func).replace("Register", "Unregister")
-            code = f"{function}({spot.file.segment(node.args[0])})"
-        else:
-            code = draft.code(spot.statement, {})
-            draft.delete(spot.statement)
-        draft.after(anchor, self._say(change, spot, dialect_of(call.api), "wait_for_device"))
-        draft.after(anchor, code)
-        return change
-
-    # Places and words
-
-    def _spot(self, site: Site | None) -> Spot:
-        file = site and parse(site.file, self._text_of(site.file))
-        if not site or not file or site.text not in map(str.strip, file.lines[site.line - 1 :][:1]):
-            raise NoEdit
-        return Spot(file, site.line)
-
-    def _way(self, site: Site) -> list[Spot]:
-        """The lines that led to a site, outermost first, and the site."""
-        return [self._spot(each) for each in (*reversed(site.callers), site)]
-
-    def _meeting(self, conflict: Conflict) -> tuple[Spot, Spot]:
+    @property
+    def meeting(self) -> tuple[Spot, Spot]:
         """The lines of the two accesses in the innermost function that leads to both."""
-        one, other = (self._way(self._calls[access.call].site) for access in conflict.accesses)
-        pairs = [(a, b) for a in one for b in other if a.scopes[0] is b.scopes[0]]
-        apart = [pair for pair in pairs if pair[0] != pair[1]]
-        return apart[-1] if apart else (one[-1], other[-1])
+        one, other = self.spots
+        apart = [(a, b) for a in one.way for b in other.way if a.is_beside(b) and a != b]
+        return apart[-1] if apart else (one, other)
 
-    def _dialect_of(self, index: int) -> Dialect:
-        """That of the library which made the call's stream."""
-        call = self._calls[index]
-        return dialect_of(self._makers.get(call.stream, call.api))
+    @property
+    def repeats(self) -> bool:
+        """Whether the second line overwrites in several rounds, where a wait would cost most."""
+        calls = (call for call in self.program.calls if call.site == self.later.site)
+        return sum(call.op == self.later.op for call in calls) > 1
 
-    def _dialect(self, conflict: Conflict) -> Dialect:
-        dialect = self._dialect_of(conflict.first.call)
-        on_cpu = self._ordering.starts_on_cpu(conflict.second)
-        if not on_cpu and self._dialect_of(conflict.second.call) is not dialect:
+    def say(self, change: Change, spot: Spot, what: str, **names: str) -> str:
+        dialect = self.source.dialect(self.first)
+        joins = what in ("wait_event", "wait_stream")
+        if joins and self.source.dialect(self.second).wait_event != dialect.wait_event:
             raise NoEdit
-        return dialect
+        return say(change, spot, dialect, what, **names)
 
-    def _stream(self, change: Change, spot: Spot, index: int, is_its_line: bool = False) -> str:
-        """An expression for a call's stream. The call's own line knows it best."""
-        call, dialect = self._calls[index], self._dialect_of(index)
-        name = self._program.streams[call.stream].name
-        if call.stream == DEFAULT_STREAM:
-            return self._say(change, spot, dialect, "default_stream")
-        own = self._spot(call.site)
-        is_steady = all(c.stream == call.stream for c in self._calls if c.site == call.site)
-        is_near = is_its_line or (is_steady and own.scopes[0] is spot.scopes[0])
-        if is_near and (given := (spot if is_its_line else own).stream_given(call.api, name)):
-            return ast.unparse(given).removesuffix(".ptr" * (dialect is CUPY))
-        if name == "per-thread default stream":
-            return self._say(change, spot, dialect, "per_thread_stream")
-        if spot.sees(name):
-            return name
-        if dialect is CUPY:
-            return f"{self._module(change, spot, CUPY)}.cuda.get_current_stream()"
+    def wait(self, change: Change, spot: Spot, event: str = "") -> str:
+        """The code with which the second access waits for an event, or for the first's stream."""
+        other = event or self.source.stream(change, spot, self.first)
+        if self.on_cpu:
+            what = "wait_for_event" if event else "wait_for_stream"
+            return self.say(change, spot, what, event=event, stream=other)
+        is_its_line = any(spot.statement in own.around for own in self.spots[1].way)
+        stream = self.source.stream(change, spot, self.second, is_its_line)
+        what = "wait_event" if event else "wait_stream"
+        return self.say(change, spot, what, stream=stream, event=event, other=other)
+
+    @property
+    def who_waits(self) -> str:
+        who = "the CPU" if self.on_cpu else stream_name(self.program, self.later.stream)
+        line = self.earlier.site.line
+        return f"Make {who} wait for the {noun(self.program, self.first)} on line {line}."
+
+
+def _record_stream(change: Change, pair: _Pair, elsewhere: bool = False) -> str:
+    return record_streams(change, pair.source, pair.program, pair.conflict.first, elsewhere)
+
+
+def _blocking(change: Change, pair: _Pair, at_once: bool = False) -> str:
+    """With `at_once`, only if the copy has no chance to overlap with anything."""
+    spot, api = pair.spots[0], pair.earlier.api
+    node = spot.call_of(api) if api in _TAKE_BLOCKING else None
+    given = [k.value for k in node.keywords if k.arg == "blocking"] if node else []
+    if node is None or (at_once and not (pair.second == pair.first + 1 and pair.on_cpu and given)):
         raise NoEdit
+    if given:
+        change[spot.file].replace(given[0], "True")
+    else:
+        head = spot.file.segment(node)[:-1].rstrip().rstrip(",")
+        change[spot.file].replace(node, f"{head}, blocking=True)")
+    return f"Pass blocking=True, so that {api} waits for its copy."
 
-    def _say(self, change: Change, spot: Spot, dialect: Dialect, what: str, **names: str) -> str:
-        words: str = getattr(dialect, what)
-        return words.format(m="{m}" in words and self._module(change, spot, dialect), **names)
 
-    def _module(self, change: Change, spot: Spot, dialect: Dialect) -> str:
-        if name := spot.imported(dialect.module):
-            return name
-        package, _, module = dialect.module.rpartition(".")
-        name = next(spot.file.unused_names(module))
-        code = (
-            f"from {package} " * bool(package)
-            + f"import {module}"
-            + f" as {name}" * (name != module)
-        )
-        change[spot.file].before(spot.outermost(spot.scopes[0]), code)
-        return name
+def _drop_non_blocking(change: Change, pair: _Pair, at_once: bool = False) -> str:
+    """With `at_once`, only if the copy has no chance to overlap with anything."""
+    spot, is_pageable = (
+        pair.spots[0],
+        Memory.PAGEABLE in map(pair.program.memory_of, pair.earlier.buffers),
+    )
+    given = [(c, k) for c in spot.calls for k in c.keywords if k.arg == "non_blocking"]
+    if not given or (
+        at_once and not (pair.on_cpu and (is_pageable or pair.second == pair.first + 1))
+    ):
+        raise NoEdit
+    reached = (0, 0)
+    for call, keyword in sorted(given, key=lambda found: start(found[0])):
+        head = spot.file.between(start(call), (keyword.lineno, keyword.col_offset))
+        tail = spot.file.between(end(keyword.value), end(call))
+        text = head + tail[1:].lstrip() if tail[0] == "," else head.rstrip().rstrip(",") + tail
+        if start(call) >= reached:
+            change[spot.file].replace(call, text)
+            reached = end(call)
+    return f"Drop non_blocking, so that {api_name(pair.earlier)} waits for its copy."
+
+
+def _new_buffer(change: Change, pair: _Pair) -> str:
+    """For a loop that fills the whole of a pinned buffer afresh."""
+    spot, buffer = pair.meeting[1], pair.conflict.second.buffer
+    made = pair.program.allocations[buffer.allocation]
+    name = next(filter(spot.mentions, (made.name, f"self.{made.name.partition('.')[2]}")), "")
+    is_refill = pair.later.op == "host_write" and len(buffer) == made.size and pair.repeats
+    if not is_refill or made.memory is not Memory.PINNED or not name or "[" in name:
+        raise NoEdit
+    change.moves_data = True
+    code = pair.say(change, spot, "new_pinned", array=name)
+    change[spot.file].before(spot.statement, f"{name} = {code}")
+    return "Fill a new pinned buffer each time. PyTorch keeps the old one until its copy is over."
+
+
+def _upload_a_copy(change: Change, pair: _Pair) -> str:
+    """For a loop that changes a part of its one buffer, or changes it in place."""
+    spot, is_source = pair.spots[0], pair.conflict.first.verb == "reads"
+    match spot.call_of(pair.earlier.api):
+        case ast.Call(ast.Attribute(_, "copy_"), [node, *_]) | ast.Call(ast.Attribute(node)):
+            if (
+                isinstance(node, ast.Name | ast.Attribute)
+                and is_source
+                and pair.on_cpu
+                and pair.repeats
+            ):
+                code = pair.say(change, spot, "pinned_copy", array=spot.file.segment(node))
+                change[spot.file].replace(node, code)
+                return "Upload a copy, so that the CPU can change the original without waiting."
+    raise NoEdit
+
+
+def _same_stream(change: Change, pair: _Pair) -> str:
+    """Only where the later line has its stream to itself."""
+    spot, calls = pair.spots[1], pair.program.calls
+    node = spot.stream_given(pair.later.api)
+    users = {c.site for c in calls if c.stream == pair.later.stream and c.op != "stream"}
+    if not isinstance(node, ast.Name) or not isinstance(node.ctx, ast.Load):
+        raise NoEdit
+    if len(users) > 1 or pair.on_cpu:
+        raise NoEdit
+    change[spot.file].replace(node, pair.source.stream(change, spot, pair.first))
+    stream = stream_name(pair.program, pair.earlier.stream)
+    return f"Queue both on {stream}, which runs them in order."
+
+
+def _same_stream_in_thread(change: Change, pair: _Pair) -> str:
+    root, worker = (spot.way[0] for spot in pair.spots)
+    function = worker.scopes[0]
+    if pair.on_cpu or pair.later.stream != DEFAULT_STREAM or root.is_beside(worker):
+        raise NoEdit
+    if not isinstance(function, ast.FunctionDef):
+        raise NoEdit
+    body = function.body[ast.get_docstring(function) is not None :]
+    if end(function)[0] - body[0].lineno >= _MOST_LINES_WRAPPED or root.is_in_default_stream:
+        raise NoEdit
+    stream = pair.source.stream(change, worker, pair.first)
+    wrap(change, worker, body, pair.say(change, worker, "using_stream", stream=stream))
+    return f"Make {stream} the current stream in the thread too."
+
+
+def _own_event(change: Change, pair: _Pair) -> str:
+    """Wait for an event that is already recorded after the first access."""
+    spot = pair.meeting[1]
+    for call in pair.program.calls[pair.first : pair.second]:
+        is_after = call.op == "event_record" and call.stream == pair.earlier.stream
+        if is_after and spot.sees(name := pair.program.events[call.event]):
+            change[spot.file].before(spot.statement, pair.wait(change, spot, name))
+            return pair.who_waits
+    raise NoEdit
+
+
+def _wait_before(change: Change, pair: _Pair, innermost: bool = False) -> str:
+    """A stream's wait is usually written above the `with` that makes it current."""
+    one, spot = pair.spots if innermost else pair.meeting
+    block = None if innermost or pair.on_cpu else spot.stream_block
+    if block and block not in one.around and not any(i.optional_vars for i in block.items):
+        spot = spot.at(block)
+    change[spot.file].before(spot.statement, pair.wait(change, spot))
+    return pair.who_waits
+
+
+def _wait_when_taken(change: Change, pair: _Pair) -> str:
+    """One method fills an attribute, so the wait goes where another method takes it."""
+    for spot in reversed(pair.spots[0].way):
+        names = [name for name in map(ast.unparse, spot.targets) if name.startswith("self.")]
+        others = (m for m in spot.owner.body if m not in spot.around) if spot.owner else ()
+        for statement in (s for method in others for s in getattr(method, "body", ())):
+            if any(map((taker := Spot(spot.file, statement.lineno)).mentions, names)):
+                change[spot.file].before(statement, pair.wait(change, taker))
+                return pair.who_waits
+    raise NoEdit
+
+
+def _wait_after_block(change: Change, pair: _Pair) -> str:
+    """For a stream that has a name only where the first access is made."""
+    spot = next((spot for spot in reversed(pair.spots[0].way) if spot.stream_block), None)
+    if spot is None or spot.stream_block is None:
+        raise NoEdit
+    change[spot.file].after(spot.stream_block, pair.wait(change, spot.at(spot.stream_block)))
+    return pair.who_waits
+
+
+def _new_event(change: Change, pair: _Pair, if_busy: bool = False, depth: int = 0) -> str:
+    """With `if_busy`, only if a wait for the whole stream would take in later work.
+
+    The event is made in the scope `depth`: 0 for the function's own, and -1 for the module's.
+    """
+    (one, other), call = pair.meeting, pair.earlier
+    meanwhile = pair.program.calls[pair.first : pair.second]
+    later = (c for c in meanwhile if c.op in WORK and c.site != call.site)
+    if if_busy and not any(each.stream == call.stream for each in later):
+        raise NoEdit
+    if one.scopes[depth] is not other.scopes[depth]:
+        raise NoEdit
+    draft = change[one.file]
+    event, stream = draft.new_name("done"), pair.source.stream(change, one, pair.first, True)
+    top = min((spot.outermost(spot.scopes[depth]) for spot in (one, other)), key=start)
+    draft.before(top, f"{event} = {pair.say(change, one, 'new_event')}")
+    draft.after(one.statement, pair.say(change, one, "record", event=event, stream=stream))
+    draft.before(other.statement, pair.wait(change, other, event))
+    return pair.who_waits
+
+
+def _new_event_for_cpu(change: Change, pair: _Pair) -> str:
+    if not pair.on_cpu:
+        raise NoEdit
+    return _new_event(change, pair, if_busy=True)
+
+
+def _wait_after(change: Change, pair: _Pair) -> str:
+    spot = pair.source.spot_of(pair.first)
+    stream = pair.source.stream(change, spot, pair.first, is_its_line=True)
+    change[spot.file].after(
+        spot.statement, pair.say(change, spot, "wait_for_stream", stream=stream)
+    )
+    return f"Wait for the {noun(pair.program, pair.first)} as soon as it is queued."
+
+
+def _wait_for_all(change: Change, pair: _Pair) -> str:
+    spot = pair.source.spot_of(pair.second)
+    for statement in spot.row if len(spot.row) > 1 else [spot.statement]:
+        change[spot.file].before(statement, pair.say(change, spot, "wait_for_device"))
+    return "Wait for the whole GPU first. A wait for one stream could not be written here."
+
+
+_CUPY: list[Writer] = [
+    partial(_blocking, at_once=True),
+    _same_stream,
+    _own_event,
+    partial(_new_event, if_busy=True),
+    _wait_before,
+    partial(_wait_before, innermost=True),
+    _new_event,
+    _blocking,
+]
+_TORCH: list[Writer] = [
+    _own_event,
+    _new_buffer,
+    partial(_drop_non_blocking, at_once=True),
+    _upload_a_copy,
+    _same_stream_in_thread,
+    _new_event_for_cpu,
+    _wait_when_taken,
+    _wait_before,
+    _wait_after_block,
+    partial(_new_event, depth=-1),
+    partial(_wait_before, innermost=True),
+    _drop_non_blocking,
+]
+_WIDE: list[Writer] = [_wait_after, _wait_for_all]

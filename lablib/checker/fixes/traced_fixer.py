@@ -1,44 +1,78 @@
 """The repair for a finding in traced code, checked by running the edited code again."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import islice, product
+from collections.abc import Container, Iterator
+from itertools import product
 from time import monotonic
+from typing import NamedTuple
 
 from lablib.checker.fixes.edits import Edit, apply_edits
-from lablib.checker.fixes.fixer import Fix, Fixer, distinct, printed
+from lablib.checker.fixes.fixer import Fix, Fixer, distinct, printed, same_data
 from lablib.checker.fixes.source import Change, Rebuilt
-from lablib.checker.fixes.traced_edits import TracedEdits
+from lablib.checker.fixes.traced_edits import ordering_changes
+from lablib.checker.fixes.traced_lives import fault_attempts
+from lablib.checker.fixes.traced_source import TracedSource
 from lablib.checker.model import Conflict, Fault
 from lablib.checker.ordering import Ordering
-from lablib.checker.traced import file_name, in_cuda_words
-from lablib.programs.listing import stream_name
+from lablib.checker.traced import advice, file_name, in_cuda_words
 from lablib.programs.model import Program, Site
-from lablib.programs.origin import Edited
+from lablib.programs.origin import Edited, Retrace
 
-TRIES, SECONDS = 8, 10.0
-"""The most runs for one finding, and the time after which a report begins no more of them."""
+SECONDS = 10.0
+"""The time after which a report begins no more runs."""
 
 Lines = frozenset[tuple[tuple[str, int], ...]]
 
 
+class _Trial(NamedTuple):
+    rebuilt: Rebuilt
+    ordering: Ordering
+
+
 class TracedFixer(Fixer):
-    _spent = 0.0
+    """A fix that was found for one finding also serves the later ones that it removes."""
+
+    def __init__(self, program: Program, watched: Container[int]) -> None:
+        super().__init__(program, watched)
+        self._spent = 0.0
+        self._found: list[tuple[Fix, _Trial]] = []
 
     def checked_fix(self, item: Fault | Conflict) -> Fix | None:
-        if (retrace := self._program.retrace) is None:
-            return None
-        for change in islice(distinct(self._edits.attempts(item)), TRIES):
-            if self._spent + retrace.seconds > SECONDS:
-                break
-            began = monotonic()
-            rebuilt = self._rebuild(change)
-            works = self._works(rebuilt, item)
+        began = monotonic()
+        try:
+            known = (fix for fix, trial in self._found if self._works(trial, item))
+            return next(known, None) or self._new_fix(item, began - self._spent + SECONDS)
+        finally:
             self._spent += monotonic() - began
-            if works:
-                text = printed(change, map(self._whereabouts, change.edits))
-                return Fix(text, rebuilt.program, change.edits)
+
+    def _new_fix(self, item: Fault | Conflict, deadline: float) -> Fix | None:
+        program, tried = self._program, set()
+        if program.retrace is None:
+            return None
+        changes = self._changes(item)
+        while monotonic() + program.retrace.seconds <= deadline:
+            if (change := next(changes, None)) is None:
+                break
+            if change.edits not in tried:
+                tried.add(change.edits)
+                trial = self._try(change)
+                new = trial.rebuilt.program
+                if self._works(trial, item) and (not change.moves_data or same_data(program, new)):
+                    text = printed(change, map(self._whereabouts, change.edits))
+                    self._found.append((Fix(text, new, change.edits), trial))
+                    return self._found[-1][0]
         return None
+
+    def _changes(self, item: Fault | Conflict) -> Iterator[Change]:
+        source = TracedSource(self._program, self._retrace.text)
+        if isinstance(item, Fault):
+            yield from distinct(fault_attempts(source, self._program, item))
+        else:
+            yield from ordering_changes(source, self._promised, item)
+
+    @property
+    def _retrace(self) -> Retrace:
+        assert self._program.retrace
+        return self._program.retrace
 
     def _whereabouts(self, edit: Edit) -> str:
         """Names the file of an edit, or a line of its cell, where the calls come from several."""
@@ -47,36 +81,29 @@ class TracedFixer(Fixer):
             return ""
         if name := file_name(edit.file):
             return f" of {name}"
-        assert self._program.retrace
-        start = self._program.retrace.text(edit.file).strip().partition("\n")[0]
+        start = self._retrace.text(edit.file).strip().partition("\n")[0]
         return f" of the cell that begins `{start}`"
 
     def advice(self, item: Fault | Conflict) -> str:
         if isinstance(item, Fault):
-            return in_cuda_words(item.remedy)
-        stream = stream_name(self._program, self._program.calls[item.first.call].stream)
-        return f"{super().advice(item)[:-1]}, such as by synchronizing {stream} between them."
+            return in_cuda_words(self._program, item.remedy)
+        return advice(self._program, item)
 
-    @cached_property
-    def _edits(self) -> TracedEdits:
-        assert self._program.retrace
-        return TracedEdits(self._promised, self._program.retrace.text)
-
-    def _rebuild(self, change: Change) -> Rebuilt:
-        assert self._program.retrace
+    def _try(self, change: Change) -> _Trial:
         edited = {
             file.name: Edited(file.text, apply_edits(draft.result[0], file.text), draft.result[1])
             for file, draft in change.items()
         }
-        program = self._program.retrace.run(edited)
-        return Rebuilt(program, {name: text.former for name, text in edited.items()})
+        program = self._retrace.run(edited)
+        former = {name: text.former for name, text in edited.items()}
+        return _Trial(Rebuilt(program, former), Ordering(program))
 
-    def _works(self, rebuilt: Rebuilt, item: Fault | Conflict) -> bool:
+    def _works(self, trial: _Trial, item: Fault | Conflict) -> bool:
         """The finding is gone, though its lines still ran, and nothing new is wrong."""
-        old, new = self._promised, Ordering(rebuilt.program)
+        old, (rebuilt, new) = self._promised, trial
         same = Rebuilt(self._program, {})
         (target,) = _lines(same, [item])
-        sites = {c.site for c in new.calls if _former(rebuilt, c.site) in target}
+        sites = {s for s in {call.site for call in new.calls} if _former(rebuilt, s) in target}
         left: list[Fault | Conflict] = [*new.faults]
         if isinstance(item, Conflict):
             left += (conflict for pair in product(sites, sites) for conflict in new.between(*pair))

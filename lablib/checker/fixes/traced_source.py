@@ -1,0 +1,88 @@
+"""Where in traced code each call was made, and what the user would write at that line."""
+
+import ast
+import re
+from collections.abc import Callable
+from functools import partial
+
+from lablib.checker.dialects import CUPY, Dialect, dialect_of
+from lablib.checker.fixes.source import Change, NoEdit
+from lablib.checker.fixes.spots import Spot
+from lablib.checker.fixes.syntax import parse
+from lablib.programs.model import DEFAULT_STREAM, Program, Site
+
+
+class TracedSource:
+    def __init__(self, program: Program, text_of: Callable[[str], str]) -> None:
+        self._program, self._calls, self._text_of = program, program.calls, text_of
+        self._makers = {call.stream: call.api for call in self._calls if call.op == "stream"}
+
+    def spot(self, site: Site | None) -> Spot:
+        if site is None:
+            raise NoEdit
+        spot = None
+        for name, line, text, _ in (*reversed(site.callers), site):
+            file = parse(name, self._text_of(name))
+            is_current = file and text in map(str.strip, file.lines[line - 1 :][:1])
+            spot = Spot(file, line, spot) if file and is_current else None
+        if spot is None:
+            raise NoEdit
+        return spot
+
+    def spot_of(self, index: int) -> Spot:
+        return self.spot(self._calls[index].site)
+
+    def dialect(self, index: int) -> Dialect:
+        """That of the library which made the call's stream."""
+        call = self._calls[index]
+        api = self._makers.get(call.stream, call.api)
+        return dialect_of(self._program, api, self._text_of(call.site.file))
+
+    def stream(self, change: Change, spot: Spot, index: int, is_its_line: bool = False) -> str:
+        """An expression for a call's stream. The call's own line knows it best."""
+        call, dialect = self._calls[index], self.dialect(index)
+        name, spell = self._program.streams[call.stream].name, partial(say, change, spot, dialect)
+        if call.stream == DEFAULT_STREAM:
+            is_current = self._program.uses_torch and spot.is_in_default_stream
+            return spell("current_stream" if is_current else "default_stream")
+        is_steady = all(c.stream == call.stream for c in self._calls if c.site == call.site)
+        for own in reversed(self.spot_of(index).way) if is_its_line or is_steady else ():
+            if given := own.stream_given(call.api, name):
+                text = ast.unparse(given).removesuffix(".ptr" * (dialect is CUPY))
+                if own.is_beside(spot) or (text.startswith("self.") and own.owner is spot.owner):
+                    return text
+                break
+        if name == "per-thread default stream":
+            return spell("per_thread_stream")
+        if spot.sees(name) and (self._program.uses_torch and is_its_line) <= is_steady:
+            return name
+        if is_its_line or dialect is CUPY:
+            return spell("current_stream")
+        raise NoEdit
+
+
+def say(change: Change, spot: Spot, dialect: Dialect, what: str, **names: str) -> str:
+    """One of a dialect's spellings, with an import added to the change if the line needs one."""
+
+    def user_name(module: str) -> str:
+        if name := spot.imported(module):
+            return name
+        package, _, last = module.rpartition(".")
+        name = next(spot.file.unused_names(last))
+        code = (
+            f"from {package} " * bool(package) + f"import {last}" + f" as {name}" * (name != last)
+        )
+        change[spot.file].before(spot.outermost(spot.scopes[0]), code)
+        return name
+
+    if not getattr(dialect, what):
+        raise NoEdit
+    return dialect.spell(what, user_name, **names)
+
+
+def wrap(change: Change, spot: Spot, statements: list[ast.stmt], context: str) -> None:
+    """Indenting would change a string of several lines."""
+    has_text = any(re.search("\"\"\"|'''", spot.file.segment(each)) for each in statements)
+    if has_text or spot.file.lead(statements[0]).strip():
+        raise NoEdit
+    change[spot.file].wrap(statements, context)
