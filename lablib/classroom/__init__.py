@@ -1,19 +1,31 @@
-"""What makes the notebooks a course: predictions, exercises, working copies and handouts."""
+"""What a lab is written with: questions, exercises and controls. See docs/writing-a-lab.md."""
 
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
 from lablib.classroom.course import Course
 
-if TYPE_CHECKING:
-    from lablib.views.explorer import explore
+_PUBLIC = {
+    "classroom.predictions": "CheckerQuestion NONE_SOME_ALL Question none_some_all",
+    "classroom.exercises": "Exercise choices examples",
+    "classroom.traced": "TracedExercise cpu_work sample",
+    "classroom.marking.overlap": "Overlap",
+    "classroom.marking.rubric": "Rubric",
+    "classroom.marking.steps": "Flow",
+    "classroom.originals": "load_lesson",
+    "views.explorer": "explore",
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
 
-__all__ = ["Course", "explore"]
+__all__ = ["Course", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    """`explore` needs IPython, which is slow to load and of no use to most commands."""
-    if name != "explore":
+    """They need IPython, which is slow to load and of no use to most commands."""
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from lablib.views.explorer import explore
+    return getattr(import_module(f"lablib.{_HOMES[name]}"), name)
 
-    return explore
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,10 +1,12 @@
 """A notebook's cells, and the tags by which they declare what they are."""
 
-import re
-from dataclasses import dataclass
+import difflib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lablib.classroom.statements import Definition, Statement, as_python, statements
 from lablib.errors import LabError
 
 TAGS = {
@@ -19,11 +21,15 @@ TAGS = {
     "exercise": "code",
     "remember": "markdown",
     "slide": None,
+    "lesson": "code",
+    "solution": None,
     "no-handout": None,
 }
 """Each tag, and the type of cell that may have it. docs/writing-a-lab.md says what they mean."""
 
-_OTHER_TOOLS_TAGS = re.compile(r"raises-exception|skip-execution|parameters|(nbval|hide|remove).*")
+_TAG_FOR_METHOD = {"ask": "question", "reveal": "reveal", "mark": "exercise"}
+
+__all__ = ["TAGS", "BrokenLab", "Cell", "as_python", "cells_of", "read_notebook"]
 
 
 class BrokenLab(LabError):
@@ -32,12 +38,22 @@ class BrokenLab(LabError):
 
 @dataclass(frozen=True)
 class Cell:
-    """`place` names the notebook and the cell, for a message."""
+    """`place` names the notebook and the cell, for a message.
+
+    In a lab's `cells`, `source` is what the learner gets, and `lessons` are the files that it
+    loads, by name. `solved` is the cell with its solution, if it has one.
+    """
 
     place: str
     source: str
     type: str = "code"
     tags: tuple[str, ...] = ()
+    solved: str = ""
+    lessons: dict[str, str] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        return statements(self.source) if self.type == "code" else []
 
 
 def read_notebook(path: Path) -> Any:
@@ -58,33 +74,52 @@ def read_notebook(path: Path) -> Any:
 
 
 def cells_of(notebook: Any, name: str) -> list[Cell]:
-    """Cells are counted from 1, and prose counts too."""
+    """Cells are counted from 1, and prose counts too. They get the tags that can be inferred."""
     cells = []
     for number, cell in enumerate(notebook.cells, 1):
         first_line = cell.source.strip().partition("\n")[0][:40]
         place = f"{name}, cell {number}" + (f" ({first_line})" if first_line else "")
         tags = cell.metadata.get("tags", [])
         tags = tuple(map(str, tags if isinstance(tags, list) else [tags]))
-        cells.append(Cell(place, cell.source, cell.cell_type, tags))
+        cells.append(Cell(place, cell.source.replace("\r\n", "\n"), cell.cell_type, tags))
         _check_tags(cells[-1])
-    return cells
+    return _with_inferred_tags(cells)
+
+
+def _with_inferred_tags(cells: list[Cell]) -> list[Cell]:
+    given = {tag for cell in cells for tag in cell.tags}
+    tags = [list(cell.tags) for cell in cells]
+    marked: set[str] = set()
+    prose = code = None
+    for index, cell in enumerate(cells):
+        called = {
+            tag: {on for statement in cell.statements for on, _ in statement.calls(method)}
+            for method, tag in _TAG_FOR_METHOD.items()
+        }
+        if marked & called["exercise"] and "BEGIN SOLUTION" in cell.source.strip().split("\n")[0]:
+            tags[index].append("solution")
+        if {"no-handout", "solution"} & set(tags[index]):
+            continue
+        tags[index] += [tag for tag, on in called.items() if on]
+        marked |= called["exercise"]
+        if cell.type == "markdown":
+            prose = index
+        elif called["exercise"]:
+            if prose is not None and "exercise-statement" not in given:
+                tags[prose].append("exercise-statement")
+        elif "lesson" not in cell.tags:
+            code = index if any(isinstance(s.node, Definition) for s in cell.statements) else code
+            if called["reveal"] and code is not None and "experiment" not in given:
+                tags[code].append("experiment")
+    return [replace(c, tags=tuple(dict.fromkeys(t))) for c, t in zip(cells, tags, strict=True)]
 
 
 def _check_tags(cell: Cell) -> None:
+    """Other tools have tags too, so only a misspelling of one of ours is refused."""
     for tag in cell.tags:
-        if tag not in TAGS and not _OTHER_TOOLS_TAGS.fullmatch(tag):
+        if tag not in TAGS and difflib.get_close_matches(tag.lower(), TAGS, cutoff=0.8):
             raise BrokenLab(f"{cell.place}: the tag {tag!r} is unknown.", f"Use {', '.join(TAGS)}.")
         if TAGS.get(tag) not in (None, cell.type):
             raise BrokenLab(
                 f"{cell.place}: the tag {tag!r} is for {TAGS[tag]} cells.", "Move the tag."
             )
-
-
-def as_python(source: str) -> str:
-    """A cell in plain Python, line for line. A timed statement counts as the statement itself."""
-    from IPython.core import inputtransformer2  # Most commands never need it.
-
-    source = re.sub(r"(?m)^([ \t]*|\w[\w, ]*= *)%time +", r"\1", source)
-    source = re.sub(r"\A(\s*)%%", r"\1#", source)
-    ipython: Any = inputtransformer2
-    return "".join(ipython.TransformerManager().do_token_transforms(f"{source}\n".splitlines(True)))

@@ -1,7 +1,9 @@
 """A course is a folder of numbered notebooks, and each notebook is a lab."""
 
+import json
 import os
 import re
+import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,22 +12,38 @@ from typing import Any
 
 from lablib import settings
 from lablib.classroom.cells import Cell, cells_of, read_notebook
+from lablib.classroom.withholding import withhold
 from lablib.errors import BadValue
 
+SETTINGS = "course.toml"
 _LAB_NAME = re.compile(r"([0-9]+)_.*\.ipynb")
+_OUR_LESSON = re.compile(r"from lablib\.course\.\w+ import lesson")
 
 
 @dataclass(frozen=True)
 class Lab:
+    """`picked_by` is the folder of a course that has this lab without holding its file."""
+
     path: Path
+    picked_by: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.picked_by or self.path.parent
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.path.parent.resolve() == SHIPPED.path.resolve()
 
     @cached_property
     def notebook(self) -> Any:
         return read_notebook(self.path)
 
-    @property
+    @cached_property
     def cells(self) -> list[Cell]:
-        return cells_of(self.notebook, self.path.name)
+        """As the learner gets them, where `notebook` may hold the answers."""
+        cells = cells_of(self.notebook, self.path.name)
+        return cells if self.is_shipped else withhold(cells)
 
     @property
     def number(self) -> str:
@@ -45,40 +63,80 @@ class Lab:
 
     @property
     def solutions(self) -> Path:
-        """A lab with no exercises need not have this file."""
-        return self.path.parent / "solutions" / f"{self.path.stem}.py"
+        """The file need not exist. A copy of a shipped lab may do with that lab's solutions."""
+        own = self.path.parent / "solutions" / f"{self.path.stem}.py"
+        if not own.is_file():
+            for line in _OUR_LESSON.findall("\n".join(c.source for c in self.notebook.cells)):
+                ours = sorted(SHIPPED.path.glob("solutions/*.py"))
+                return next((path for path in ours if line.encode() in path.read_bytes()), own)
+        return own
+
+    @property
+    def solved(self) -> list[str]:
+        """The code of its solutions: that of each cell which has one, and then the file's."""
+        sources = [cell.solved for cell in self.cells if cell.solved and cell.type == "code"]
+        if self.solutions.is_file():
+            sources.append(self.solutions.read_text(encoding="utf-8-sig", errors="replace"))
+        return sources
 
 
 @dataclass(frozen=True, init=False)
 class Course:
-    """The labs in a folder: the notebooks with names like `01_first_steps.ipynb`."""
+    """The labs in a folder: the notebooks with names like `01_first_steps.ipynb`.
+
+    Its `course.toml` may `pick` shipped labs, and list more `files` for the learners.
+    """
 
     path: Path
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        object.__setattr__(self, "path", settings.path(path).absolute())
+        object.__setattr__(self, "path", Path(os.path.realpath(settings.path(path))))
 
     def labs(self, numbers: Sequence[str] = ()) -> list[Lab]:
-        """The labs with these numbers, as "07" or "7", or all of them if none is given."""
-        found = (Lab(path) for path in self.path.glob("*") if _LAB_NAME.fullmatch(path.name))
-        known = sorted(found, key=lambda lab: (int(lab.number), lab.path.name))
+        """The labs with these numbers or names, as "07" or "7", or all if none is given."""
+        picks = self.setting("pick")
+        try:
+            found = [Lab(lab.path, self.path) for lab in (SHIPPED.labs(picks) if picks else [])]
+        except BadValue as error:
+            raise BadValue(f"{self.path / SETTINGS}: {error.cause}", error.remedy) from None
+        found += [Lab(path) for path in self.path.glob("*") if _LAB_NAME.fullmatch(path.name)]
+        by_name = {lab.path.name: lab for lab in found}
+        known = sorted(by_name.values(), key=lambda lab: (int(lab.number), lab.path.name))
         if not known:
             raise BadValue(
                 f"There are no labs in {self.path}.",
-                "A course is a folder of notebooks with names like 01_first_steps.ipynb.",
+                "A course is a folder of notebooks with names like 01_first_steps.ipynb. "
+                "`lablib new DIR` starts one.",
             )
         for number in numbers:
             if not any(_has_number(lab, number) for lab in known):
-                offered = ", ".join(lab.number for lab in known)
+                offered = ", ".join(dict.fromkeys(lab.number for lab in known))
                 raise BadValue(f"There is no lab {number!r}.", f"Choose from {offered}.")
         return [lab for lab in known if not numbers or any(_has_number(lab, n) for n in numbers)]
 
     def lab(self, number: str) -> Lab:
         return self.labs([number])[0]
 
+    def setting(self, name: str) -> list[str]:
+        """A list in `course.toml`."""
+        file, remedy = self.path / SETTINGS, 'Write lists, as in: pick = ["02", "03"]'
+        try:
+            content = file.read_bytes() if os.path.lexists(file) else b""
+            table = tomllib.loads(content.decode(json.detect_encoding(content)))
+        except (OSError, ValueError) as error:
+            raise BadValue(f"{file} cannot be read: {error}.", remedy) from None
+        for key, value in table.items():
+            if key not in ("pick", "files"):
+                raise BadValue(f"{file}: {key!r} is not a setting.", "Use pick or files.")
+            if not isinstance(value, list):
+                raise BadValue(f"{file}: {key} is not a list.", remedy)
+        return [str(item) for item in table.get(name, [])]
+
 
 def _has_number(lab: Lab, typed: str) -> bool:
-    return typed.isdecimal() and int(typed) == int(lab.number)
+    if typed.isdecimal():
+        return int(typed) == int(lab.number)
+    return typed in (lab.path.stem, lab.path.name)
 
 
 _PACKAGE = Path(__file__).parents[1]

@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lablib.classroom.course import Lab
-
 
 class Unreadable(Exception):
     """The file does not hold a notebook."""
@@ -22,7 +20,8 @@ def stamp(notebook: Any) -> None:
     notebook.metadata.setdefault("lablib", {})["edition"] = _edition(_cells(notebook))
 
 
-def is_older_notebook(copy: Path, lab: Lab) -> bool:
+def is_older_notebook(copy: Path, fresh: bytes) -> bool:
+    """`fresh` is the copy that a learner would get today."""
     try:
         # json, unlike nbformat, takes a byte-order mark, UTF-16, and what Colab adds to a notebook.
         content = copy.read_bytes()
@@ -31,23 +30,26 @@ def is_older_notebook(copy: Path, lab: Lab) -> bool:
         edition = notebook.get("metadata", {}).get("lablib", {}).get("edition")
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Unreadable from None
-    current = _cells(lab.notebook)
+    today = json.loads(fresh)
+    current = _cells(today)
     if edition:
-        return bool(edition != _edition(current) and cells != current)
+        return bool(edition != today["metadata"]["lablib"]["edition"] and cells != current)
     # An editor may have dropped the stamp, so ask which edition the cells are nearer to.
-    mine, first = set(cells), set(_first_edition(lab.path.name))
+    mine, first = set(cells), set(_first_edition(copy.name))
     return bool(mine & first) and len(mine ^ first) < len(mine ^ set(current))
 
 
-def is_older_file(copy: Path, original: Path, name: Path, of_older_lab: bool) -> bool:
-    """For a file that can carry no stamp, such as an image or a lab's solutions."""
+def is_older_file(copy: Path, fresh: bytes, name: Path, given: str, of_older_lab: bool) -> bool:
+    """For a file that can carry no stamp. `given` is its digest when it was copied, if known."""
     try:
-        digest = _digest(copy.read_bytes())
+        now = digest(copy.read_bytes())
     except OSError:
         return False
-    if digest == _digest(original.read_bytes()):
+    if now == digest(fresh):
         return False
-    return of_older_lab or digest in _first_edition(name.as_posix())
+    return (
+        of_older_lab or given not in ("", digest(fresh)) or now in _first_edition(name.as_posix())
+    )
 
 
 def _first_edition(name: str) -> list[str]:
@@ -61,12 +63,12 @@ def _digests() -> dict[str, str]:
 
 
 def _cells(notebook: Any) -> list[str]:
-    return [_digest("".join(cell["source"]).encode()) for cell in notebook["cells"]]
+    return [digest("".join(cell["source"]).encode()) for cell in notebook["cells"]]
 
 
 def _edition(cells: Sequence[str]) -> str:
-    return _digest("".join(cells).encode())
+    return digest("".join(cells).encode())
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n").strip()).hexdigest()[:8]

@@ -36,9 +36,13 @@ class Kernel:
         self._place = lab.path.name
 
     def run(self, cell: Cell) -> Any:
-        """Returns the cell as a notebook holds it, with its outputs."""
+        """Runs it with its solution. Returns the cell as a notebook holds it, with its outputs."""
         self._place = cell.place
-        return self._execute(cell.source, list(cell.tags), store_history=True)
+        for name, code in cell.lessons.items():
+            file = self._mailbox.parent / name
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(code, encoding="utf-8")
+        return self._execute(cell.solved or cell.source, list(cell.tags), store_history=True)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls `function(observer, *arguments)` in the kernel. An error names the last cell."""
@@ -83,7 +87,7 @@ def kernel_for(
         for last_try in (False, True):
             client = _client(scratch, seconds)
             running = client.setup_kernel(
-                cwd=str(lab.path.parent),
+                cwd=str(lab.folder),
                 env=_environment(scratch) | ({"LABLIB_MODE": "recorded"} if answer else {}),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -97,8 +101,7 @@ def kernel_for(
                 if last_try:
                     raise LabError(
                         f"No kernel starts for {lab.path.name}: {error}.",
-                        f"To see why, run {sys.executable} -m ipykernel_launcher "
-                        f"in {lab.path.parent}.",
+                        f"To see why, run {sys.executable} -m ipykernel_launcher in {lab.folder}.",
                     ) from None
         kernel = Kernel(lab, client, Path(scratch, "mailbox"))
         if answer:
@@ -125,8 +128,8 @@ def _client(scratch: str, seconds: int) -> Any:
 
 
 def _environment(scratch: str) -> dict[str, str]:
-    """The kernel imports what this process does, and has no picks and no start-up files."""
-    paths = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    """The kernel imports what this process does, finds lessons in `scratch`, and has no picks."""
+    paths = os.pathsep.join(str(Path(entry).absolute()) for entry in [*sys.path, scratch])
     variables = os.environ | anchored_settings() | {"PYTHONPATH": paths, "IPYTHONDIR": scratch}
     variables.pop("JPY_SESSION_NAME", None)
     return variables

@@ -2,17 +2,46 @@
 
 import ast
 import linecache
+import sys
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from IPython.core import getipython
 
-from lablib.classroom.cells import BrokenLab, Cell, as_python
+from lablib.classroom.cells import BrokenLab, Cell, cells_of
 from lablib.classroom.course import SHIPPED, Course, Lab
+from lablib.classroom.statements import (
+    as_python,
+    names_read,
+    needed_for,
+    run_code,
+    run_script,
+    script,
+)
+from lablib.errors import LabError
 from lablib.recordings.experiments import Experiment
 from lablib.recordings.keys import identity
 from lablib.recordings.nearest import ORIGINALS
+
+
+def load_lesson(file: str) -> Any:
+    """Define the questions and exercises that were moved out of a learner's copy of a cell."""
+    paths = (Path(folder, file) for folder in ["", *sys.path])
+    if not (path := next(filter(Path.is_file, paths), None)):
+        raise LabError(
+            f"{file} is not in {Path.cwd()}.",
+            "Keep the notebook beside its folder `lessons`. `lablib start` restores that folder.",
+        )
+    code, scope = path.read_text(encoding="utf-8"), sys._getframe(1).f_globals
+    return run_code(code, str(path.absolute()), scope)
+
+
+def evaluate(lab: Lab, expression: str) -> Any:
+    """Its value at the end of the instructor's notebook. Only what it depends on is run."""
+    every = [s for cell in cells_of(lab.notebook, lab.path.name) for s in cell.statements]
+    return run_script(script(needed_for(names_read(ast.parse(expression)), every), expression))
 
 
 def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], Any]:
@@ -24,7 +53,7 @@ def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], An
 
     ORIGINALS[course, lab] = unedited
 
-    def evaluate() -> Any:
+    def value() -> Any:
         original = course.lab(lab)
         try:
             return eval(call, _definitions(original))
@@ -34,7 +63,7 @@ def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], An
                 "Tag the cell that defines it 'set-up' or 'experiment'.",
             ) from None
 
-    return evaluate
+    return value
 
 
 @cache

@@ -3,19 +3,27 @@
 import html
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from lablib.checker.model import Verdict
+from lablib.checker.report import MEANINGS, Report
+from lablib.classroom.course import SETTINGS
+from lablib.classroom.statements import run_script
 from lablib.errors import BadType, BadValue, LabError
+from lablib.programs.model import Program
 from lablib.recordings import backend, lookup
+from lablib.recordings.keys import program_key
+from lablib.recordings.result import Source
 from lablib.recordings.unrecorded import Unrecorded
 from lablib.views import choices
 from lablib.views.controls import Output, show_controls
 from lablib.views.picture import Bundle, bundle
 from lablib.views.unrecorded import order_of
 
-Judge = Callable[[Any], tuple[int, str]]
-"""From a result to the number of the option that it bears out, and the evidence in words."""
+Judge = Callable[[Any], Any]
+"""From a result to the option that it bears out, or its number, and then any evidence in words."""
 
 _FRAME = "border-left:4px solid #0072b2;padding:2px 12px"
 
@@ -34,13 +42,20 @@ class Question:
         text: str,
         options: Sequence[str],
         judge: Judge,
-        why: str | Mapping[Any, str],
+        why: str | Mapping[Any, str] = "",
         name: str = "",
         experiment: Callable[[], Any] | None = None,
     ) -> None:
+        if isinstance(options, str) or len(options) < 2 or not callable(judge):
+            raise BadType(
+                "A question takes its text, a list of options, and a function that judges.",
+                'Write Question("Which?", ["this", "that"], lambda result: ...).',
+            )
+        options = [str(option) for option in options]
         self.text, self.options, self.why, self.name = text, options, why, name or text
         self._judge, self._experiment = judge, experiment
         self._measured: Any = None
+        self._is_from_notebook = False
         self.buttons: Any = None
 
     @property
@@ -55,6 +70,22 @@ class Question:
         elif self.guess is None:
             self._save(late_pick=option)
 
+    @property
+    def late_guess(self) -> str | None:
+        """A pick that was made after the reveal, and does not count."""
+        return self._option("late_pick")
+
+    @property
+    def record(self) -> choices.Choice:
+        """The question and its pick, as a notebook's outputs carry them."""
+        asked = {"name": self.name, "question": self.text, "options": list(self.options)}
+        return {"pick": None} | self._saved | asked
+
+    def judge_by(self, script: list[tuple[int, str]] | None) -> None:
+        """Take the question's own experiment from a notebook's code, as a lesson file does."""
+        self._experiment = partial(run_script, script) if script else None
+        self._measured, self._is_from_notebook = None, True
+
     def ask(self, pick: str | None = None) -> "Question":
         """Show the question. Pick with its buttons, or here: `ask("three")`."""
         if pick is not None:
@@ -65,7 +96,7 @@ class Question:
         """The learner's prediction beside what the question's own experiment gave."""
         own = self._own(result)
         source = getattr(own, "source", None)
-        if source is not None and source.machine is None:
+        if isinstance(source, Source) and source.machine is None:
             return Reveal(self, None, "", str(source), unrecorded=_if_unrecorded(own))
         try:
             answer, evidence = self._read(own)
@@ -79,7 +110,10 @@ class Question:
             self.buttons.disabled = self.guess is not None
         edit = self._about_the_edit(result, own)
         unrecorded = _if_unrecorded(result) if edit else None
-        return Reveal(self, answer, evidence, str(source), edit, unrecorded)
+        heading = "Measured" if isinstance(source, Source) else "Answer"
+        if isinstance(own, Report | Program):
+            heading, source = "The checker says", "by the checker; nothing was measured"
+        return Reveal(self, answer, evidence, str(source or ""), edit, unrecorded, heading)
 
     def explanation(self, answer: str) -> str:
         if isinstance(self.why, str):
@@ -88,30 +122,38 @@ class Question:
 
     def _own(self, result: Any) -> Any:
         """The learner's result where it is the question's own, which saves measuring again."""
-        key = getattr(result, "key", None)
-        made_by_hand = key is None and hasattr(result, "source")
-        if self._experiment is None or made_by_hand:
+        key = _key(result)
+        made_by_hand = key is None and (hasattr(result, "source") or self._is_from_notebook)
+        is_the_authors = result is not None and Path(SETTINGS).is_file()
+        if self._experiment is None or made_by_hand or is_the_authors:
             return result
-        if key != self._own_key:
+        with backend.intercept(lambda request: lookup.look_up(request, [])):
+            try:
+                own_key = _key(self._experiment())
+            except Exception:  # Lifted out of its notebook, the code may fail in any way.
+                if self._is_from_notebook:
+                    return result
+                raise
+        if key is None or key != own_key:
             result = self._measured or self._experiment()
-        self._measured = result if result.live else None
+        self._measured = result if getattr(result, "live", False) else None
         return result
 
-    @cached_property
-    def _own_key(self) -> str | None:
-        assert self._experiment is not None
-        with backend.intercept(lambda request: lookup.look_up(request, [])):
-            return str(self._experiment().key)
-
     def _read(self, result: Any) -> tuple[str, str]:
-        option, evidence = self._judge(result)
-        return self.options[option], evidence
+        judged = self._judge(result)
+        option, evidence = judged if isinstance(judged, tuple) else (judged, "")
+        if isinstance(option, str) and option not in self.options:
+            raise BadValue(
+                f"The question's judge gave {option!r}, which is not an option.",
+                f"Return one of: {', '.join(map(repr, self.options))}.",
+            )
+        return option if isinstance(option, str) else self.options[option], evidence
 
     def _about_the_edit(self, result: Any, own: Any) -> str:
-        if result is own or getattr(result, "name", None) != own.name:
+        if result is own or _name(result) is None or _name(result) != _name(own):
             return ""
         opening = "That is the question's own experiment. Your edit of it"
-        if result.source.machine is None:
+        if hasattr(result, "source") and result.source.machine is None:
             return f"{opening} is {result.source}."
         try:
             answer, evidence = self._read(result)
@@ -131,12 +173,8 @@ class Question:
         saved = self._saved.get(field)
         return str(saved) if saved in self.options else None
 
-    def _record(self) -> choices.Choice:
-        asked = {"name": self.name, "question": self.text, "options": list(self.options)}
-        return {"pick": None} | self._saved | asked
-
     def _save(self, **changes: Any) -> None:
-        choices.current().put(self._record() | changes)
+        choices.current().put(self.record | changes)
 
     def _option_like(self, typed: object) -> str:
         """The option that was typed in full, or the only one that begins with those words."""
@@ -164,7 +202,7 @@ class Question:
 
         self.buttons = ipywidgets.RadioButtons(
             options=self.options,
-            value=self.guess or self._option("late_pick"),
+            value=self.guess or self.late_guess,
             disabled=self._revealed and self.guess is not None,
             layout={"width": "auto"},
         )
@@ -179,12 +217,51 @@ class Question:
         text = "No prediction yet."
         if self.guess is not None:
             text = f"Your prediction: {self.guess}."
-        elif late := self._option("late_pick"):
+        elif late := self.late_guess:
             text = f"You picked after the reveal, so it does not count: {late}."
         elif self._revealed:
             text = "You made no prediction before the reveal."
         data = {"text/plain": text, "text/html": f"<b>{html.escape(text)}</b>"}
-        return data | {choices.MIME: self._record()}, {}
+        return data | {choices.MIME: self.record}, {}
+
+
+class CheckerQuestion(Question):
+    """Asks for the checker's verdict, so it needs no GPU. Reveal it with a program or a report."""
+
+    def __init__(
+        self,
+        text: str,
+        why: str | Mapping[Any, str] = "",
+        name: str = "",
+        options: Sequence[str] = ("safe", "unpromised", "race", "lifetime", "error"),
+    ) -> None:
+        super().__init__(text, options, _verdict, why, name)
+
+    def reveal(self, result: Any = None) -> "Reveal":
+        if not isinstance(result, Program | Report):
+            raise BadType(
+                f"The checker judges a program, not {type(result).__name__}.",
+                "Write reveal(my_program()), or for real code reveal(lablib.trace(my_function)).",
+            )
+        return super().reveal(result)
+
+
+def _verdict(checked: Program | Report) -> tuple[str, str]:
+    report = Report(checked) if isinstance(checked, Program) else checked
+    if report.verdict is Verdict.INCOMPLETE:
+        raise BadValue(f"The checker has no verdict. {report.program.gaps[0][0]}", "Simplify it.")
+    findings = [finding.describe(with_fix=False) for finding in report.findings[:1]]
+    return str(report.verdict), "".join(findings) or MEANINGS[report.verdict]
+
+
+def _key(result: Any) -> Any:
+    """What tells an edited experiment or program from the question's own."""
+    result = result.program if isinstance(result, Report) else result
+    return program_key(result) if isinstance(result, Program) else getattr(result, "key", None)
+
+
+def _name(result: Any) -> Any:
+    return getattr(result.program if isinstance(result, Report) else result, "name", None)
 
 
 def _if_unrecorded(result: Any) -> Unrecorded | None:
@@ -204,6 +281,7 @@ class Reveal:
     source: str
     edit: str = ""
     unrecorded: Unrecorded | None = None
+    heading: str = "Measured"
 
     @property
     def right(self) -> bool | None:
@@ -227,17 +305,17 @@ class Reveal:
             False: f"You predicted: {self.question.guess}. The result is different.",
             None: "You made no prediction.",
         }[self.right]
-        if self.right is None and (late := self.question._option("late_pick")):
+        if self.right is None and (late := self.question.late_guess):
             yours = f"You made no prediction. After the first reveal you picked: {late}."
-        lines = [yours, f"Measured: {self.answer}.", self.evidence, f"[{self.source}]"]
-        return "\n".join(filter(None, lines))
+        lines = [yours, f"{self.heading}: {self.answer}.", self.evidence]
+        return "\n".join(filter(None, [*lines, self.source and f"[{self.source}]"]))
 
     def _ipython_display_(self) -> None:
         tone = {True: "right", False: "wrong", None: "neutral"}[self.right]
         data, metadata = bundle(
             repr(self) if self.unrecorded is None else self._outcome(), tone=tone
         )
-        Output().show((data | {choices.MIME: self.question._record()}, metadata))
+        Output().show((data | {choices.MIME: self.question.record}, metadata))
         if self.why:
             Output().show(({"text/markdown": self.why, "text/plain": self.why}, {}))
         if self.unrecorded is not None:

@@ -1,23 +1,49 @@
 """A learner's own copy of the labs. Whatever is in it already is theirs, and is never replaced."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import nbformat
+from pydantic import BaseModel
 
 from lablib import atomic, settings
 from lablib.classroom import editions
-from lablib.classroom.course import SHIPPED, Course, Lab, read_notebook
+from lablib.classroom.copies import Files, as_bytes, blank_copy, learner_files
+from lablib.classroom.course import SHIPPED, Course
 from lablib.errors import BadValue, LabError
+from lablib.recordings import store
 from lablib.views import choices
 
-COMPANIONS = ("calls.md", "images", "solutions")
-"""The files and folders that a learner gets beside the notebooks."""
+__all__ = ["Workspace", "as_bytes", "blank_copy", "fill", "lay_out", "learner_files"]
 
+ORIGIN = Path(".lablib", "course.json")
 _ELSEWHERE = "Name another folder, as in: lablib start ~/my-labs"
+
+
+class Origin(BaseModel):
+    """What a folder is a copy of. A copy of the shipped course with its solutions needs none.
+
+    `course` is empty for the shipped one. `files` has the digest of each file as it was handed out.
+    """
+
+    course: str = ""
+    solutions: bool = True
+    files: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, folder: Path) -> "Origin":
+        try:
+            return cls(**json.loads((folder / ORIGIN).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            if not os.path.lexists(folder / ORIGIN):
+                return cls()
+            raise BadValue(
+                f"{folder / ORIGIN} cannot be read, and it says which course this is a copy of.",
+                "Delete it, and start again with the options that you first used.",
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -25,6 +51,8 @@ class Workspace:
     """The lists are relative to `folder`. What is `older` or `unreadable` is also `kept`."""
 
     folder: Path
+    labs: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     copied: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)
     older: list[Path] = field(default_factory=list)
@@ -32,13 +60,14 @@ class Workspace:
 
     def __str__(self) -> str:
         if not self.kept:
-            return f"Copied the labs to {self.folder}"
+            return "\n".join([f"Copied the labs to {self.folder}", *self.notes])
         notebooks = sum(name.suffix == ".ipynb" for name in self.kept)
         lines = [
             f"Kept your {notebooks} notebook(s) and {len(self.kept) - notebooks} other file(s) "
             f"in {self.folder}",
             *(f"Added {name}, which was missing." for name in self.copied),
             *(f"Your {name} cannot be read as a notebook." for name in self.unreadable),
+            *self.notes,
         ]
         if self.older:
             lines += [
@@ -52,41 +81,82 @@ class Workspace:
         )
 
 
-def lay_out(folder: Path, course: Course = SHIPPED) -> Workspace:
-    """Copy into `folder` whatever it lacks of the labs, and note which of its files are old."""
-    labs = {Path(lab.path.name): lab for lab in course.labs()}
-    files = {name: as_bytes(blank_copy(lab)) for name, lab in labs.items()}
-    files |= {path.relative_to(course.path): path.read_bytes() for path in _companions(course)}
+def lay_out(folder: Path, course: Course | None = None, solutions: bool | None = None) -> Workspace:
+    """Copy into `folder` whatever it lacks of the labs, and note which of its files are old.
+
+    `course` and `solutions` are by default what they were for that folder the last time.
+    """
+    folder = Path(os.path.realpath(settings.path(folder)))
+    was = Origin.of(folder)
+    solutions = was.solutions if solutions is None else solutions
+    if course is None and was.course and not os.path.isdir(was.course):  # noqa: PTH112
+        labs = [Path(lab.path.name) for lab in Course(folder).labs()]
+        note = f"Its course is no longer at {was.course}, so nothing was added. Name it: --course."
+        return Workspace(folder, labs, [note], kept=[Path(name) for name in was.files])
+    course = course or (Course(was.course) if was.course else SHIPPED)
+    now = Origin(course="" if course == SHIPPED else str(course.path), solutions=solutions)
+    files = learner_files(course, solutions=solutions)
+    _require_same_course(folder, was, now, files)
+
     workspace = fill(folder, files, course, _ELSEWHERE)
-    older_solutions = set()
-    for name in workspace.kept:
-        copy, original = workspace.folder / name, course.path / name
-        try:
-            if name not in labs:
-                if editions.is_older_file(copy, original, name, original in older_solutions):
-                    workspace.older.append(name)
-            elif editions.is_older_notebook(copy, labs[name]):
-                workspace.older.append(name)
-                older_solutions.add(labs[name].solutions)
-        except editions.Unreadable:
-            workspace.unreadable.append(name)
+    workspace.labs.extend(Path(lab.path.name) for lab in course.labs())
+    _renew_recording(workspace, files, was)
+    _note_older(workspace, files, was)
+    if not solutions and (folder / "solutions").exists():
+        workspace.notes.append("No solutions were added. The folder `solutions` is as it was.")
+    if now != Origin() or was != Origin():
+        digests = {name.as_posix(): editions.digest(content) for name, content in files.items()}
+        older = {name.as_posix() for name in workspace.older}
+        now.files = digests | {name: digest for name, digest in was.files.items() if name in older}
+        if now != was:
+            with _writing_to(folder, _ELSEWHERE):
+                (folder / ORIGIN).parent.mkdir(exist_ok=True)
+                atomic.replace(folder / ORIGIN, json.dumps(now.model_dump()).encode())
     return workspace
 
 
-def blank_copy(lab: Lab) -> Any:
-    """The notebook with no outputs, stamped with its edition."""
-    notebook = read_notebook(lab.path)
-    notebook.metadata.pop("widgets", None)
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs, cell.execution_count = [], None
-    editions.stamp(notebook)
-    return notebook
+def _require_same_course(folder: Path, was: Origin, now: Origin, files: Files) -> None:
+    """A course that has moved is known by its labs."""
+    if was.course == now.course:
+        return
+    if was.course:
+        is_gone = not os.path.isdir(was.course)  # noqa: PTH112
+        if is_gone and any(n.suffix == ".ipynb" and n.as_posix() in was.files for n in files):
+            return
+    elif not was.files:
+        ours = (Path(lab.path.name) for lab in SHIPPED.labs())
+        if not any(os.path.lexists(folder / name) and name not in files for name in ours):
+            return
+    held = f"the course in {was.course}" if was.course else "the shipped course"
+    raise BadValue(f"{folder} is your copy of {held}, and this is another course.", _ELSEWHERE)
 
 
-def as_bytes(notebook: Any) -> bytes:
-    notebooks: Any = nbformat
-    return f"{notebooks.writes(notebook)}\n".encode()
+def _renew_recording(workspace: Workspace, files: Files, was: Origin) -> None:
+    """The course's recording is no work of the learner's, unless they have changed it."""
+    name = Path(store.OF_A_COURSE)
+    if name in workspace.kept and name.name in was.files:
+        with suppress(OSError):
+            held = editions.digest((workspace.folder / name).read_bytes())
+            if held == was.files[name.name] != editions.digest(files[name]):
+                atomic.replace(workspace.folder / name, files[name])
+                workspace.notes.append(f"Brought {name} up to date.")
+
+
+def _note_older(workspace: Workspace, files: Files, was: Origin) -> None:
+    for name in workspace.kept:
+        copy = workspace.folder / name
+        try:
+            if name in workspace.labs:
+                is_older = editions.is_older_notebook(copy, files[name])
+            else:
+                solves = Path(f"{name.stem}.ipynb") if name.parts[0] == "solutions" else None
+                given = was.files.get(name.as_posix(), "")
+                of_older_lab = solves in workspace.older
+                is_older = editions.is_older_file(copy, files[name], name, given, of_older_lab)
+        except editions.Unreadable:
+            workspace.unreadable.append(name)
+        else:
+            workspace.older.extend([name] * is_older)
 
 
 def fill(folder: Path, files: Mapping[Path, bytes], course: Course, remedy: str) -> Workspace:
@@ -95,7 +165,7 @@ def fill(folder: Path, files: Mapping[Path, bytes], course: Course, remedy: str)
     folder = Path(os.path.realpath(settings.path(folder)))
     workspace = Workspace(folder)
     parents = {(folder / name).parent for name in files}
-    try:
+    with _writing_to(folder, remedy):
         _prepare(folder, parents, course, remedy)
         for name, content in files.items():
             if os.path.lexists(folder / name) or not atomic.create(folder / name, content):
@@ -106,19 +176,17 @@ def fill(folder: Path, files: Mapping[Path, bytes], course: Course, remedy: str)
                 picks.unlink(missing_ok=True)  # A fresh copy starts blank.
         for parent in parents:
             atomic.clear_drafts(parent)
+    return workspace
+
+
+@contextmanager
+def _writing_to(folder: Path, remedy: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise LabError(
             f"The labs cannot be copied to {folder}: {error.strerror}.", remedy
         ) from None
-    return workspace
-
-
-def _companions(course: Course) -> Iterator[Path]:
-    for companion in (course.path / name for name in COMPANIONS):
-        for path in [companion, *sorted(companion.rglob("*"))]:
-            parts = path.relative_to(course.path).parts
-            if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts):
-                yield path
 
 
 def _prepare(folder: Path, parents: set[Path], course: Course, remedy: str) -> None:

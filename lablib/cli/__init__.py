@@ -5,10 +5,12 @@ import sys
 from collections.abc import Sequence
 
 from lablib.classroom.course import SHIPPED, Course
-from lablib.cli import bench, check, colab, doctor, handouts, record, start, verify
+from lablib.cli import bench, check, colab, doctor, handouts, new, record, start, verify
 from lablib.errors import LabError
+from lablib.recordings import store
 
-COMMANDS = [start, check, colab, doctor, record, handouts, bench, verify]
+COMMANDS = [start, check, colab, doctor, new, record, handouts, bench, verify]
+_FOR_ANY_COURSE = {"start", "colab", "doctor", "record", "handouts", "slides", "assign"}
 
 
 def main(arguments: Sequence[str] | None = None, course: Course = SHIPPED) -> int:
@@ -20,10 +22,15 @@ def main(arguments: Sequence[str] | None = None, course: Course = SHIPPED) -> in
         name = command.__name__.rpartition(".")[2]
         subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
+        if name in _FOR_ANY_COURSE:
+            subparser.add_argument(
+                "--course", type=Course, metavar="DIR", help="an instructor's own folder of labs"
+            )
         subparser.set_defaults(run=command.run, course=course)
     options = parser.parse_args(arguments)
     try:
-        return int(options.run(options))
+        with store.of_course(options.course.path):
+            return int(options.run(options))
     except LabError as error:
         print(f"lablib: {error.cause}\n{error.remedy}", file=sys.stderr)
         return 1

@@ -8,8 +8,10 @@ import socket
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from lablib import settings
+from lablib.classroom.course import SHIPPED, Course
 from lablib.classroom.environment import anchored_settings
 from lablib.cli.terminal import say
 from lablib.errors import BadValue
@@ -26,9 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "folder",
         nargs="?",
         type=settings.path,
-        default=Path("my-labs"),
         metavar="DIR",
-        help="where your copy goes; files that are there are kept (default: my-labs)",
+        help="where your copy goes; files that are there are kept "
+        "(default: my-labs, or with --course, NAME-labs after the course's folder)",
+    )
+    parser.add_argument(
+        "--solutions",
+        action=argparse.BooleanOptionalAction,
+        help="hand out the solutions, or withhold them (default: as last time, and at first yes)",
     )
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     parser.add_argument("--no-server", action="store_true", help="only make the copy")
@@ -42,18 +49,26 @@ def run(options: argparse.Namespace) -> int:
 
     _settle_environment()
     port = None if options.port is None else _free_port(options.port)
-    copy = workspace.lay_out(options.folder, options.course)
+    course = None if options.course is SHIPPED else options.course
+    copy = workspace.lay_out(options.folder or _default_folder(course), course, options.solutions)
     say(str(copy))
     if not options.no_server:
         _warn_of_old_widgets()
-        _serve(copy.folder, options.course.labs()[0].path.name, port, not options.no_browser)
+        _serve(copy.folder, copy.labs[0].name, port, not options.no_browser)
     return 0
+
+
+def _default_folder(course: Course | None) -> Path:
+    if course is None:
+        return Path("my-labs")
+    is_inside = Path.cwd().is_relative_to(course.path)
+    return (course.path.parent if is_inside else Path()) / f"{course.path.name}-labs"
 
 
 def _settle_environment() -> None:
     """Refuse a bad setting here, not in every cell. Kernels start elsewhere, so anchor paths."""
     backend.mode()
-    if settings.text("LABLIB_RECORDING"):
+    if not store.is_shipped(store.chosen_path()):
         load(store.chosen_path())
     os.environ.update(anchored_settings())
 
@@ -97,7 +112,7 @@ def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -
         "IdentityProvider.token": token,
         "LabApp.open_browser": open_browser,
         "LabApp.log_level": "ERROR",
-        "LabApp.default_url": f"/lab/tree/{first_lab}",
+        "LabApp.default_url": f"/lab/tree/{quote(first_lab)}",
         "LabApp.app_settings_dir": LAB_SETTINGS,
         "LabApp.extension_manager": "readonly",
         "LanguageServerManager.autodetect": False,
@@ -113,6 +128,6 @@ def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -
     server.web_app.settings["page_config_data"]["buildCheck"] = False
     # Jupyter's own handler asks for confirmation, or without a terminal leaves kernels running.
     signal.signal(signal.SIGINT, lambda *_: server.stop(from_signal=True))
-    address = f"{server.connection_url}lab/tree/{first_lab}?token={token}"
+    address = f"{server.connection_url}lab/tree/{quote(first_lab)}?token={token}"
     server.io_loop.add_callback(say, f"\nJupyterLab is at {address}\nCtrl-C stops it.")
     server.start()

@@ -1,6 +1,9 @@
-"""Which recordings are in use: the one that LABLIB_RECORDING names, then the shipped default."""
+"""The recordings in use: the one that LABLIB_RECORDING names, the course's, and the default."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,13 +13,32 @@ from lablib.recordings.format import Recording, load
 
 SHIPPED = Path(__file__).parent / "data"
 DEFAULT = SHIPPED / "h100.json"
+OF_A_COURSE = "lablib-recording.json"
+"""A course's recording. A kernel finds it in its working folder, beside the notebook."""
+
+_course_folder = ContextVar("course_folder", default=Path())
+
+
+@contextmanager
+def of_course(folder: Path) -> Iterator[None]:
+    """Look for the course's recording in this folder, as a command must."""
+    token = _course_folder.set(folder)
+    try:
+        yield
+    finally:
+        _course_folder.reset(token)
+
+
+def _defaults() -> list[Path]:
+    own = _course_folder.get() / OF_A_COURSE
+    return [own.absolute(), DEFAULT] if os.path.lexists(own) else [DEFAULT]
 
 
 def chosen_path() -> Path:
     """LABLIB_RECORDING is a file, or the name of a shipped recording such as `h200`."""
     setting = settings.text("LABLIB_RECORDING")
     if not setting:
-        return DEFAULT
+        return _defaults()[0]
     # Unlike Path.resolve, this leaves a loop of links for `load` to name.
     path = Path(os.path.realpath(settings.path(setting)))
     names = _shipped_paths()
@@ -47,12 +69,12 @@ def is_shipped(path: Path) -> bool:
 
 def in_use() -> list[Recording]:
     """In the order in which they are searched."""
-    return [_read(path) for path in dict.fromkeys([chosen_path(), DEFAULT])]
+    return [_read(path) for path in dict.fromkeys([chosen_path(), *_defaults()])]
 
 
 def all_known() -> list[Recording]:
     """Those in use and every shipped one, for comparing machines."""
-    paths = dict.fromkeys([chosen_path(), *_shipped_paths().values()])
+    paths = dict.fromkeys([chosen_path(), *_defaults()[:-1], *_shipped_paths().values()])
     return [_read(path) for path in paths]
 
 

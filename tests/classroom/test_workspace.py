@@ -62,7 +62,7 @@ def either_draft(request, monkeypatch):
 
 
 def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "course.json")
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
@@ -229,7 +229,7 @@ def test_a_run_in_progress_survives_another_that_clears_drafts(
 
 def test_a_fresh_copy_forgets_its_picks_and_a_kept_one_does_not(lay_out, mine):
     lay_out(mine)
-    (mine / ".lablib").mkdir()
+    (mine / ".lablib").mkdir(exist_ok=True)
     for name in [FIRST, "01_second.ipynb"]:
         (mine / ".lablib" / f"{name}.json").write_text("{}")
     (mine / FIRST).unlink()
@@ -336,7 +336,7 @@ def test_an_image_of_the_first_release_is_older_once_it_is_redrawn(
     lay_out, mine, originals, monkeypatch
 ):
     image = Path("images/map.png")
-    first = editions._digest((originals / image).read_bytes())
+    first = editions.digest((originals / image).read_bytes())
     monkeypatch.setattr(editions, "_digests", lambda: {image.as_posix(): first})
     lay_out(mine)
     assert lay_out(mine).older == []

@@ -1,0 +1,161 @@
+"""A cell's top-level statements: the names that they set and use, and which of them code needs."""
+
+import ast
+import linecache
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_OTHER_LANGUAGE = re.compile(r"\s*%%(?!time|capture|prun)")
+_SHOWING = ("ask", "reveal", "mark")
+
+
+def as_python(source: str) -> str:
+    """A cell in plain Python, line for line. A timed statement counts as the statement itself."""
+    from IPython.core import inputtransformer2  # Most commands never need it.
+
+    source = re.sub(r"(?m)^([ \t]*|\w[\w, ]*= *)%time +", r"\1", source)
+    source = re.sub(r"\A(\s*)%%", r"\1#", source)
+    ipython: Any = inputtransformer2
+    return "".join(ipython.TransformerManager().do_token_transforms(f"{source}\n".splitlines(True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """`lines` count from 0, and include decorators. `code` is plain Python."""
+
+    node: ast.stmt
+    lines: range
+    code: str
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.Import | ast.ImportFrom)
+
+    @cached_property
+    def uses(self) -> set[str]:
+        """The names that it reads, but for a function's own variables."""
+        names = [node for node in ast.walk(self.node) if isinstance(node, ast.Name)]
+        if not isinstance(self.node, ast.FunctionDef):
+            return names_read(self.node)
+        own = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+        own |= {node.arg for node in ast.walk(self.node.args) if isinstance(node, ast.arg)}
+        return (names_read(self.node) - own) | names_read(self.node.args)
+
+    @cached_property
+    def sets(self) -> set[str]:
+        return {name for node in self._top_level() for name in _names_set(node)}
+
+    @cached_property
+    def changes(self) -> set[str]:
+        """The names whose values it may change in place, as `x[0] = 1` and `x.sort()` do."""
+        return {name for node in self._top_level() for name in _names_changed(node)}
+
+    def calls(self, method: str) -> list[tuple[str, ast.Call]]:
+        """Each call of the method that running the statement makes, after what it is called on."""
+        return [
+            (ast.unparse(node.func.value), node)
+            for node in self._top_level()
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+            if node.func.attr == method and "nvtx" not in ast.unparse(node.func)
+        ]
+
+    def _top_level(self) -> Iterator[ast.AST]:
+        nodes: list[ast.AST] = [self.node]
+        for node in nodes:
+            yield node
+            if not isinstance(node, Definition | ast.Lambda | ast.comprehension):
+                nodes += ast.iter_child_nodes(node)
+
+
+def statements(source: str) -> list[Statement]:
+    """There are none in a cell that is not Python."""
+    try:
+        code = "" if _OTHER_LANGUAGE.match(source) else as_python(source)
+        nodes = ast.parse(code).body
+    except (SyntaxError, ValueError):
+        return []
+    found, lines = [], code.split("\n")
+    for node in nodes:
+        first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]) - 1
+        text = "\n".join(lines[first : node.end_lineno])
+        found.append(Statement(node, range(first, node.end_lineno or 0), text))
+    return found
+
+
+def names_read(tree: ast.AST) -> set[str]:
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return {node.id for node in names if isinstance(node.ctx, ast.Load)}
+
+
+def _names_set(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, Definition):
+        yield node.name
+    elif isinstance(node, ast.alias):
+        yield (node.asname or node.name).partition(".")[0]
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+
+
+def _names_changed(node: ast.AST) -> set[str]:
+    match node:
+        case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+            return names_read(node.value)
+        case ast.AugAssign(target=ast.Name(id=name)):
+            return {name}
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(id=name), method))) if method not in _SHOWING:
+            return {name}
+    return set()
+
+
+def needed_for(names: Iterable[str], earlier: Sequence[Statement]) -> list[Statement]:
+    """Those of the statements that give the names their values, in order."""
+    modules = {name for s in earlier if s.is_import for name in s.sets}
+    wanted = set(names)
+    called = set[str]()  # A function looks its globals up when it is called, and not before.
+    while True:
+        kept, now = [], wanted | called
+        for statement in reversed(earlier):
+            if now & (statement.sets | statement.changes - modules) or "*" in statement.sets:
+                kept.append(statement)
+                if isinstance(statement.node, ast.Assign | Definition):
+                    now -= statement.sets
+                now |= statement.uses | statement.changes
+        used = {name for s in kept if _has_function(s) for name in s.uses}
+        if used <= called:
+            return kept[::-1]
+        called |= used
+
+
+def _has_function(statement: Statement) -> bool:
+    return any(isinstance(node, Definition | ast.Lambda) for node in ast.walk(statement.node))
+
+
+def script(kept: Iterable[Statement], expression: str) -> list[tuple[int, str]]:
+    """Plain data for `run_script`: each piece of code, after the number of lines above it."""
+    return [*((statement.lines.start, statement.code) for statement in kept), (0, expression)]
+
+
+def run_script(pieces: Iterable[tuple[int, str]]) -> Any:
+    """The value of the last piece, in a namespace of their own."""
+    from IPython.core.getipython import get_ipython
+
+    scope, value = {"__name__": "__main__", "get_ipython": get_ipython}, None
+    for above, code in pieces:
+        value = run_code("\n" * above + code, f"<as written {hash((above, code)):x}>", scope)
+    return value
+
+
+def run_code(code: str, file: str, scope: dict[str, Any]) -> Any:
+    """Run code as a cell is run, and give the value of an expression at its end."""
+    # An experiment's key comes from its source.
+    linecache.cache[file] = (0, None, f"{code}\n".splitlines(keepends=True), file)
+    body = ast.parse(code, file).body
+    last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
+    exec(compile(ast.Module(body, []), file, "exec"), scope)
+    if isinstance(last, ast.Expr):
+        return eval(compile(ast.Expression(last.value), file, "eval"), scope)
+    return None
