@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 from lablib.checker.advice import needless_waits
 from lablib.checker.analysis import Analysis
@@ -93,6 +94,19 @@ class Report:
             parts.append("\n".join(f"Advice: {advice}" for advice in self.advice))
         return "\n\n".join(parts)
 
+    @_collector_paused()
+    def as_data(self) -> dict[str, Any]:
+        """What `lablib check --json` writes."""
+        return {
+            "verdict": self.verdict,
+            "findings": list(map(_finding_data, self.findings)),
+            "not_followed": [{"reason": why, **_place(site)} for why, site in self.program.gaps],
+            "hidden_waits": [
+                {**_place(site), "count": wait.times, "reason": wait.reason}
+                for site, wait in self._waits.items()
+            ],
+        }
+
     def _one_by_one(self) -> Iterator[str]:
         fixed = max(1, _CALLS_FIXED // max(1, len(self.program)))
         yield from (f.describe(checked=n < fixed) for n, f in enumerate(self.findings))
@@ -115,3 +129,23 @@ class Report:
     def _brief(self, finding: Finding) -> str:
         places = (where(self.program.calls[access.call].site) for access in finding.accesses)
         return f"    {finding.verdict} on {finding.elements}: {' and '.join(places)}"
+
+
+def _finding_data(finding: Finding) -> dict[str, Any]:
+    fix = finding.checked_fix
+    edits = [
+        {"file": edit.file, "first": edit.first, "last": edit.last, "lines": edit.lines}
+        for edit in (fix.edits if fix else ())
+    ]
+    return {
+        "verdict": finding.verdict,
+        "problem": finding.problem,
+        "elements": finding.elements,
+        "sites": [_place(finding.program.calls[access.call].site) for access in finding.accesses],
+        "fix": {"text": fix.text if fix else finding.advice, "checked": bool(fix), "edits": edits},
+    }
+
+
+def _place(site: Site) -> dict[str, Any]:
+    callers = [{"file": caller.file, "line": caller.line} for caller in site.callers]
+    return {"file": site.file, "line": site.line} | ({"callers": callers} if callers else {})

@@ -91,7 +91,7 @@ def _require_script(path: Path) -> None:
 
 def _not_checked(reason: str, file: object, line: int) -> dict[str, Any]:
     gap = {"reason": reason, "file": str(file), "line": line}
-    return {"verdict": "incomplete", "findings": [], "not_followed": [gap]}
+    return {"verdict": "incomplete", "findings": [], "not_followed": [gap], "hidden_waits": []}
 
 
 def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
@@ -134,24 +134,9 @@ def check_here(script: str, arguments: list[str], limits: dict[str, Any], folder
     if error and not isinstance(error, SystemExit):
         traceback.print_exception(error, file=sys.__stderr__)
     report = check(program)
-    findings = [
-        {
-            "verdict": finding.verdict,
-            "problem": finding.problem,
-            "sites": [_place(program.calls[access.call].site) for access in finding.accesses],
-        }
-        for finding in report.findings
-    ]
-    gaps = [{"reason": gap.reason, **_place(gap.site)} for gap in program.gaps]
-    answer = {"verdict": report.verdict, "findings": findings, "not_followed": gaps}
     if os.getpid() == process:
-        text = json.dumps(answer | {"report": repr(report)})
+        text = json.dumps(report.as_data() | {"report": repr(report)})
         Path(folder, "answer.json").write_text(text, encoding="utf-8")
     if threading.active_count() > 1:  # A thread that the script left behind might never end.
         sys.stdout.flush()
         os._exit(0)
-
-
-def _place(site: Any) -> dict[str, Any]:
-    callers = [{"file": caller.file, "line": caller.line} for caller in site.callers]
-    return {"file": site.file, "line": site.line} | ({"callers": callers} if callers else {})

@@ -35,7 +35,10 @@ def test_a_script_runs_as_python_would_run_it(check, tmp_path):
     )
     saved = source.replace("\n", "\r\n").encode("utf-8-sig")
     status, answer, output = check(saved, "--wait", "--json", "-h")
-    assert (status, answer) == (0, {"verdict": "safe", "findings": [], "not_followed": []})
+    assert (status, answer) == (
+        0,
+        {"verdict": "safe", "findings": [], "not_followed": [], "hidden_waits": []},
+    )
     assert "__main__ ['--wait', '--json', '-h'] 233" in output
 
 
@@ -45,6 +48,17 @@ def test_a_finding_is_reported_beside_the_scripts_own_exception(check, tmp_path)
     assert (status, answer["verdict"], finding["verdict"]) == (1, "race", "race")
     assert finding["sites"] == [{"file": str(tmp_path / "script.py"), "line": n} for n in (3, 4)]
     assert "IndexError" in output and output.count('  File "') == 1
+
+
+def test_the_json_holds_the_fixes_and_the_hidden_waits(check, tmp_path):
+    _, answer, output = check(EARLY_READ + "import cupy\nfor _ in 'abc': float(cupy.ones(()))\n")
+    (fix,), (wait,) = [finding["fix"] for finding in answer["findings"]], answer["hidden_waits"]
+    assert (wait["line"], wait["count"]) == (6, 3) and "needs the value" in wait["reason"]
+    assert fix["checked"] and fix["text"] in output
+    lines = (tmp_path / "script.py").read_text().splitlines()
+    for edit in fix["edits"]:
+        lines[edit["first"] - 1 : edit["last"]] = edit["lines"]
+    assert check("\n".join(lines))[0] == 0
 
 
 @pytest.mark.parametrize(
