@@ -4,7 +4,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lablib.api import Observed, check, run
@@ -24,15 +24,18 @@ class Exercise:
 
     def mark(self, answer: Any) -> "Mark":
         """A wrong answer gets a hint and raises nothing, so the notebook runs on."""
+        mark = self.judge(answer)
+        return mark if mark.program is None else replace(mark, observed=_observe(mark.program))
+
+    def judge(self, answer: Any) -> "Mark":
+        """The mark without the real run."""
         try:
             hint = self.hint_for(answer)
         except LabError as error:
             hint = str(error)
         except Exception as error:  # The learner's own function may raise anything.
             hint = f"Your answer raised {type(error).__name__}: {error}."
-        if not isinstance(answer, Program):
-            return Mark(self, hint, None)
-        return Mark(self, hint, _observe(answer), answer)
+        return Mark(self, hint, None, answer if isinstance(answer, Program) else None)
 
 
 def _observe(program: Program) -> Observed | None:
