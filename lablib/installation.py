@@ -4,12 +4,15 @@ import functools
 import os
 import re
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 from lablib.errors import Unavailable, Unusable
 
 OLD_DRIVER = "Update the driver, or install the cuda12 extra in place of cuda13."
 INSTALL = 'In the project folder, run pip install ".[cuda12]" or ".[cuda13]".'
+CUDA_TORCH = "To run it live, install a CUDA build from https://pytorch.org/get-started."
+NO_TORCH = "PyTorch is not installed. To get verdicts and marks too, run: pip install torch"
 _COLAB = "Choose a GPU under Runtime > Change runtime type."
 
 
@@ -62,6 +65,11 @@ def _load_cupy() -> Any:
             f"Uninstall every cupy package, and keep just one. {INSTALL}",
         ) from None
     return cupy
+
+
+def has_torch() -> bool:
+    """Whether PyTorch is installed, which is told without loading it."""
+    return find_spec("torch") is not None
 
 
 def brief(error: Exception) -> str:

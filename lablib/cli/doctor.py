@@ -4,6 +4,7 @@ import argparse
 import shutil
 
 from lablib.errors import BadRecording, Unavailable
+from lablib.installation import NO_TORCH, has_torch
 from lablib.recordings import backend, measuring, store
 from lablib.recordings.features import FEATURES
 from lablib.recordings.format import Machine
@@ -38,9 +39,16 @@ def run(options: argparse.Namespace) -> int:
         if shutil.which("nvcc")
         else "not found; install the CUDA toolkit to build exported C++"
     )
-    print(table([*rows, ("nvcc", nvcc)]), end="\n\n")
+    print(table([*rows, *_about_torch(machine), ("nvcc", nvcc)]), end="\n\n")
     print(table((lab.title, _how(lab.needs, machine)) for lab in options.course.labs()))
     return int(not healthy)
+
+
+def _about_torch(machine: Machine | None) -> list[tuple[str, str]]:
+    rows = ["found, so PyTorch code gets verdicts" if has_torch() else NO_TORCH]
+    if machine and has_torch() and (lack := measuring.lack_of("torch")):
+        rows.append(str(lack))
+    return list(zip(("PyTorch", ""), rows, strict=False))
 
 
 def _how(needs: list[str], machine: Machine | None) -> str:
@@ -49,5 +57,5 @@ def _how(needs: list[str], machine: Machine | None) -> str:
     otherwise = "fails" if backend.mode() == "live" else "recorded"
     if machine is None:
         return otherwise
-    lacking = [FEATURES[name].what for name in needs if name not in machine.features]
+    lacking = [FEATURES[name].what for name in needs if measuring.lack_of(name)]
     return f"live, but {otherwise} where it needs {'; '.join(lacking)}" if lacking else "live"

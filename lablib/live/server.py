@@ -106,6 +106,8 @@ def _perform(job: Job) -> Outcome:
         shared |= others_are_running()
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
     except Exception:  # After a fault, every CUDA call fails.
         return Outcome(value, shared=shared, reusable=False)
     return Outcome(value, shared=shared)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from lablib.installation import CUDA_TORCH
+
 
 class Feature(NamedTuple):
     what: str
@@ -15,4 +17,7 @@ FEATURES = {
     "registration": Feature("cudaHostRegister", _NEWER),
     "pools": Feature("cudaMallocAsync", _NEWER),
     "vmm": Feature("virtual memory management (cuMemMap)", _NEWER),
+    "torch": Feature("a CUDA build of PyTorch", CUDA_TORCH),
 }
+OF_THE_MACHINE = [name for name in FEATURES if name != "torch"]
+"""PyTorch takes seconds to load, so it is looked for only when an experiment needs it."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from lablib.errors import LabError, Unavailable
-from lablib.installation import INSTALL
+from lablib.errors import LabError, Unavailable, Unusable
+from lablib.installation import CUDA_TORCH, INSTALL
 from lablib.jobs import Job
 from lablib.live import lock, machine
 from lablib.live.client import WORKER
@@ -19,9 +19,9 @@ from lablib.recordings.result import Result, Source
 
 def measure(request: Request) -> Result:
     facts = this_machine()[1]
-    if lacking := sorted(request.needs - set(facts.features)):
-        feature = FEATURES[lacking[0]]
-        raise Unavailable(f"This machine lacks {feature.what}.", feature.remedy)
+    for feature in sorted(request.needs):
+        if lack := lack_of(feature):
+            raise type(lack)(lack.cause, lack.remedy)
     with gpu_turn() as show:
         label = f"Measuring {request.name} on the GPU"
         outcome = WORKER.perform(request.job, request.seconds, lambda done: show(label, done))
@@ -45,6 +45,28 @@ def this_machine() -> tuple[str, Machine]:
     if isinstance(found, Unavailable):
         raise type(found)(found.cause, found.remedy)
     return found
+
+
+def lack_of(feature: str) -> Unavailable | None:
+    """Why this machine's GPU cannot run what needs the feature, or None if it can."""
+    if feature in this_machine()[1].features:
+        return None
+    if feature == "torch":
+        return _probe_torch()
+    return Unavailable(f"This machine lacks {FEATURES[feature].what}.", FEATURES[feature].remedy)
+
+
+@cache
+def _probe_torch() -> Unavailable | None:
+    try:
+        with progress_bar() as show:
+            job = Job.of(lambda: machine.probe_torch(), {}, on_gpu=False)
+            crash = WORKER.perform(job, 120, lambda _: show("Loading PyTorch", None)).crash
+    except Unavailable as lack:
+        return lack
+    except LabError as error:
+        crash = error.cause.rstrip(".")
+    return Unusable(f"Loading PyTorch ended in {crash}.", CUDA_TORCH) if crash else None
 
 
 @cache

@@ -1,6 +1,6 @@
 """A machine's facts in words, for `lablib doctor` and for lab 00."""
 
-from lablib.recordings.features import FEATURES
+from lablib.recordings.features import FEATURES, OF_THE_MACHINE
 from lablib.recordings.format import Machine
 from lablib.recordings.result import Result
 from lablib.tables import table
@@ -23,8 +23,8 @@ def describe(machine: Machine) -> list[tuple[str, str]]:
         ("CuPy", machine.cupy),
         ("Link", link),
     ]
-    for name, feature in FEATURES.items():
-        present = name in machine.features
+    for name in OF_THE_MACHINE:
+        feature, present = FEATURES[name], name in machine.features
         rows.append(
             ("Has", feature.what) if present else ("Lacks", f"{feature.what}. {feature.remedy}")
         )
