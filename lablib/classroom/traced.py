@@ -1,4 +1,4 @@
-"""Exercises that are answered in real CuPy or cuda-bindings, and marked from a trace."""
+"""Exercises that are answered in real CuPy, cuda-bindings or PyTorch, and marked from a trace."""
 
 import inspect
 import io
@@ -6,7 +6,7 @@ import linecache
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
@@ -15,16 +15,26 @@ import numpy as np
 
 from lablib.classroom.exercises import Exercise, Hinter, Mark
 from lablib.classroom.marking.child import describe
+from lablib.classroom.marking.computed import Disguise, Idle
 from lablib.classroom.marking.guard import plain_exit
 from lablib.classroom.marking.overlap import Overlap, Schedule
 from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES, too_much_pinned, unsafe
-from lablib.classroom.marking.trials import Inputs, described, request_for, right_parts
+from lablib.classroom.marking.trials import (
+    Inputs,
+    as_arrays,
+    as_tensors,
+    described,
+    for_each_array,
+    request_for,
+    right_parts,
+)
 from lablib.errors import LabError, NotRecorded
+from lablib.installation import NO_TORCH, has_torch
 from lablib.programs.model import Program, Site
 from lablib.recordings.backend import obtain
 from lablib.recordings.result import Result
 from lablib.tracing import host
-from lablib.tracing.device import idle_kernels
+from lablib.tracing.device import Device, Tamper
 from lablib.tracing.limits import limits
 from lablib.tracing.run import trace_function
 from lablib.units import format_ms
@@ -64,6 +74,8 @@ class TracedMark(Mark):
     real_failure: str = ""
 
     def __repr__(self) -> str:
+        if self.hint == NO_TORCH:
+            return f"Not marked. {NO_TORCH}\n\n{self._on_a_gpu()}".rstrip()
         met = (f"{name}: {'yes' if is_met else 'no'}" for name, is_met in self.criteria.items())
         parts = [super().__repr__(), "; ".join(met).capitalize() + ".", self._on_a_gpu()]
         return "\n\n".join(filter(None, parts))
@@ -85,9 +97,10 @@ class TracedExercise(Exercise):
     """The answer is a function, and its caller reads the result as soon as it returns.
 
     `inputs` gives the arguments of cases 0, 1 and 2, and `expected` the right result for them.
-    Every case must be right and safe. The other demands are held against case 0, and `also` is
-    asked only if the values are right. With `on_gpu`, every item or row of the result must depend
-    on a kernel.
+    Every case must be right and safe, and keep the overlaps. The rules are held against case 0,
+    and `also` is asked only if the values are right. With `on_gpu`, the CPU may move the inputs but
+    not compute with them, and every item or row of the result must depend on a kernel. With
+    `tensors`, the answer is in PyTorch, and gets each input array as a CPU tensor.
     """
 
     hint_for: Hinter = field(init=False, repr=False, compare=False)
@@ -97,16 +110,17 @@ class TracedExercise(Exercise):
     pinned_limit: int | None = None
     also: Callable[[Program], str | None] | None = None
     on_gpu: bool = True
+    tensors: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hint_for", lambda answer: self.judge(answer).hint)
 
     def mark(self, answer: Any) -> TracedMark:
         mark = self.judge(answer)
-        if mark.program is None:
+        if mark.program is None and not (mark.hint == NO_TORCH and inspect.isfunction(answer)):
             return mark
         try:
-            request = request_for(answer, self.title, self.inputs, self.expected)
+            request = request_for(answer, self.title, self.inputs, self.expected, self.tensors)
         except LabError:  # It uses something that cannot be sent to the worker.
             return mark
         try:
@@ -121,15 +135,15 @@ class TracedExercise(Exercise):
         has_rules = self.pinned_limit is not None or self.also
         names = [VALUES, SAFE, *[RULES] * bool(has_rules), *[OVERLAP] * bool(self.overlaps)]
         try:
-            programs = [_trace(answer, self.inputs(case), case > 0) for case in range(CASES)]
+            programs = [self._trace(answer, self.inputs(case), case > 0) for case in range(CASES)]
         except _Unfinished as unfinished:
             return TracedMark(self, str(unfinished), None, None, dict.fromkeys(names, False))
-        first, schedule = programs[0], Schedule(programs[0])
+        first = programs[0]
         hints = {
             VALUES: next(self._wrong_values(answer, programs), None),
             SAFE: next(filter(None, map(unsafe, programs)), None),
             RULES: too_much_pinned(first, self.pinned_limit),
-            OVERLAP: next(filter(None, map(schedule.hint, self.overlaps)), None),
+            OVERLAP: next(self._lost_overlaps(programs), None),
         }
         if self.also and not hints[RULES]:
             hints[RULES] = hints[VALUES] or self.also(first)
@@ -145,19 +159,53 @@ class TracedExercise(Exercise):
             if not all(right_parts(program.value, wanted[case])):
                 given = described(self.inputs(case))
                 yield f"For the arguments {given}, {_difference(program.value, wanted[case])}"
-        if self.on_gpu:
-            token = idle_kernels.set(True)
-            try:
-                regardless = any(right_parts(_trace(answer, self.inputs(0), True).value, wanted[0]))
-            except _Unfinished:
-                regardless = False
-            finally:
-                idle_kernels.reset(token)
-            if regardless:
+        if not self.on_gpu:
+            return
+        with suppress(_Unfinished):
+            if any(right_parts(self._trace(answer, self.inputs(0), True, Idle()).value, wanted[0])):
                 yield (
                     "The GPU must compute the whole result. Yours, or a part of it, comes out the "
                     "same if the kernels do nothing."
                 )
+        for case in range(CASES):
+            disguise = Disguise(self.inputs(case))
+            with suppress(_Unfinished):  # An answer may check its result, and raise.
+                got = self._trace(answer, disguise.arguments, True, disguise).value
+                if not all(right_parts(for_each_array(disguise.decoded, got), wanted[case])):
+                    yield (
+                        "The GPU must compute the whole result. The CPU may move the inputs, but "
+                        "for your result, or a part of it, the CPU computes with their values."
+                    )
+
+    def _lost_overlaps(self, programs: list[Program]) -> Iterator[str]:
+        """A fixed `times` is for case 0, and may be more than a case with fewer rows can reach."""
+        cases = [self.inputs(case) for case in range(CASES)]
+        for case, arguments in enumerate(cases if self.overlaps else ()):
+            schedule, is_shorter = Schedule(programs[case]), _rows(arguments) < _rows(cases[0])
+            for overlap in (o for o in self.overlaps if callable(o.times) or not is_shorter):
+                if hint := schedule.hint(overlap, arguments):
+                    yield f"With the arguments {described(arguments)}: {hint}" if case else hint
+
+    def _trace(
+        self, answer: Any, arguments: tuple[Any, ...], quiet: bool, tamper: Tamper | None = None
+    ) -> Program:
+        if self.tensors and not has_torch():
+            raise _Unfinished(NO_TORCH)
+        if not inspect.isfunction(answer):
+            raise _Unfinished("Pass a plain function, without a decorator and without calling it.")
+        try:
+            inspect.signature(answer).bind(*arguments)
+        except TypeError:
+            raise _Unfinished(f"It is called with the arguments {described(arguments)}.") from None
+        Device.tamper = tamper
+        try:
+            return _traced(answer, as_tensors(arguments) if self.tensors else arguments, quiet)
+        finally:
+            Device.tamper = None
+
+
+def _rows(arguments: tuple[Any, ...]) -> int:
+    return next((len(value) for value in arguments if isinstance(value, list | np.ndarray)), 0)
 
 
 def _difference(got: Any, wanted: Any) -> str:
@@ -176,13 +224,7 @@ def _difference(got: Any, wanted: Any) -> str:
     return f"your function gives {got}, and should give {wanted}."
 
 
-def _trace(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
-    if not inspect.isfunction(answer):
-        raise _Unfinished("Pass a plain function, without a decorator and without calling it.")
-    try:
-        inspect.signature(answer).bind(*arguments)
-    except TypeError:
-        raise _Unfinished(f"It is called with the arguments {described(arguments)}.") from None
+def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
     with ExitStack() as stack:
         stack.enter_context(plain_exit(answer))
         stack.callback(vars(limits).update, dict(vars(limits)))
@@ -202,7 +244,7 @@ def _trace(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
         raise _Unfinished(f"Your function {did}, on {_line((places or [_end(answer)])[-1])}")
     end = _end(answer)
     calls = (call if call.site.line else call._replace(site=end) for call in program.calls)
-    return replace(program, calls=tuple(calls))
+    return replace(program, calls=tuple(calls), value=as_arrays(program.value))
 
 
 def _end(answer: Any) -> Site:

@@ -8,11 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,8 +39,16 @@ STATUS = {
 }
 _FEW_STREAMS, _MOST_STREAMS = 64, 4096
 _pointers = count(0x5000_0000, 16)
-idle_kernels = ContextVar("idle_kernels", default=False)
-"""While it is set, kernels compute nothing. That shows which results owe anything to the GPU."""
+
+
+class Tamper:
+    """Lets marking change what kernels read and write."""
+
+    def before(self, reads: Sequence[Use]) -> None:
+        """A stand-in that computes a kernel's values before it queues the kernel calls this."""
+
+    def after(self, writes: Sequence[Use]) -> None:
+        pass
 
 
 class CUDARuntimeError(RuntimeError):
@@ -76,6 +82,8 @@ class Graph:
 
 class Device:
     """Streams and events go by their numbers in the log, and `handle` gives their pointers."""
+
+    tamper: ClassVar[Tamper | None] = None
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -224,10 +232,13 @@ class Device:
             self.log.add(op, stream, list(read), list(written), **self._replayed)
         else:
             self.log.add(op, stream, reads, writes, **fields, **self._replayed)
-            if op == "launch" and reads and idle_kernels.get():
-                run = partial(_pass_on, reads, writes)
+            tamper = self.tamper if op == "launch" else None
             if run:
+                if tamper:
+                    tamper.before(reads)
                 run()
+            if tamper:
+                tamper.after(writes)
             for block, region in () if as_bytes else writes:
                 if block.fills:
                     block.change(region.lo, region.hi)
@@ -400,14 +411,6 @@ def values(use: Use) -> Array:
     if region.strided and (layout := region.layout):
         return np.ndarray(layout.shape, layout.dtype, block.bytes(), layout.offset, layout.strides)
     return block.bytes()[region.lo : region.hi]
-
-
-def _pass_on(reads: Sequence[Use], writes: Sequence[Use]) -> None:
-    """What an idle kernel leaves in each output: an input of the same size, or else zeros."""
-    for target in (use for use in writes if use not in reads):
-        output = values(target)
-        inputs = (values(source) for source in reads)
-        output[...] = next((each for each in inputs if each.shape == output.shape), 0)
 
 
 def _as(end: str, use: Use) -> Use:

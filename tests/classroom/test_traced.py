@@ -70,6 +70,8 @@ def unmet(mark):
         ("device *= 2", "device *= 4; device /= 2"),
         ("stream.synchronize()", "while not stream.done: pass"),
         ("stream.synchronize()", "cp.cuda.Device().synchronize()"),
+        ("device *= 2", "device[:, ::2] *= 2; device[:, 1::2] = device[:, 1::2] * 2"),
+        ("return out", "assert (out == rows * 2).all(); return out"),
         ("return out", "return device"),
         ("return out", "return list(out)"),
     ],
@@ -97,6 +99,21 @@ def test_right_answers_pass_however_they_are_written(edit):
             ([("= rows", "= rows * 2"), ("device *= 2", idle)], {"right values"}, "GPU must")
             for idle in ("device += 0", "device = device * 1")
         ),
+        *(
+            ([("= rows", on_cpu), ("device *= 2", on_gpu)], {"right values"}, "CPU computes with")
+            for on_cpu, on_gpu in [
+                ("= rows * 2 - 1", "device += 1"),
+                ("= rows * -2", "device = -device"),
+                ("= rows * 4", "device /= 2"),
+                ("= rows * (1 + (len(rows) > 2))", "device *= 2 - (len(rows) > 2)"),
+            ]
+        ),
+        (
+            [("device *= 2", "device += 0"), ("return out", "return out * 2")],
+            {"right values"},
+            "kernels do nothing",
+        ),
+        ([("work()", "len(rows) == 2 and work()")], {"overlap kept"}, "float32[3, 20000]"),
         (
             [("return out", "out[0] = rows[0] * 2\nreturn out")],
             {"right values"},
@@ -115,6 +132,23 @@ def test_a_wrong_answer_misses_its_own_criteria_and_gets_no_fix(edits, criteria,
     assert hint in mark.hint
     assert "Fix" not in repr(mark)
     assert mark.program.name == "mine"
+
+
+@pytest.mark.parametrize(
+    ("result", "is_right"),
+    [
+        ("2 * cp.asarray(rows, 'd')", True),
+        ("2 * cp.asarray(rows.astype('i'))", True),
+        ("2 * cp.asarray(rows[:, ::-1])[:, ::-1]", True),
+        ("cp.asarray(rows) * cp.asarray(2 * (rows > 0))", True),
+        ("cp.asarray(rows) * 0 + cp.asarray(rows * 2)", False),
+        ("cp.asarray(rows) + cp.asarray(rows + 1) - 1", False),
+        ("cp.sqrt(cp.asarray(4 * rows.astype('d') ** 2))", False),
+    ],
+)
+def test_the_cpu_may_move_convert_and_mask_the_inputs_but_not_compute(result, is_right):
+    mark = DOUBLE.judge(answer(("return out", f"return {result}")))
+    assert mark.criteria["right values"] is is_right
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Which steps of a traced program are free to be under way together."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sized
 from itertools import product
 from typing import NamedTuple
 
@@ -24,11 +25,19 @@ STEPS = {
 
 
 class Overlap(NamedTuple):
-    """At least `times` steps of each kind must be free to overlap a step of the other kind."""
+    """At least `times` steps of each kind must be free to overlap a step of the other kind.
+
+    `times` is a number, or a function that gives it from the answer's arguments.
+    """
 
     one: str
     other: str
-    times: int = 1
+    times: int | Callable[..., int] = 1
+
+
+def all_but_one(rows: Sized, *_: object) -> int:
+    """For `times`: one less than the rows of the answer's first argument."""
+    return len(rows) - 1
 
 
 class Schedule:
@@ -59,8 +68,9 @@ class Schedule:
         found = [index for index, sort in enumerate(self._sorts) if sort == STEPS[name]]
         return [index for index in found if index in self._useful] or found
 
-    def hint(self, wanted: Overlap) -> str | None:
-        one, other, times = wanted
+    def hint(self, wanted: Overlap, arguments: tuple[object, ...] = ()) -> str | None:
+        one, other, given = wanted
+        times = given(*arguments) if callable(given) else given
         for name in (one, other):
             if len(found := self.steps(name)) < times:
                 return f"It takes {counted(times, name)} at least, and you have {len(found)}."

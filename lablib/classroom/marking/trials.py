@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -35,13 +36,37 @@ def right_parts(got: Any, wanted: Any) -> list[bool]:
     return [*map(bool, np.ravel(close.all(axis=tuple(range(1, close.ndim)))))]
 
 
-def request_for(answer: Any, title: str, inputs: Inputs, expected: Callable[..., Any]) -> Request:
+def for_each_array(change: Callable[[Any], Any], value: Any) -> Any:
+    """Changes each NumPy array in a value, also inside its lists and tuples."""
+    if type(value) in (list, tuple):
+        return type(value)(for_each_array(change, part) for part in value)
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+def as_tensors(arguments: tuple[Any, ...]) -> Any:
+    import torch
+
+    return for_each_array(lambda array: torch.from_numpy(array).clone(), arguments)
+
+
+def as_arrays(value: Any) -> Any:
+    """The value with each tensor as a NumPy array. One in host memory is not copied."""
+    if type(value) in (list, tuple):
+        return type(value)(map(as_arrays, value))
+    is_tensor = "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return value.numpy(force=True) if is_tensor else value
+
+
+def request_for(
+    answer: Any, title: str, inputs: Inputs, expected: Callable[..., Any], tensors: bool = False
+) -> Request:
     """Its key covers the answer's code, the exercise's title and the shapes of its inputs."""
     arguments = {"exercise": title, "inputs": described(inputs(0))}
     code, job = identity(answer), Job.of(answer, {})
     sent = {"answer": job.function, "exercise": cloudpickle.dumps((inputs, expected))}
-    job = job._replace(function=pickle.dumps(run_trials), arguments=sent)
-    return Request(answer.__name__, experiment_key(code, arguments), arguments, job, code)
+    job = job._replace(function=pickle.dumps(run_trials), arguments={**sent, "tensors": tensors})
+    key, needs = experiment_key(code, arguments), frozenset(["torch"] if tensors else [])
+    return Request(answer.__name__, key, arguments, job, code, needs)
 
 
 def described(value: Any) -> str:
@@ -52,7 +77,7 @@ def described(value: Any) -> str:
     return str(getattr(value, "__name__", value))
 
 
-def run_trials(answer: bytes, exercise: bytes) -> dict[str, Any]:
+def run_trials(answer: bytes, exercise: bytes, tensors: bool) -> dict[str, Any]:
     """Runs in the worker. The first call compiles kernels and fills pools, and is not counted."""
     import cupy
 
@@ -69,7 +94,7 @@ def run_trials(answer: bytes, exercise: bytes) -> dict[str, Any]:
     function, (inputs, expected) = pickle.loads(answer), pickle.loads(exercise)
     wanted, wrong, times = expected(*inputs(0)), [], []
     for _ in range(1 + TRIALS):
-        arguments = inputs(0)
+        arguments = as_tensors(inputs(0)) if tensors else inputs(0)
         start = time.perf_counter()
         try:
             with redirect_stdout(io.StringIO()):  # The trace has shown what it prints.
@@ -77,17 +102,15 @@ def run_trials(answer: bytes, exercise: bytes) -> dict[str, Any]:
         except Exception as error:
             raise explain(error, __file__) from None
         times.append(round(1000 * (time.perf_counter() - start), 4))
+        result = as_arrays(result)
         got = copied(result)
         cupy.cuda.Device().synchronize()
         wrong.append(not all(right_parts(got, wanted)))
-        _spoil(result)
+        for_each_array(_spoil, result)
     return {"trials": TRIALS, "wrong": sum(wrong[1:]), "total_ms": times[1:]}
 
 
-def _spoil(result: Any) -> None:
+def _spoil(array: Any) -> None:
     """A pool would hand the next trial this memory, with the right values already in it."""
-    if isinstance(result, list | tuple):
-        for part in result:
-            _spoil(part)
-    elif isinstance(result, np.ndarray) and result.flags.writeable:
-        result.fill(0)
+    if array.flags.writeable:
+        array.fill(0)

@@ -354,6 +354,8 @@ def compute(
             run()
         return targets[0] if len(targets) == 1 else tuple(targets)
     outputs: list[ndarray | None] = []
+    if session.now.tamper:
+        session.now.tamper.before(reads)
     result = _wrap(run(), () if is_ufunc else inputs, outputs)
     if writes := [output._use for output in outputs if output is not None and output.size]:
         stream, again = number_of(), None
