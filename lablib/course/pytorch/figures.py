@@ -1,0 +1,94 @@
+"""Lab 10's figures."""
+
+from statistics import median
+
+from lablib.checker.report import Report
+from lablib.course.pytorch.experiments import without_comment
+from lablib.installation import has_torch
+from lablib.recordings.result import Result
+from lablib.units import counted, format_ms, format_size
+from lablib.views.picture import Drawing, view
+from lablib.views.style import ALARM, Bar, bars, canvas, filled, grid, subtitle
+
+_NO_VERDICT = "needs PyTorch", False
+
+
+def _waits(waits: bool) -> tuple[str, bool]:
+    return "waits" if waits else "goes on", waits
+
+
+@view
+def transfers(results: list[Result], size: int) -> Drawing:
+    """`results` are those without `non_blocking`, and with it."""
+    plain, flagged = results
+    rows = {call: [_waits(plain[call]), _waits(flagged[call])] for call in plain}
+    title = f"What the CPU does at a transfer of {format_size(size)}, behind a long kernel"
+    return grid(title, ["plain", "non_blocking=True"], rows, 2.2)
+
+
+@view
+def blocks(epoch: Result, repair: str) -> Drawing:
+    title = f"The block that each batch got. Repair: {repair}"
+    figure, axes = canvas(title, 3.7, top=0.65)
+    steps = list(enumerate(zip(epoch["blocks"], epoch["seen"], strict=True)))
+    for batch, (block, seen) in steps:
+        look = filled("device") | {"hatch": ""} | ({} if seen == batch else {"facecolor": ALARM})
+        axes.barh(block, 0.9, 0.85, batch - 0.45, **look)
+        colour = "black" if seen == batch else "white"
+        axes.text(batch, block, f"saw {seen}", ha="center", va="center", size=9, color=colour)
+    every = range(len(steps))
+    axes.set(xticks=every, xlim=(-0.6, len(steps) - 0.4), xlabel="batch given to the model")
+    axes.set(yticks=every, ylim=(len(steps) - 0.4, -0.6), ylabel="block of GPU memory")
+    told = f"{counted(len(set(epoch['blocks'])), 'block')}. The model saw {_wrong(epoch)} wrong."
+    subtitle(figure, told)
+    each = "; ".join(f"batch {batch}: block {block}, saw {seen}" for batch, (block, seen) in steps)
+    return figure, f"{title}. {told} {each}."
+
+
+def _wrong(epoch: Result) -> str:
+    wrong = sum(seen != batch for batch, seen in enumerate(epoch["seen"]))
+    return f"{wrong} of {len(epoch['seen'])}"
+
+
+@view
+def repairs(epochs: dict[str, Result], reports: dict[str, Report]) -> Drawing:
+    def row(epoch: Result, verdict: str) -> list[tuple[str, bool]]:
+        return [
+            (_wrong(epoch), not _wrong(epoch).startswith("0")),
+            (str(len(set(epoch["blocks"]))), False),
+            (format_ms(median(epoch["epoch_ms"])), False),
+            (verdict, verdict != "safe") if has_torch() else _NO_VERDICT,
+        ]
+
+    rows = {repair: row(epoch, str(reports[repair].verdict)) for repair, epoch in epochs.items()}
+    columns = ["wrong batches", "blocks", "median epoch", "checker's verdict"]
+    return grid("What each repair costs on the GPU, and its verdict", columns, rows, 1.4)
+
+
+@view
+def lines(measured: Result, report: Report) -> Drawing:
+    listed = {without_comment(site.text) for site in report.hidden_waits}
+    rows = {
+        row["line"]: [
+            _waits(row["waits"]),
+            _waits(row["line"] in listed) if has_torch() else _NO_VERDICT,
+        ]
+        for row in measured
+    }
+    title = "What the CPU does at each line of the loop"
+    figure, alt = grid(title, ["measured", "by the checker"], rows, 4.3, 0.26)
+    return figure, alt
+
+
+@view
+def logging(times: dict[int, Result]) -> Drawing:
+    rows = [
+        Bar(
+            f"every {counted(every, 'step')}" if every > 1 else "every step",
+            result["step_ms"],
+            "device",
+            format_ms(median(result["step_ms"])),
+        )
+        for every, result in times.items()
+    ]
+    return bars("The time of a step, by how often loss.item() is called", "ms", rows, 1.4)

@@ -1,0 +1,166 @@
+"""Lab 10's questions, and the marking of its exercises."""
+
+from typing import Any
+
+import numpy as np
+
+from lablib.classroom.marking.overlap import Overlap, Schedule, all_but_one
+from lablib.classroom.originals import as_written
+from lablib.classroom.predictions import Question
+from lablib.classroom.traced import TracedExercise, cpu_work, sample
+from lablib.installation import NO_TORCH, has_torch
+from lablib.programs.calls import COPIES, HOST_WAITS, Memory
+from lablib.programs.model import Program
+from lablib.recordings.result import Result
+
+
+def look_for_pytorch() -> None:
+    if not has_torch():
+        print(NO_TORCH)
+
+
+def _transfers(result: Result) -> tuple[int, str]:
+    waited = [call for call, waits in result.items() if waits]
+    pageable, downloads = ([c for c in result if word in c] for word in ("pageable", "on_gpu"))
+    options = [[], pageable, downloads]
+    told = f"These waited: {', '.join(waited)}." if waited else "None of them waited."
+    return options.index(waited) if waited in options else 3, told
+
+
+def _early_read(result: Result) -> tuple[int, str]:
+    written, read = result["written"], result["read"]
+    option = 0 if read == written else 1 if read[1:] == written[:-1] else 2
+    return option, f"The GPU wrote {_listed(written)}, and the CPU read {_listed(read)}."
+
+
+def _prefetched(result: Result) -> tuple[int, str]:
+    given, seen = result["given"], result["the model saw"]
+    is_early = any(value < batch for batch, value in zip(given, seen, strict=True))
+    return 0 if seen == given else 1 if is_early else 2, f"The model saw {_listed(seen)}."
+
+
+def _hidden(lines: Result) -> tuple[int, str]:
+    waiting = sum(line["waits"] for line in lines)
+    return min(waiting, 2) + (waiting > 3), f"Of the loop's lines, {waiting} waited."
+
+
+def _listed(values: list[int]) -> str:
+    return ", ".join(map(str, values))
+
+
+_ONLY_PYTORCHS_WAIT = (
+    "The flag removes the wait that PyTorch adds after a copy, and nothing more. The driver still "
+    "holds the CPU for a download into pageable memory, and for a large upload from it. "
+    '`on_gpu.to("cpu")` escapes because PyTorch makes its result for you, and with the flag it '
+    "makes that tensor in pinned memory."
+)
+waiting_transfers = Question(
+    "Five transfers of 16 MiB are given non_blocking=True. Which of them still make the CPU wait?",
+    ["none", "the two that name a pageable tensor", "the three downloads", "some others"],
+    _transfers,
+    {
+        "the two that name a pageable tensor": _ONLY_PYTORCHS_WAIT,
+        None: "This driver treats pageable memory differently from those that we measured, as it "
+        f"may. There it goes as follows.\n\n{_ONLY_PYTORCHS_WAIT}",
+    },
+    name="pytorch.waiting_transfers",
+    experiment=as_written("10", "transfers(size=16 * MiB, non_blocking=True)"),
+)
+
+_NO_MEMORY_OF_THE_COPY = (
+    "`on_cpu` is an ordinary pinned tensor, which knows nothing of the download that is queued "
+    "for it. `item` waits only for a tensor on the GPU. On the CPU it just reads, and so do "
+    "`numpy`, `print` and arithmetic. PyTorch keeps a pool of pinned blocks, so what it finds "
+    "there is whatever the block's last owner left. This is lab 03's stale read."
+)
+early_read = Question(
+    "The CPU calls item() on the result of a non-blocking download. What does it get?",
+    ["this call's value", "the previous call's value", "something else"],
+    _early_read,
+    {
+        "the previous call's value": _NO_MEMORY_OF_THE_COPY,
+        "this call's value": "That was luck: the download was over before the CPU looked."
+        f"\n\n{_NO_MEMORY_OF_THE_COPY}",
+        "something else": "The calls got different blocks here, or some were lucky."
+        f"\n\n{_NO_MEMORY_OF_THE_COPY}",
+    },
+    name="pytorch.early_read",
+    experiment=as_written("10", "read_at_once(delay_ms=5)"),
+)
+
+_BELONGS_TO_SIDE = (
+    "Each batch is made in `side`, so its block belongs to that stream, as in lab 09. When the "
+    "name `batch` moves on, the old tensor is dropped, though its kernel is still queued in "
+    "`main`. The very next upload gets that block. Nothing makes `side` wait for `main`, so the "
+    "uploads run ahead, and overwrite batches that the model has yet to read."
+)
+prefetched = Question(
+    "The model waits for each upload, and takes longer than one. Which batches does it see?",
+    ["each one, in order", "earlier ones, again", "later ones, too soon"],
+    _prefetched,
+    {
+        "later ones, too soon": _BELONGS_TO_SIDE,
+        None: "On this machine the uploads did not get ahead of the model. That is luck. Where "
+        f"they are faster, it goes as follows.\n\n{_BELONGS_TO_SIDE}",
+    },
+    name="pytorch.prefetched",
+    experiment=as_written("10", "prefetch(size=32 * MiB, model_ms=1)"),
+)
+
+hidden = Question(
+    "No line of the training loop says synchronize. How many of its lines make the CPU wait?",
+    ["none", "one", "two or three", "four or more"],
+    _hidden,
+    "A line waits for one of three reasons. **Python needs a value:** `item` does, and so does "
+    "an `if` on a tensor. **PyTorch needs a shape:** the length of `x[known]` depends on the "
+    "mask, which is on the GPU. **An upload is blocking:** `labels` is pinned but lacks the flag, "
+    "and assigning a number to one element uploads that number. The heavy lines, which run the "
+    "model, the backward pass and the optimizer, only queue kernels.",
+    name="pytorch.hidden",
+    experiment=as_written("10", "waits_in_train()"),
+)
+
+
+def _losses(inputs: Any, targets: Any, _: object) -> list[float]:
+    weights, losses = np.zeros(inputs.shape[-1]), []
+    for x, y in zip(inputs, targets, strict=True):
+        errors = (x @ weights - y)[y > 0]
+        gradient = 2 * errors @ x[y > 0] / len(errors)
+        weights -= 0.1 * gradient / max(1, np.linalg.norm(gradient))
+        losses.append(np.mean(errors**2))
+    return losses
+
+
+def _examples(case: int) -> tuple[Any, ...]:
+    """About a fifth of the targets are missing. The gradient is clipped in the first steps only."""
+    inputs, targets = sample(case, 6 + case, 256, 16), sample(case, 6 + case, 256)
+    return inputs / 1000, targets * (targets > 200) / 500, cpu_work
+
+
+def _hint_for_waits(program: Program) -> str | None:
+    """The driver may wait at any copy of pageable memory, so such a copy counts."""
+    kernels = Schedule(program).steps("kernel")
+    for call in program.calls[kernels[0] : kernels[-1]]:
+        where = f"line {call.site.line}"
+        if call.op in HOST_WAITS:
+            return f"Between two steps' kernels, the CPU waits on {where}:\n  {call.site.text}"
+        if call.op in COPIES and Memory.PAGEABLE in map(program.memory_of, call.buffers):
+            return f"The copy on {where} uses pageable memory, so it may wait:\n  {call.site.text}"
+    return None
+
+
+three_streams = TracedExercise(
+    "upload, compute and download at once",
+    inputs=lambda case: (sample(case, 5 + case, 100_000), sample(case, 100_000)),
+    expected=lambda batches, weights: list(batches * weights),
+    overlaps=[Overlap(copy, "kernel", all_but_one) for copy in ("upload", "download")],
+    tensors=True,
+)
+no_waits = TracedExercise(
+    "a loop that never waits",
+    inputs=_examples,
+    expected=_losses,
+    overlaps=[Overlap("CPU work", "kernel", all_but_one)],
+    also=_hint_for_waits,
+    tensors=True,
+)
