@@ -1,11 +1,17 @@
 """JupyterHub for one class on one Linux server. docs/sharing.md has the set-up."""
 
 import os
+import shlex
+import shutil
 import sys
+from pathlib import Path
+from urllib.parse import quote
 
 from jupyter_client.manager import KernelManager
 
-from lablib.classroom.course import SHIPPED
+from lablib import settings
+from lablib.classroom import workspace
+from lablib.classroom.course import SHIPPED, Course
 from lablib.cli.start import LAB_SETTINGS
 
 c = get_config()  # noqa: F821
@@ -17,23 +23,44 @@ c.PAMAuthenticator.allowed_groups = {"gpulab"}
 # Passwords cross this port: reach it through SSH or an HTTPS proxy.
 c.JupyterHub.bind_url = "http://127.0.0.1:8000"
 
+# Where LABLIB_SOLUTIONS is not set, each folder stays as it was, and a new one gets them.
+choices = {"": None, "yes": True, "no": False}
+if (choice := settings.text("LABLIB_SOLUTIONS").lower()) not in choices:
+    sys.exit(f"LABLIB_SOLUTIONS is {choice!r}. Set it to yes or no.")
+solutions = choices[choice]
+course, folder = SHIPPED, "my-labs"
+options = {None: [], True: ["--solutions"], False: ["--no-solutions"]}[solutions]
+
+# Learners copy from a learner's copy, so your own folder need not be readable by them.
+if own := settings.path_in("LABLIB_COURSE"):
+    course, served = Course(own), Path("served", Course(own).path.name).absolute()
+    if (origin := workspace.Origin.of(served)).files and served.resolve() != course.path:
+        solutions = origin.solutions if solutions is None else solutions
+        workspace.learner_files(course)  # If the course is broken, keep what was served.
+        shutil.rmtree(served)
+    umask = os.umask(0o022)
+    workspace.lay_out(served, course, solutions)
+    os.umask(umask)
+    folder, options = f"{course.path.name}-labs", [*options, "--course", str(served)]
+
 # The copy is made as the learner, so it is theirs, and root never writes into a home.
-copy_then_serve = (
-    '"$0" -P -m lablib start --no-server && exec "$0" -P -m jupyterhub.singleuser "$@"'
-)
+# With nice, the hub still answers while a whole class starts its servers.
+start = shlex.join(["-P", "-m", "lablib", "start", "--no-server", *options, "--", folder])
+copy_then_serve = f'nice "$0" {start} && exec nice "$0" -P -m jupyterhub.singleuser "$@"'
 c.Spawner.cmd = ["/bin/sh", "-c", copy_then_serve, sys.executable]
-c.Spawner.notebook_dir = "~/my-labs"
-c.Spawner.default_url = f"/lab/tree/{SHIPPED.labs()[0].path.name}"
-c.Spawner.http_timeout = 180  # A whole class signs in within the same minute.
+c.Spawner.notebook_dir = f"~/{folder}"
+c.Spawner.default_url = f"/lab/tree/{quote(course.labs()[0].path.name)}"
+c.Spawner.http_timeout = 600  # A whole class signs in within the same minute.
 
 c.Spawner.args = [
     f"--LabApp.app_settings_dir={LAB_SETTINGS}",
     # A kernel that is idle for an hour, with no tab open, ends and frees its CUDA context.
     "--MappingKernelManager.cull_idle_timeout=3600",
+    "--MappingKernelManager.kernel_info_timeout=300",
 ]
 # Kernels publish their outputs on loopback, which every account on the server can reach.
 if hasattr(KernelManager, "transport_encryption"):  # With an older one, no kernel would start.
     c.Spawner.args.append("--MappingKernelManager.transport_encryption=auto")
 
-settings = ["LABLIB_MODE", "LABLIB_RECORDING", "LABLIB_LOCK_DIR", "CUDA_VISIBLE_DEVICES"]
-c.Spawner.environment = {name: os.environ[name] for name in settings if name in os.environ}
+passed = ["LABLIB_MODE", "LABLIB_RECORDING", "LABLIB_LOCK_DIR", "CUDA_VISIBLE_DEVICES"]
+c.Spawner.environment = {name: os.environ[name] for name in passed if name in os.environ}

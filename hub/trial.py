@@ -21,15 +21,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import psutil
 import requests
 import websocket
 
-from lablib.classroom.course import SHIPPED
+from lablib.classroom.course import SHIPPED, Course
 
 CONFIG = Path(__file__).resolve().with_name("jupyterhub_config.py")
-PATIENCE_S = 600
+PATIENCE_S = 900
 
 TAKE_A_TURN = """
 import json, os, time
@@ -42,16 +43,16 @@ with lock.turn("trial", said.append):
 """
 
 
-def require(host_waits: object, what: str) -> None:
-    if not host_waits:
+def require(holds: object, what: str) -> None:
+    if not holds:
         raise SystemExit(f"Not so: {what}.")
 
 
-def wait_until(host_waits: Callable[[], bool], what: str) -> None:
+def wait_until(holds: Callable[[], bool], what: str) -> None:
     deadline = time.monotonic() + PATIENCE_S
-    while not host_waits():
+    while not holds():
         require(time.monotonic() < deadline, what)
-        time.sleep(0.5)
+        time.sleep(2)  # Asking more often would be much of the load.
 
 
 class Learner:
@@ -68,10 +69,10 @@ class Learner:
         form = {"username": self.name, "password": self.password, "_xsrf": self._xsrf("/hub/")}
         return self.session.post(f"{self.hub}/hub/login", data=form).status_code != 403
 
-    def arrive(self) -> None:
+    def arrive(self, first_lab: str) -> None:
         require(self.sign_in(), f"{self.name} can sign in")
         wait_until(
-            lambda: "/lab/tree/00_" in self.session.get(f"{self.server}/").url,
+            lambda: f"/lab/tree/{first_lab}" in unquote(self.session.get(f"{self.server}/").url),
             f"{self.name} lands on the first lab",
         )
         news = f"{self.server}/lab/api/settings/@jupyterlab/apputils-extension:notification"
@@ -139,7 +140,9 @@ def accounts(folder: Path, group: str, count: int) -> Iterator[dict[str, str]]:
 
 
 @contextmanager
-def running_hub(folder: Path, group: str) -> Iterator[tuple[str, psutil.Process]]:
+def running_hub(
+    folder: Path, group: str, settings: dict[str, str]
+) -> Iterator[tuple[str, psutil.Process]]:
     with ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
         public, inner, proxy = (f"http://127.0.0.1:{s.getsockname()[1]}" for s in sockets)
@@ -153,7 +156,7 @@ def running_hub(folder: Path, group: str) -> Iterator[tuple[str, psutil.Process]
         f"--ConfigurableHTTPProxy.api_url={proxy}",
         f"--PAMAuthenticator.allowed_groups={group}",
     ]
-    environment = os.environ | {"LABLIB_LOCK_DIR": str(locks)}
+    environment = os.environ | settings | {"LABLIB_LOCK_DIR": str(locks)}
     with log.open("wb") as output:
         hub = psutil.Popen(
             command,
@@ -216,29 +219,44 @@ def check_apart(learners: list[Learner], outsider: Learner, lab: str) -> None:
     print("Copies are separate. A neighbour, a wrong password and an outsider are refused.")
 
 
+def check_solutions(learners: list[Learner], are_given: bool) -> None:
+    for learner in learners:
+        names = [entry["name"] for entry in learner.api("GET", "contents")["content"]]
+        require(("solutions" in names) == are_given, "solutions are given only if asked for")
+    print("Every copy has the solutions." if are_given else "No copy has the solutions.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--learners", type=int, default=10, metavar="N")
-    parser.add_argument("--lab", default="03", choices=[lab.number for lab in SHIPPED.labs()])
+    parser.add_argument("--lab", metavar="NUMBER", help="default: 03, or a course's first")
+    parser.add_argument("--course", type=Course, default=SHIPPED, metavar="DIR")
+    parser.add_argument("--no-solutions", dest="solutions", action="store_false")
     options = parser.parse_args()
     if os.geteuid() != 0 or options.learners < 2:
         parser.error("it takes root, and at least 2 learners")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    lab = next(lab.path.name for lab in SHIPPED.labs() if lab.number == options.lab)
+    course, first = options.course, options.course.labs()[0].path.name
+    lab = course.lab(options.lab or ("03" if course == SHIPPED else first)).path.name
+    settings = {
+        "LABLIB_COURSE": "" if course == SHIPPED else str(course.path),
+        "LABLIB_SOLUTIONS": "yes" if options.solutions else "no",
+    }
     group = f"labtrial{secrets.token_hex(3)}"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
         passwords = stack.enter_context(accounts(folder, group, options.learners))
-        url, hub = stack.enter_context(running_hub(folder, group))
+        url, hub = stack.enter_context(running_hub(folder, group, settings))
         *learners, outsider = (Learner(url, *account) for account in passwords.items())
-        all_at_once("Sign in and reach the first lab", learners, Learner.arrive)
+        all_at_once("Sign in and reach the first lab", learners, lambda one: one.arrive(first))
         all_at_once(f"Start a kernel, run and save {lab}", learners, lambda one: one.work(lab))
         theirs = [child for child in hub.children(recursive=True) if child.uids().real != 0]
         memory = sum(process.memory_full_info().pss for process in theirs) / len(learners)
         print(f"Memory for each learner (PSS): {memory / 2**20:.0f} MiB")
         check_turns(learners)
         check_apart(learners, outsider, lab)
+        check_solutions(learners, options.solutions)
 
 
 if __name__ == "__main__":

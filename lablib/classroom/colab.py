@@ -1,17 +1,20 @@
 """Copies of the labs for Colab, where a notebook is uploaded alone, with no file beside it."""
 
 import base64
+import io
 import mimetypes
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from nbformat import v4
 
-from lablib.classroom import workspace
+from lablib.classroom import copies, workspace
 from lablib.classroom.course import SHIPPED, Course, Lab
 from lablib.errors import BadValue, LabError
+from lablib.units import MiB, format_size
 
 _EXAMPLE = "https://HOST/OWNER/REPOSITORY.git, with @BRANCH or @TAG after it if you want one"
 # Neither a shell, IPython nor pip gives any of these characters a meaning inside quotes.
@@ -19,7 +22,7 @@ _NAME = r"(?:[\w.~+-]|%[0-9A-Fa-f]{2})+"
 _ADDRESS = re.compile(
     rf"(?:https?|git)://[\w.-]+(?::\d+)?(?:/{_NAME})+/?(?:@(?!-){_NAME}(?:/{_NAME})*)?", re.ASCII
 )
-_RELATIVE_LINK = re.compile(r"(!?)\[([^\]]*)\]\((?![a-z]+:|#)([^)#\s]+)[^)]*\)")
+_MOST_FILES = 4 * MiB
 _AT_THE_END = "at the end of this notebook"
 
 _WELCOME = """\
@@ -28,11 +31,14 @@ Colab's own. To measure on a GPU, choose one under Runtime > Change runtime type
 the lab shows a recording."""
 
 
-def lay_out(folder: Path, address: str, course: Course = SHIPPED) -> workspace.Workspace:
+def lay_out(
+    folder: Path, address: str, course: Course = SHIPPED, solutions: bool = True
+) -> workspace.Workspace:
     """Make the notebooks that `folder` lacks. Each installs the project from `address`."""
     install = install_command(address)
     files = {
-        Path(lab.path.name): workspace.as_bytes(_standalone(lab, install)) for lab in course.labs()
+        Path(lab.path.name): copies.as_bytes(_standalone(lab, course, install, solutions))
+        for lab in course.labs()
     }
     return workspace.fill(folder, files, course, "Name another folder with --out.")
 
@@ -62,45 +68,72 @@ def _checked(address: str) -> str:
     return address
 
 
-def _standalone(lab: Lab, install: str) -> Any:
-    notebook = workspace.blank_copy(lab)
+def _standalone(lab: Lab, course: Course, install: str, solutions: bool) -> Any:
+    notebook = copies.blank_copy(lab)
+    files = copies.companions(lab, course, notebook)
+    others = {Path(other.path.name) for other in course.labs()}
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = _without_files(cell.source, lab)
-    notebook.cells[:0] = [
-        _new_cell("markdown", "welcome", _WELCOME),
-        _new_cell("code", "install", install),
-    ]
-    if (calls := lab.path.with_name("calls.md")).is_file():
-        prose = _without_files(calls.read_text(encoding="utf-8"), lab)
-        notebook.cells.append(_new_cell("markdown", "calls", prose))
-    if lab.solutions.is_file():
-        code = lab.solutions.read_text(encoding="utf-8")
-        folded = f"<details><summary>Show them</summary>\n\n```python\n{code}```\n\n</details>"
+            prose = copies.without_pointers(cell.source, others, solutions)
+            cell.source = _without_files(prose, lab, files)
+    first = [_new_cell("markdown", "welcome", _WELCOME), _new_cell("code", "install", install)]
+    code = "".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    only_shown = {name for name in ("images", "calls.md") if name not in code}
+    if needed := {name: file for name, file in files.items() if name.parts[0] not in only_shown}:
+        first[-1].source += f"\n{_unpacking(needed, lab)}"
+    notebook.cells[:0] = first
+    if calls := files.get(Path("calls.md")):
+        notebook.cells.append(
+            _new_cell("markdown", "calls", _without_files(calls.decode(), lab, files))
+        )
+    if solutions and (code := "\n\n".join(lab.solved).rstrip()):
+        folded = f"<details><summary>Show them</summary>\n\n```python\n{code}\n```\n\n</details>"
         notebook.cells.append(_new_cell("markdown", "solutions", f"# Solutions\n\n{folded}"))
     notebook.metadata |= {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
     return notebook
+
+
+def _unpacking(files: copies.Files, lab: Lab) -> str:
+    """Code that writes the lab's modules, data and recording into Colab's working folder."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name.as_posix()), content, zipfile.ZIP_DEFLATED)
+    if packed.tell() > _MOST_FILES:
+        raise BadValue(
+            f"The files of {lab.path.name} take over {format_size(_MOST_FILES)}.",
+            "Let the lab download or generate its data.",
+        )
+    return (
+        "import base64, io, zipfile\n\n"
+        f'files = "{base64.b64encode(packed.getvalue()).decode()}"\n'
+        "zipfile.ZipFile(io.BytesIO(base64.b64decode(files))).extractall()"
+    )
 
 
 def _new_cell(kind: str, name: str, source: str) -> Any:
     return getattr(v4, f"new_{kind}_cell")(source, id=f"colab-{name}")
 
 
-def _without_files(prose: str, lab: Lab) -> str:
+def _without_files(prose: str, lab: Lab, files: copies.Files) -> str:
     prose = re.sub(r"in\s+the\s+folder\s+`solutions`", _AT_THE_END, prose)
-    return _RELATIVE_LINK.sub(lambda link: _replacement(link, lab), prose)
+    return copies.LINK.sub(lambda link: _replacement(link, lab, files), prose)
 
 
-def _replacement(link: re.Match[str], lab: Lab) -> str:
-    is_image, label, target = link[1], link[2], unquote(link[3])
-    if is_image and (lab.path.parent / target).is_file():
+def _replacement(link: re.Match[str], lab: Lab, files: copies.Files) -> str:
+    if not link["target"]:
+        return link[0]
+    label, target = link["label"], unquote(link["target"])
+    if link["image"] and Path(target) in files:
         # Colab shows a data URI, and does not show a cell's attachments.
-        image = base64.b64encode((lab.path.parent / target).read_bytes()).decode()
+        image = base64.b64encode(files[Path(target)]).decode()
         return f"![{label}](data:{mimetypes.guess_type(target)[0]};base64,{image})"
     if target.endswith(".ipynb"):
         return f"{label} (upload `{target}`)"
     if Path(target).parts[0] in {"calls.md", "solutions"}:
         return f"{label} {_AT_THE_END}"
+    if Path(target) in files:
+        return f"{label} (`{target}`, under Files)"
     raise LabError(
         f"{lab.path.name} links to {target}, which Colab would not have.", "Mend the link."
     )

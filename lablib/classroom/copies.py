@@ -25,7 +25,7 @@ LINK = re.compile(
 _ALWAYS = ("calls.md", "images", store.OF_A_COURSE)
 _NEVER = ("instructor", "solutions", "handouts", "slides", SETTINGS)
 _SOLUTIONS_NOTE = re.compile(r"Solutions are in the folder `solutions`\.\s*")
-_NEXT = re.compile(r"(That completes the core\. )?Next: \[.*", re.DOTALL)
+_NEXT = re.compile(r"(That completes the core\. )?Next: \[.+(\n.+)?\Z")
 
 
 def learner_files(
@@ -46,6 +46,7 @@ def learner_files(
     present = {path for name in [*notebooks, *files] for path in [name, *name.parents]}
     for cell in (cell for notebook in notebooks.values() for cell in notebook.cells):
         if cell.cell_type == "markdown":
+            cell.source = without_pointers(cell.source, present, Path("solutions") in present)
             cell.source = _without_dead_links(cell.source, present)
     return {name: as_bytes(notebook) for name, notebook in notebooks.items()} | files
 
@@ -153,15 +154,18 @@ def solved_cells(lab: Lab) -> str:
     )
 
 
+def without_pointers(prose: str, present: Collection[Path], solutions: bool) -> str:
+    """A shipped lab ends by pointing to its solutions and the next labs, which may be absent."""
+
+    def dropped_if_dead(pointer: re.Match[str]) -> str:
+        return pointer[0] if _without_dead_links(pointer[0], present) == pointer[0] else ""
+
+    return _NEXT.sub(dropped_if_dead, prose if solutions else _SOLUTIONS_NOTE.sub("", prose))
+
+
 def _without_dead_links(prose: str, present: Collection[Path]) -> str:
     def text_if_dead(link: re.Match[str]) -> str:
         is_dead = link["target"] and Path(os.path.normpath(unquote(link["target"]))) not in present
         return link["label"] if is_dead else link[0]
 
-    def dropped_if_dead(pointer: re.Match[str]) -> str:
-        is_live = LINK.sub(text_if_dead, pointer[0]) == pointer[0]
-        return pointer[0] if is_live or "\n\n" in pointer[0] else ""
-
-    if Path("solutions") not in present:
-        prose = _SOLUTIONS_NOTE.sub("", prose)
-    return LINK.sub(text_if_dead, _NEXT.sub(dropped_if_dead, prose))
+    return LINK.sub(text_if_dead, prose)

@@ -3,14 +3,19 @@
 import datetime
 import os
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import chdir, contextmanager
+from functools import partial
 from pathlib import Path
 
 from lablib.classroom.course import Lab
+from lablib.classroom.environment import anchored_settings
 from lablib.classroom.kernel import kernel_for
 from lablib.classroom.neighbours import neighbours
 from lablib.classroom.walk import visit_everything
 from lablib.errors import BadRecording, LabError, NotRecorded
+from lablib.live.client import WORKER
 from lablib.live.failures import is_a_lack
 from lablib.progress_bar import progress_bar
 from lablib.recordings import lookup, measuring, store
@@ -19,11 +24,12 @@ from lablib.recordings.request import Request
 from lablib.recordings.result import Result
 
 Wanted = dict[str, tuple[Lab, Request]]
+_READINGS = 20
 
 
-def requests_of(lab: Lab) -> dict[str, Request]:
+def requests_of(lab: Lab, known: Sequence[Recording] = ()) -> dict[str, Request]:
     """All that a lab can ask for, by key. Of two runs of one program, the longer one counts."""
-    with kernel_for(lab, _nothing_recorded) as kernel:
+    with kernel_for(lab, partial(lookup.look_up, recordings=list(known))) as kernel:
         requests = visit_everything(lab, kernel, ignored=(NotRecorded,))
     found: dict[str, Request] = {}
     for request in requests:
@@ -32,26 +38,27 @@ def requests_of(lab: Lab) -> dict[str, Request]:
     return found
 
 
-def _nothing_recorded(request: Request) -> Result:
-    return lookup.look_up(request, [])
-
-
-def all_requests(labs: Sequence[Lab]) -> Wanted:
+def all_requests(labs: Sequence[Lab], known: Sequence[Recording] = ()) -> Wanted:
+    """With `known` results, the labs get past a cell that needs one before it asks for more."""
     found: Wanted = {}
     with progress_bar() as show:
         for done, lab in enumerate(labs):
             show(f"Reading lab {lab.title}", done / len(labs))
-            for key, request in requests_of(lab).items():
+            for key, request in (requests_of(lab, known) if known else requests_of(lab)).items():
                 if key not in found or _wants_more(request, found[key][1]):
                     found[key] = lab, request
     return found
 
 
 def extras_for(path: Path, wanted: Wanted) -> Wanted:
-    """The neighbours of what is wanted. Only the default recording holds them."""
-    if os.path.realpath(path) != os.path.realpath(store.DEFAULT):
+    """The neighbours of what is wanted. Only the default recording and a course's hold them."""
+    if os.path.realpath(path) != os.path.realpath(store.DEFAULT) and not _is_a_courses(path):
         return {}
     return {key: item for key, item in neighbours(wanted.values()).items() if key not in wanted}
+
+
+def _is_a_courses(path: Path) -> bool:
+    return path.name == store.OF_A_COURSE
 
 
 def _wants_more(request: Request, held: Request | Entry | None) -> bool:
@@ -85,21 +92,62 @@ def default_path(machine: Machine) -> Path:
     return Path(re.sub(r"[^a-z0-9]+", "-", machine.gpu.lower()).strip("-") + ".json")
 
 
+@contextmanager
+def in_folder(folder: Path) -> Iterator[None]:
+    """The worker finds the modules and the files beside the labs, as it does in a notebook."""
+    os.environ.update(anchored_settings())
+    WORKER.stop()
+    sys.path.append(str(folder))
+    try:
+        with chdir(folder):
+            yield
+    finally:
+        sys.path.remove(str(folder))
+        WORKER.stop()
+
+
 def record(
-    labs: Sequence[Lab], path: Path, missing: bool, prune: bool, say: Callable[[str], None]
+    labs: Sequence[Lab],
+    path: Path,
+    missing: bool,
+    prune: bool,
+    say: Callable[[str], None],
+    unmeasured: Sequence[Lab] = (),
 ) -> int:
     """Returns how many measurements failed.
 
     One that this machine cannot make is only skipped, and so is a neighbour that fails.
+    A course's labs are read again until their results lead to no new request.
+    Pruning also keeps the results of the `unmeasured` labs.
     """
     recording = _open(path, measuring.this_machine()[1])
     save(recording, path)  # If it cannot be written, say so before measuring.
-    wanted = all_requests(labs)
-    extras = extras_for(path, wanted)
-    wanted |= extras
-    todo = {
-        k: item for k, item in wanted.items() if not (missing and is_current(item[1], recording))
-    }
+    known = [recording] if _is_a_courses(path) else []
+    failures, tried = 0, set[str]()
+    for _ in range(_READINGS if known else 1):
+        wanted = all_requests(labs, known)
+        extras = extras_for(path, wanted)
+        wanted |= extras
+        todo = {
+            key: item
+            for key, item in wanted.items()
+            if key not in tried and not (missing and is_current(item[1], recording))
+        }
+        if not todo:
+            break
+        tried |= set(todo)
+        failures += _measure(todo, extras, recording, path, say)
+    if prune:
+        wanted |= all_requests(unmeasured)
+        kept = {id(lookup.find(request, recording)) for _, request in wanted.values()}
+        recording.results = {k: e for k, e in recording.results.items() if id(e) in kept}
+        save(recording, path)
+    return failures
+
+
+def _measure(
+    todo: Wanted, extras: Wanted, recording: Recording, path: Path, say: Callable[[str], None]
+) -> int:
     failures = 0
     for number, (key, (lab, request)) in enumerate(todo.items(), 1):
         label = f"[{number}/{len(todo)}] {describe(lab, request)}"
@@ -121,10 +169,6 @@ def record(
         recording.date = result.source.date
         save(recording, path)
         say(label + (": other work was on the GPU" if result.source.shared else ""))
-    if prune:
-        kept = {id(lookup.find(request, recording)) for _, request in wanted.values()}
-        recording.results = {k: e for k, e in recording.results.items() if id(e) in kept}
-        save(recording, path)
     return failures
 
 

@@ -1,5 +1,6 @@
-"""`python -m lablib.classroom.refresh [NUMBER ...]` saves the labs again, with fresh outputs."""
+"""Saves the labs again with fresh outputs, from the recordings."""
 
+import argparse
 import copy
 import os
 import sys
@@ -7,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lablib import atomic
+from lablib.classroom.copies import as_bytes
 from lablib.classroom.course import SHIPPED, Course, Lab
 from lablib.classroom.kernel import kernel_for
-from lablib.classroom.workspace import as_bytes
 from lablib.errors import LabError
 from lablib.views.controls import drop_widgets
 
@@ -29,7 +30,12 @@ def refresh(lab: Lab) -> None:
     notebook = executed(lab)
     notebook.metadata.language_info = {"name": "python"}
     drop_widgets(notebook)
-    atomic.replace(lab.path, as_bytes(notebook))
+    try:
+        atomic.replace(lab.path, as_bytes(notebook))
+    except OSError as error:
+        raise LabError(
+            f"{lab.path} cannot be written: {error.strerror}.", "Work on a copy of the course."
+        ) from None
 
 
 def main(numbers: Sequence[str], course: Course = SHIPPED) -> None:
@@ -37,11 +43,15 @@ def main(numbers: Sequence[str], course: Course = SHIPPED) -> None:
     os.environ.pop("LABLIB_RECORDING", None)
     try:
         for lab in course.labs(numbers):
-            refresh(lab)
-            print(lab.path.name)
+            if not lab.picked_by:
+                refresh(lab)
+                print(lab.path.name)
     except LabError as error:
         sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = argparse.ArgumentParser("python -m lablib.classroom.refresh", description=__doc__)
+    parser.add_argument("numbers", nargs="*", metavar="NUMBER", help="default: every lab")
+    parser.add_argument("--course", type=Course, default=SHIPPED, metavar="DIR")
+    main(**vars(parser.parse_args()))

@@ -21,24 +21,37 @@ Errors = tuple[type[LabError], ...]
 def visit_everything(lab: Lab, kernel: Kernel, ignored: Errors = ()) -> list[Request]:
     """Run every cell, every setting of the controls, every suggested edit and the solutions."""
 
-    def visit(cell: Cell) -> None:
-        with suppress(*ignored):
+    def visit(cell: Cell, may_fail: bool = False) -> None:
+        nonlocal lacks_results
+        try:
             kernel.run(cell)
+        except ignored:
+            lacks_results = not lab.is_shipped
+        except LabError:  # It may need a name that a cell without its result did not set.
+            if not (may_fail or lacks_results):
+                raise
         kernel.call(_draw_every_setting, ignored)
 
+    def try_out(cell: Cell, may_fail: bool = False) -> None:
+        kernel.call(Observer.save_variables)
+        visit(replace(cell, solved=""), may_fail)
+        kernel.call(Observer.restore_variables)
+
+    lacks_results = False
     versions: list[list[Cell]] = []
     for cell in lab.cells:
         if cell.type == "code":
             versions.append([cell])
+            if cell.solved and cell.source:
+                try_out(cell, may_fail=True)
             visit(cell)
             continue
         for old, new in SUGGESTED_EDIT.findall(cell.source):
             for edited in _edit(versions, old, new, cell):
-                kernel.call(Observer.save_variables)
-                visit(edited)
-                kernel.call(Observer.restore_variables)
+                try_out(edited)
     if lab.solutions.is_file():
-        run = f"__import__('runpy').run_path({str(lab.solutions.absolute())!r}, None, '__main__')"
+        file = repr(str(lab.solutions.absolute()))
+        run = f"exec(compile(__import__('pathlib').Path({file}).read_bytes(), {file}, 'exec'))"
         visit(Cell(f"solutions/{lab.solutions.name}", run))
     return kernel.call(Observer.take_requests)
 

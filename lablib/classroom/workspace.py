@@ -95,7 +95,7 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
         return Workspace(folder, labs, [note], kept=[Path(name) for name in was.files])
     course = course or (Course(was.course) if was.course else SHIPPED)
     now = Origin(course="" if course == SHIPPED else str(course.path), solutions=solutions)
-    files = learner_files(course, solutions=solutions)
+    files = _files_of(course, solutions)
     _require_same_course(folder, was, now, files)
 
     workspace = fill(folder, files, course, _ELSEWHERE)
@@ -105,14 +105,29 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
     if not solutions and (folder / "solutions").exists():
         workspace.notes.append("No solutions were added. The folder `solutions` is as it was.")
     if now != Origin() or was != Origin():
-        digests = {name.as_posix(): editions.digest(content) for name, content in files.items()}
         older = {name.as_posix() for name in workspace.older}
-        now.files = digests | {name: digest for name, digest in was.files.items() if name in older}
+        now.files = _digests(files) | {n: digest for n, digest in was.files.items() if n in older}
         if now != was:
             with _writing_to(folder, _ELSEWHERE):
                 (folder / ORIGIN).parent.mkdir(exist_ok=True)
                 atomic.replace(folder / ORIGIN, json.dumps(now.model_dump()).encode())
     return workspace
+
+
+def _files_of(course: Course, solutions: bool) -> Files:
+    """An untouched copy is passed on as it is. The hub serves one, to keep the original private."""
+    origin = Origin.of(course.path)
+    if origin.files and (solutions or not origin.solutions):
+        with suppress(OSError):
+            files = {Path(name): (course.path / name).read_bytes() for name in origin.files}
+            is_whole = all(lab.path.name in origin.files for lab in course.labs())
+            if is_whole and _digests(files) == origin.files:
+                return files
+    return learner_files(course, solutions=solutions)
+
+
+def _digests(files: Files) -> dict[str, str]:
+    return {name.as_posix(): editions.digest(content) for name, content in files.items()}
 
 
 def _require_same_course(folder: Path, was: Origin, now: Origin, files: Files) -> None:

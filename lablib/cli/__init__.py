@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None, course: Course = SHIPPED) -> in
             subparser.add_argument(
                 "--course", type=Course, metavar="DIR", help="an instructor's own folder of labs"
             )
-        subparser.set_defaults(run=command.run, course=course)
+        subparser.set_defaults(run=command.run, course=course, default_course=course)
     options = parser.parse_args(arguments)
     try:
         with store.of_course(options.course.path):

@@ -21,12 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="files that are there are kept (default: colab-labs)",
     )
+    parser.add_argument(
+        "--no-solutions", dest="solutions", action="store_false", help="withhold the solutions"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     from lablib.classroom import colab
 
-    copies = colab.lay_out(options.out, options.address, options.course)
+    copies = colab.lay_out(options.out, options.address, options.course, options.solutions)
     say(f"Made {len(copies.copied)} notebook(s) for Colab in {copies.folder}")
     for name in copies.kept:
         say(f"Kept {name}, which was there already.")

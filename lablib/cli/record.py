@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from lablib import settings
-from lablib.classroom.course import Lab
+from lablib.classroom.course import SHIPPED, Lab
 from lablib.errors import Unavailable
 from lablib.recordings import measuring, store
 from lablib.recordings.format import load
@@ -21,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=settings.path,
         metavar="FILE",
-        help="default: LABLIB_RECORDING, or else a file here that is named after the GPU",
+        help=f"default: with --course, {store.OF_A_COURSE} in its folder; "
+        "otherwise LABLIB_RECORDING, or else a file here that is named after the GPU",
     )
     scope = parser.add_mutually_exclusive_group()
     scope.add_argument("--prune", action="store_true", help="drop results that no lab asks for")
@@ -34,6 +35,18 @@ def run(options: argparse.Namespace) -> int:
     from lablib.classroom import recorder
 
     labs = options.course.labs(options.lab)
+    if options.course in (options.default_course, SHIPPED):
+        return _record(options, labs, options.out)
+    path = (options.out or options.course.path / store.OF_A_COURSE).absolute()
+    if not options.lab:  # The shipped recording answers for the labs that the course picks.
+        labs = [lab for lab in labs if not lab.is_shipped]
+    with recorder.in_folder(options.course.path):
+        return _record(options, labs, path)
+
+
+def _record(options: argparse.Namespace, labs: list[Lab], path: Path | None) -> int:
+    from lablib.classroom import recorder
+
     try:
         machine = measuring.this_machine()[1]
     except Unavailable as lack:
@@ -42,32 +55,43 @@ def run(options: argparse.Namespace) -> int:
                 f"Recording needs a GPU. {lack.cause}",
                 f"{lack.remedy} `lablib record --missing` lists what a recording lacks.",
             ) from None
-        return _list_absent(options.out, labs)
+        return _list_absent(path, labs)
 
     own_setting = not store.is_shipped(store.chosen_path())
-    path = options.out or (store.chosen_path() if own_setting else recorder.default_path(machine))
+    path = path or (store.chosen_path() if own_setting else recorder.default_path(machine))
     say = functools.partial(print, flush=True)
-    failures = recorder.record(labs, path, options.missing, options.prune, say)
+    others = [lab for lab in options.course.labs() if lab not in labs]
+    failures = recorder.record(labs, path, options.missing, options.prune, say, others)
     if failures:
         print(f"{failures} measurement(s) failed; the rest are saved. Try again with --missing.")
-    print(f"To show this machine in the labs and handouts, set LABLIB_RECORDING={path.resolve()}")
+    if path == options.course.path / store.OF_A_COURSE:
+        say(f"The course's copies, handouts and assignments now use {path}")
+    else:
+        say(f"To show this machine in the labs and handouts, set LABLIB_RECORDING={path.resolve()}")
     return int(failures > 0)
 
 
 def _list_absent(path: Path | None, labs: list[Lab]) -> int:
     from lablib.classroom import recorder
 
-    recording = load(path) if path else store.chosen()
+    is_a_courses = path is not None and path.name == store.OF_A_COURSE
+    known = store.in_use() if is_a_courses else []
+    recordings = known or [load(path) if path else store.chosen()]
     path = path or store.chosen_path()
-    asked = recorder.all_requests(labs)
-    wanted = (asked | recorder.extras_for(path, asked)).values()
-    absent = [recorder.describe(lab, r) for lab, r in wanted if recorder.is_absent(r, recording)]
+    asked = recorder.all_requests(labs, known)
+    wanted = (asked if known else asked | recorder.extras_for(path, asked)).values()
+    absent = [
+        recorder.describe(lab, request)
+        for lab, request in wanted
+        if all(recorder.is_absent(request, recording) for recording in recordings)
+    ]
     for line in absent:
         print(line)
     print(
         f"{path.name} lacks {len(absent)} of the {len(wanted)} results that the labs can ask for."
     )
-    stale = sum(not recorder.is_current(r, recording) for _, r in wanted) - len(absent)
+    current = sum(any(recorder.is_current(r, each) for each in recordings) for _, r in wanted)
+    stale = len(wanted) - current - len(absent)
     if stale:
         print(f"{stale} that it has are not known to come from today's measuring code.")
     if absent or stale:
