@@ -130,6 +130,7 @@ def _client(scratch: str, seconds: int) -> Any:
 def _environment(scratch: str) -> dict[str, str]:
     """The kernel imports what this process does, finds lessons in `scratch`, and has no picks."""
     paths = os.pathsep.join(str(Path(entry).absolute()) for entry in [*sys.path, scratch])
-    variables = os.environ | anchored_settings() | {"PYTHONPATH": paths, "IPYTHONDIR": scratch}
+    variables = os.environ | anchored_settings() | {"PYTHONPATH": paths}
+    variables["IPYTHONDIR"] = str(Path(scratch, "ipython"))  # So there are no start-up files.
     variables.pop("JPY_SESSION_NAME", None)
     return variables
