@@ -12,6 +12,7 @@ from lablib.classroom.course import Lab
 from lablib.classroom.handouts.card import card
 from lablib.classroom.handouts.folklore import claims_about
 from lablib.classroom.handouts.key import answers
+from lablib.classroom.handouts.spellings import spellings
 from lablib.classroom.handouts.tasks import tasks_of
 from lablib.classroom.handouts.typeset import typeset, typesetter
 from lablib.classroom.handouts.worksheet import worksheet
@@ -20,6 +21,7 @@ from lablib.progress_bar import progress_bar
 from lablib.recordings import store
 
 KEY, CARD = "answer-key.pdf", "does-this-call-block.pdf"
+SPELLINGS = "cuda-cupy-and-pytorch.pdf"
 _READING = 0.8
 """Roughly the share of the time that goes into running the labs and drawing their figures."""
 
@@ -47,6 +49,8 @@ def build(labs: Sequence[Lab], out: Path, papers: Sequence[str]) -> list[Path]:
             parts.append(answers(tasks, figures))
         documents[KEY] = "key", {"gpu": gpu, "labs": parts}
         documents[CARD] = "card", card(folklore=claims_about(labs))
+        if any("torch" in lab.needs for lab in labs):
+            documents[SPELLINGS] = "spellings", spellings()
 
         wanted = [(paper, name) for paper in papers for name in documents]
         for done, (paper, name) in enumerate(wanted):
