@@ -5,7 +5,7 @@ from typing import Any
 
 from lablib.api import run as observe
 from lablib.classroom.exercises import Exercise
-from lablib.classroom.marking.overlap import Overlap
+from lablib.classroom.marking.overlap import Overlap, all_but_one
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
@@ -97,7 +97,7 @@ def _shortened_kernels(program: Program) -> str | None:
 
 
 def _beside_each_kernel(step: str) -> list[Overlap]:
-    return [Overlap(part, step, CHUNKS - 1) for part in ("kernel", "busy kernel")]
+    return [Overlap(part, step, all_but_one) for part in ("kernel", "busy kernel")]
 
 
 repair = TracedExercise(

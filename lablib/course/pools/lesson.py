@@ -2,7 +2,7 @@
 
 from lablib.checker.ordering import Ordering
 from lablib.checker.rules import Basis
-from lablib.classroom.marking.overlap import Overlap, Schedule
+from lablib.classroom.marking.overlap import Overlap, Schedule, all_but_one
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
 from lablib.classroom.traced import TracedExercise, sample
@@ -166,13 +166,13 @@ batch_sums = TracedExercise(
     "drop each batch, but not too soon",
     inputs=lambda case: (sample(case, 6 + case, _LENGTH),),
     expected=lambda batches: list(batches.sum(axis=1)),
-    overlaps=[Overlap("upload", "kernel", times=5)],
+    overlaps=[Overlap("upload", "kernel", all_but_one)],
     also=_hint_for_memory,
 )
 replayed = TracedExercise(
     "replay a graph on every batch",
     inputs=lambda case: (sample(case, 4 + case, _LENGTH), sample(case, _LENGTH)),
     expected=lambda batches, weights: list(batches * weights),
-    overlaps=[Overlap("CPU write", "kernel", times=3)],
+    overlaps=[Overlap("CPU write", "kernel", all_but_one)],
     also=_hint_for_graph,
 )
