@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lablib.checker.report import Report
 from lablib.errors import BadType
+from lablib.installation import NO_TORCH
 from lablib.programs.model import Program
 from lablib.recordings.experiments import Experiment
 from lablib.recordings.runs import DEFAULT_TRIALS, Run
@@ -26,8 +27,15 @@ class Checked(Report):
 
         return order(self)
 
+    @property
+    def _lacks_torch(self) -> bool:
+        return not self.findings and any(gap.reason == NO_TORCH for gap in self.program.gaps)
+
+    def __repr__(self) -> str:
+        return f"No verdict. {NO_TORCH}" if self._lacks_torch else super().__repr__()
+
     def _ipython_display_(self) -> None:
-        _display(self, self.picture)
+        _display(self, None if self._lacks_torch else self.picture)
 
 
 class Observed(Run):
@@ -50,7 +58,7 @@ class Observed(Run):
         _display(self, self.picture)
 
 
-def _display(answer: Any, picture: "Picture") -> None:
+def _display(answer: Any, picture: "Picture | None") -> None:
     from lablib.views.picture import show
 
     show(repr(answer), picture)

@@ -20,6 +20,7 @@ from types import MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 from lablib.checker.report import Report
+from lablib.installation import NO_TORCH
 from lablib.programs.model import Gap, Program, Site
 from lablib.programs.origin import Edited, Retrace, remember
 from lablib.tracing import hooks, host, sources
@@ -206,6 +207,9 @@ def _run(name: str, start: Site, body: Body, slow: tuple[Site, ...] | None) -> O
         gaps = [*program.gaps, *session.gaps(program, start)]
         if error and _is_out_of_memory(error):
             gaps.append(Gap(limits.passed("memory"), last_site(error)))
+            error = None
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            gaps.append(Gap(NO_TORCH, last_site(error)))
             error = None
         if error:
             who = "The code" if slow == () else "When a poll said not yet, the code"
