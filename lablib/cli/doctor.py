@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _about_torch(machine: Machine | None) -> list[tuple[str, str]]:
     rows = ["found, so PyTorch code gets verdicts" if has_torch() else NO_TORCH]
-    if machine and has_torch() and (lack := measuring.lack_of("torch")):
+    if machine and (lack := measuring.lack_of("torch")):
         rows.append(str(lack))
     return list(zip(("PyTorch", ""), rows, strict=False))
 

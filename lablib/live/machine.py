@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from lablib.errors import Unusable
-from lablib.installation import CUDA_TORCH, brief, has_torch, load_cuda
+from lablib.installation import CUDA_TORCH, brief, load_cuda
 from lablib.live.failures import cannot_launch
 
 _ATTRIBUTES = (
@@ -95,8 +95,6 @@ def _run_kernels() -> None:
 
 def probe_torch() -> None:
     """Raises `Unusable` unless PyTorch runs a kernel on this GPU."""
-    if not has_torch():
-        raise Unusable("PyTorch is not installed.", CUDA_TORCH)
     try:
         import torch
 
@@ -104,6 +102,8 @@ def probe_torch() -> None:
         if is_cuda_build:
             torch.ones(1, device="cuda").add(1).item()
     except Exception as error:  # A broken installation can raise anything.
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            raise Unusable("PyTorch is not installed.", CUDA_TORCH) from None
         raise Unusable(f"PyTorch cannot use the GPU ({brief(error)}).", CUDA_TORCH) from None
     if not is_cuda_build:
         raise Unusable(f"PyTorch {torch.__version__} is not a CUDA build.", CUDA_TORCH)

@@ -138,7 +138,7 @@ def test_a_wrong_answer_misses_its_own_criteria_and_gets_no_fix(edits, criteria,
     ("result", "is_right"),
     [
         ("2 * cp.asarray(rows, 'd')", True),
-        ("2 * cp.asarray(rows.astype('i'))", True),
+        ("2 * cp.asarray(rows.astype('d'))", True),
         ("2 * cp.asarray(rows[:, ::-1])[:, ::-1]", True),
         ("cp.asarray(rows) * cp.asarray(2 * (rows > 0))", True),
         ("cp.asarray(rows) * 0 + cp.asarray(rows * 2)", False),

@@ -9,8 +9,8 @@ from lablib.classroom.marking.trials import for_each_array
 from lablib.tracing.device import Tamper, values
 from lablib.tracing.memory import Use
 
-_FIRST_CODE, _SPACING = 2**30, 128
-"""Codes are whole numbers that float32 and int32 both hold exactly."""
+_FIRST_CODE, _SPACING, _CODES = 2.0**61, 2.0**38, 2**23
+"""Every float32 between two powers of two, which are far above any value in an exercise."""
 
 
 class Idle(Tamper):
@@ -37,29 +37,25 @@ class Disguise(Tamper):
     """
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
-        found = [np.zeros(1)]
-        for_each_array(lambda a: _has_codes(a) and found.append(np.unique(abs(a))), arguments)
-        self._sorted = np.unique(np.concatenate(found))
-        self._numbers = np.random.default_rng(0).permutation(len(self._sorted))
-        self._meanings = self._sorted[np.argsort(self._numbers)]
+        self._meanings = np.zeros(0)
         self.arguments = for_each_array(self._encoded, arguments)
 
     def _encoded(self, array: Any) -> Any:
-        if not _has_codes(array):
+        first, end = len(self._meanings), len(self._meanings) + array.size
+        if not _is_float(array) or end > _CODES:
             return array
-        numbers = self._numbers[np.searchsorted(self._sorted, abs(array))]
-        return np.array(np.sign(array) * (_FIRST_CODE + _SPACING * numbers), array.dtype)
+        self._meanings = np.append(self._meanings, abs(array))
+        codes = _FIRST_CODE + _SPACING * np.arange(first, end, dtype=array.dtype)
+        return np.asarray(np.sign(array) * codes.reshape(array.shape))
 
     def decoded(self, array: Any) -> Any:
-        if array.dtype.kind not in "fiu" or array.itemsize < 4:
+        if not _is_float(array):
             return array
-        size = abs(array)
-        is_code = (size >= _FIRST_CODE) & (size < _FIRST_CODE + _SPACING * len(self._meanings))
-        if not is_code.any():
+        numbers = abs(array) / _SPACING - _FIRST_CODE / _SPACING
+        if not (is_code := (numbers >= 0) & (numbers < len(self._meanings))).any():
             return array
-        plain, numbers = array.copy(), (size[is_code].astype(np.int64) - _FIRST_CODE) // _SPACING
-        plain[is_code] = np.sign(array[is_code]) * self._meanings[numbers]
-        return plain
+        meanings = self._meanings[np.where(is_code, numbers, 0).astype(np.int32)]
+        return np.where(is_code, np.copysign(meanings.astype(array.dtype), array), array)
 
     def before(self, reads: Sequence[Use]) -> None:
         for block, region in reads:
@@ -72,5 +68,5 @@ class Disguise(Tamper):
                 block.change(region.lo, region.hi)
 
 
-def _has_codes(array: Any) -> bool:
+def _is_float(array: Any) -> bool:
     return bool(array.dtype in (np.float32, np.float64))
