@@ -105,7 +105,9 @@ class Reuse:
             old = self._lease(dropped)
             self._reusable.add(dropped)
             for stream, use in self._last_uses.pop(dropped, {}).items():
-                if dropped not in self._freed:
+                awaited = old.drop.awaited if old.drop else ()
+                is_over = any(stream == s and use.call <= call for s, call in awaited)
+                if dropped not in self._freed and not is_over:
                     self._pools[old.pool].dropped[stream].add(old.size, use)
         if lease := self._allocations[number].lease:
             pool = self._pools[lease.pool]

@@ -119,6 +119,8 @@ class Drop(NamedTuple):
     next_call: int
     next_allocation: int
     site: Site
+    awaited: tuple[tuple[int, int], ...] = ()
+    """Streams, each with a call. The pool withholds the block until those calls are over."""
 
 
 class Lease(NamedTuple):

@@ -309,6 +309,8 @@ fills: bz2 gzip io lzma nt posix socket tempfile: preadv readinto readinto1 read
 packs: struct: pack_into unpack_from
 seeks: mmap: read read_byte readline write write_byte
 takes_address: array ctypes: addressof buffer_info byref from_buffer
+takes_address: torch: as_tensor asarray from_numpy frombuffer
+reads: torch: new_tensor tensor
 calls_c: ctypes: string_at
 loads_library: ctypes: CDLL LoadLibrary WinDLL
 starts_process: joblib mpi4py multiprocessing subprocess: *

@@ -137,7 +137,7 @@ def _for_subscripts(kind: Any) -> Callable[[Any], Any] | None:
     modules = set(map(module_of, owners))
     if is_buffer(kind) or any(module.startswith("numpy.lib._index") for module in modules):
         return host.Indexed
-    is_plain = modules <= {"builtins", "collections", "collections.abc", "typing"}
+    is_plain = modules <= {"builtins", "collections", "collections.abc", "typing", "torch._C"}
     return None if is_plain or is_stand_in(kind) else _Foreign
 
 
@@ -202,7 +202,7 @@ def iterated(value: Any, nesting: Any = None) -> Any:
 
 
 def uses_library(name: str) -> None:
-    host.log.not_followed(f"What {name} does on a GPU is not followed: only CuPy is.")
+    host.log.not_followed(f"What {name} does on a GPU is not followed: only CuPy and PyTorch are.")
 
 
 def callee(function: Any) -> Any:

@@ -79,7 +79,7 @@ def _parts(kind: type, attributes: bool) -> Callable[[Any], Iterable[Any]] | Non
     if kind in (type({}.values()), type({}.items())):
         return list
     is_plain = kind is SimpleNamespace or any(hasattr(kind, name) for name in _SHOWS_ITS_PARTS)
-    is_ours = str(kind.__module__).startswith(("lablib", "cupy", "numpy", "builtins"))
+    is_ours = str(kind.__module__).startswith(("lablib", "cupy", "torch", "numpy", "builtins"))
     return attributes_of if (attributes or is_plain) and not is_ours else None
 
 

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from time import monotonic
@@ -34,6 +34,8 @@ class Limits:
     calls: int = 1_000_000
     last_resort: IO[str] | None = None
     """If set, code that cannot be stopped ends the process, and its stack is written here."""
+    seconds_paused: float = 0
+    """How long all runs together have been outside their limits."""
 
     def passed(self, name: str) -> str:
         limit = {
@@ -62,6 +64,27 @@ class _Watch:
         if self._has_alarm:
             signal.setitimer(signal.ITIMER_REAL, patience + 1)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What is done in here, such as importing PyTorch, counts against no limit."""
+        began, before, caps = monotonic(), psutil.Process().memory_info(), _data_caps()
+        left, is_running = self.deadline - began, self.deadline < math.inf
+        if is_running:
+            self.allow(_MOST_SECONDS)
+        if caps:
+            _data_caps((caps[1], caps[1]))
+        try:
+            yield
+        finally:
+            after = psutil.Process().memory_info()
+            self._most_memory += after.rss - before.rss
+            limits.seconds_paused += monotonic() - began
+            if caps:
+                grown = max(after.data - before.data, 0) * (caps[0] != caps[1])
+                _data_caps((caps[0] + grown, caps[1]))
+            if is_running:
+                self.allow(max(left, 0))
+
     def look(self, *_: object) -> None:
         if (now := monotonic()) > self.deadline and not self._renew(now):
             self._stop("seconds")
@@ -86,6 +109,21 @@ class _Watch:
 
 
 limits, _watch = Limits(), _Watch()
+
+
+def paused() -> AbstractContextManager[None]:
+    return _watch.paused()
+
+
+def _data_caps(new: tuple[int, int] | None = None) -> tuple[int, int] | None:
+    """Gets or sets the system's soft and hard limits on this process's memory, if it has such."""
+    if sys.platform != "linux" or not find_spec("resource"):
+        return None
+    import resource
+
+    if new:
+        resource.setrlimit(resource.RLIMIT_DATA, new)
+    return resource.getrlimit(resource.RLIMIT_DATA)
 
 
 def tick() -> bool:
@@ -114,12 +152,7 @@ def enforced() -> Iterator[None]:
             undo.callback(signal.signal, signal.SIGALRM, signal.SIG_DFL)
             undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
         _watch.allow(limits.seconds)
-        if sys.platform == "linux" and find_spec("resource"):
-            import resource
-
-            soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-            if soft == resource.RLIM_INFINITY:
-                most = min(memory.data + limits.memory, sys.maxsize)
-                undo.callback(resource.setrlimit, resource.RLIMIT_DATA, (soft, hard))
-                resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
+        if (caps := _data_caps()) and caps[0] < 0:
+            undo.callback(_data_caps, caps)
+            _data_caps((min(memory.data + limits.memory, sys.maxsize), caps[1]))
         yield

@@ -101,6 +101,8 @@ class Log:
         """Every block whose address the user can know."""
         self.completion = Completion(self.calls, self.is_blocking)
         self.finished = False
+        self.other_uses: Callable[[object], Use | None] = lambda value: None
+        """The memory of a library's own array, such as a tensor, for finding its name."""
         self._thread = get_ident()
         self._asked: Counter[Any] = Counter()
         self._searches: Counter[int] = Counter()
@@ -232,7 +234,7 @@ class Log:
         if block and block.owner and not isinstance(owner := block.owner(), np.ndarray):
             array = as_array(owner)  # A file can be unmapped, and a bytearray can move.
             if array is None or (address_of(array), array.nbytes) != (block.address, block.size):
-                self._release(block)
+                self.release(block)
                 return None
         return block
 
@@ -245,13 +247,13 @@ class Log:
         block.address = address_of(array)
         elements(block, 0, array)
         try:
-            block.owner = weakref.ref(owner, lambda _: self._release(block))
+            block.owner = weakref.ref(owner, lambda _: self.release(block))
         except TypeError:
             block.owner = lambda: owner
         self.host.add(block)
         return block
 
-    def _release(self, block: Block) -> None:
+    def release(self, block: Block) -> None:
         """Only registered memory counts: the libraries themselves drop a pageable source."""
         self.host.remove(block)
         if block.registered:
@@ -370,6 +372,8 @@ class Log:
                 found, name = self.pointers[value], name.removesuffix(".ptr")
             elif type(value) is int and (block := self.host.find(value)):
                 found, name = span(block, value - block.address), name.removesuffix(".ptr")
+            else:
+                found = self.other_uses(value)
             if isinstance(found, Handle):
                 found.name = found.name or name
             elif found and not found.block.name and _is_all(*found):

@@ -1,7 +1,7 @@
 """Memory pools. No block is ever reused here: the checker considers every reuse that could be."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import count
 
 from lablib.programs.calls import Memory
@@ -24,20 +24,24 @@ class Pool:
         self.free_bytes: Counter[Hashable] = Counter()
         self.free_blocks: Counter[Hashable] = Counter()
 
-    def take(self, size: int, arena: Hashable, rounded: int) -> Block:
+    def take(self, size: int, arena: Hashable, rounded: int, stream: int | None = None) -> Block:
         block = self._log.allocate(self._memory, size)
-        block.lease = Lease((self._number, arena), rounded)
+        block.lease = Lease((self._number, arena), rounded, None, stream)
         self.used_bytes += rounded
         if self.free_bytes[arena] >= rounded:
             self.free_bytes[arena] -= rounded
             self.free_blocks[arena] = max(self.free_blocks[arena] - 1, self.free_bytes[arena] > 0)
         return block
 
-    def drop(self, block: Block, arena: Hashable) -> None:
+    def drop(self, block: Block, arena: Hashable, streams: Sequence[int] = ()) -> None:
+        """The pool withholds the block until `streams` have done the work that they have now."""
         log, lease = self._log, block.lease
         if lease and not log.finished:
-            drop = Drop(len(log.calls), len(log.blocks), log.site())
-            block.lease = Lease(lease.pool, lease.size, drop)
+            awaited = [(stream, len(log.calls)) for stream in streams]
+            if len(log.streams) > 2 and self._memory is Memory.DEVICE:
+                awaited += [work for s in streams for work in log.completion.pending(s).items()]
+            drop = Drop(len(log.calls), len(log.blocks), log.site(), tuple(awaited))
+            block.lease = lease._replace(drop=drop)
             self.used_bytes -= lease.size
             self.free_bytes[arena] += lease.size
             self.free_blocks[arena] += 1

@@ -9,7 +9,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 GPU_LIBRARIES = (
-    *("torch", "numba.cuda", "pycuda", "jax", "tensorflow", "triton", "warp", "taichi", "paddle"),
+    *("numba.cuda", "pycuda", "jax", "tensorflow", "triton", "warp", "taichi", "paddle"),
     *("cudf", "cuml", "rmm", "kvikio", "nvmath", "cuda.core"),
 )
 _HOOKS = "\0the hooks\0"

@@ -120,10 +120,10 @@ def _retraceable(name: str, start: Site, body: Body, texts: Mapping[str, str]) -
             finally:
                 sources.edited.clear()
 
-    began, folder = monotonic(), Path.cwd()
+    began, folder = monotonic() - limits.seconds_paused, Path.cwd()
     with _showing(texts):
         outcome = _worst_run(name, start, body)
-    retrace = Retrace(again, monotonic() - began, texts)
+    retrace = Retrace(again, monotonic() - limits.seconds_paused - began, texts)
     return outcome._replace(program=replace(outcome.program, retrace=retrace))
 
 
@@ -195,6 +195,8 @@ def _run(name: str, start: Site, body: Body, slow: tuple[Site, ...] | None) -> O
         log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
         session.install(log)
         try:
+            if sys.modules.get("torch"):
+                session.follow_torch()
             with enforced():
                 value = body(session, slow != ())
         except NotFollowed:
@@ -216,7 +218,10 @@ def _run(name: str, start: Site, body: Body, slow: tuple[Site, ...] | None) -> O
             gaps.append(_failure(error, who))
         if not (gaps or _uses_cuda(program)):
             gaps.append(
-                Gap("This run made no CUDA call through CuPy, so nothing was checked.", start)
+                Gap(
+                    "This run made no CUDA call through CuPy or PyTorch, so nothing was checked.",
+                    start,
+                )
             )
         program = replace(program, gaps=tuple(gaps), value=_on_host(value))
     return Outcome(program, error, tuple(log.polled))
@@ -282,5 +287,7 @@ def _on_host(value: Any) -> Any:
         return type(value)(map(_on_host, value))
     if type(value) is dict:
         return {key: _on_host(item) for key, item in value.items()}
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())) and not host.log.finished:
+        return value.detach().cpu().clone()
     is_array = hooks.is_stand_in(value) and hasattr(type(value), "__cuda_array_interface__")
     return value.get() if is_array else value

@@ -2,9 +2,10 @@
 
 import dis
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
@@ -17,7 +18,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any
+from typing import Any, cast
 
 from lablib.errors import BadType
 from lablib.programs.model import Gap, Program, Site
@@ -25,6 +26,7 @@ from lablib.programs.origin import nested_codes
 from lablib.tracing import cupy as stand_ins
 from lablib.tracing import effects, hooks, host, sources
 from lablib.tracing.hooks import is_replaced, is_stand_in, module_of, names_in
+from lablib.tracing.limits import paused
 from lablib.tracing.log import Log
 
 _ABSENT = object()
@@ -45,6 +47,8 @@ class Session(ExitStack):
         super().__init__()
         self._unseen: dict[Site, str] = {}
         self._files, self._met = files, dict[int, object]()
+        self._replaced: dict[int, tuple[object, object]] = {}
+        self._thread, self._is_inside = threading.current_thread(), True
 
     def is_user(self, file: str) -> bool:
         return file in self._files or sources.is_own(file)
@@ -71,6 +75,37 @@ class Session(ExitStack):
         self.set(hooks, "adopt", self._adopt_callee)
         self.set(hooks, "unseen", lambda what: self._unseen.setdefault(log.site(), what))
 
+    def follow_torch(self) -> None:
+        """Is called once PyTorch has been imported, before the run or in it."""
+        with self.outside():
+            from lablib.tracing import torch
+
+        torch.install(stand_ins.session.now, self._replace, self)
+        if threading.current_thread() is self._thread:
+            self.enter_context(torch.following())
+        else:
+            self._log.stop("PyTorch is first imported in a thread. Import it before that starts.")
+
+    @contextmanager
+    def outside(self) -> Iterator[None]:
+        """For importing PyTorch, which takes long and would hold on to the stand-ins for CUDA."""
+        ours = {name: sys.modules.pop(name) for name in list(sys.modules) if is_replaced(name)}
+        was_inside, self._is_inside = self._is_inside, False
+        sys.modules.update(self._real)
+        try:
+            with paused():
+                yield
+        finally:
+            self._is_inside = was_inside
+            self._real = {n: sys.modules.pop(n) for n in list(sys.modules) if is_replaced(n)}
+            sys.modules.update(ours)
+
+    def _replace(self, owner: Any, name: str, value: object) -> None:
+        """Like `set`, and the user's own names for the old value get the new one too."""
+        if isinstance(owner, ModuleType) and callable(old := names_in(owner).get(name)):
+            self._replaced[id(old)] = old, value
+        self.set(owner, name, value)
+
     def set(self, owner: Any, name: str, value: object) -> None:
         """Sets an item of a dict, or an attribute of anything else, until the run is over."""
         if isinstance(owner, dict):
@@ -84,7 +119,27 @@ class Session(ExitStack):
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         loader: Any = self
-        return ModuleSpec(name, loader, is_package=True) if is_replaced(name) else None
+        if name == "torch" and self._is_inside:
+            return self._torch_spec()
+        is_ours = self._is_inside and is_replaced(name)
+        return ModuleSpec(name, loader, is_package=True) if is_ours else None
+
+    def _torch_spec(self) -> ModuleSpec | None:
+        finders = (finder for finder in sys.meta_path if finder is not cast(Any, self))
+        spec: Any = next(
+            filter(None, (finder.find_spec("torch", None) for finder in finders)), None
+        )
+
+        def exec_module(module: ModuleType) -> None:
+            del spec.loader.exec_module
+            with self.outside():
+                spec.loader.exec_module(module)
+            if self._is_inside and not self._log.finished and hasattr(module, "Tensor"):
+                self.follow_torch()
+
+        if spec and spec.loader:
+            spec.loader.exec_module = exec_module
+        return cast(ModuleSpec | None, spec)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return stand_ins.missing(self._log, spec.name)
@@ -115,7 +170,7 @@ class Session(ExitStack):
             name
             for name, module in self._new_modules().items()
             if not is_replaced(name) and not self._is_user_module(module)
-            if not name.startswith("lablib.tracing")
+            if not f"{name}.".startswith(("lablib.tracing.", "torch."))
             if any(map(is_stand_in, list(names_in(module).values())))
         ]
 
@@ -126,7 +181,11 @@ class Session(ExitStack):
     def _restore_imports(self) -> None:
         """Other libraries stay imported, because an extension module cannot be loaded twice."""
         tainted = self._libraries_that_use_cuda()
+        originals = {id(new): old for old, new in self._replaced.values()}
         for name, module in self._new_modules().items():
+            if originals and name.startswith("torch."):
+                names = names_in(module)
+                names.update({n: originals[id(v)] for n, v in names.items() if id(v) in originals})
             if is_replaced(name) or name in tainted or self._is_user_module(module):
                 del sys.modules[name]
                 parent, _, child = name.rpartition(".")
@@ -157,7 +216,8 @@ class Session(ExitStack):
             if self.is_user(inner.__code__.co_filename):
                 self.adopt(inner)
                 return True
-            if id(inner.__globals__) not in self._met and self._real:
+            is_torch = f"{inner.__module__}.".startswith("torch.")
+            if id(inner.__globals__) not in self._met and self._real and not is_torch:
                 self._met[id(inner.__globals__)] = inner.__globals__
                 if any(
                     v is m
@@ -183,10 +243,10 @@ class Session(ExitStack):
             (self._met if is_code else met)[id(value)] = value
             variables, others = self._parts(value)
             for part in others:
-                if self._real and self.stand_in(part) is not part:
+                if self.stand_in(part) is not part and id(part) not in self._replaced:
                     self._refuse(part)
             for owner, name, part in variables:
-                if self._real and (replacement := self.stand_in(part, name)) is not part:
+                if (replacement := self.stand_in(part, name)) is not part:
                     self.set(owner, name, replacement)
                 else:
                     others.append(part)
@@ -239,7 +299,7 @@ class Session(ExitStack):
                 self.callback(
                     _take_back, namespace, step.argval, namespace.get(step.argval, _ABSENT)
                 )
-        if self._real and (defaults := function.__defaults__):
+        if (self._real or self._replaced) and (defaults := function.__defaults__):
             self.set(function, "__defaults__", tuple(map(self.stand_in, defaults)))
         variables = [(namespace, name, namespace[name]) for name in names & namespace.keys()]
         variables += [(cell, "cell_contents", cell.cell_contents) for cell in cells]
@@ -262,6 +322,8 @@ class Session(ExitStack):
 
     def stand_in(self, value: Any, name: object = "") -> Any:
         """What takes the place of a real module, function or class. Other values are kept."""
+        if id(value) in self._replaced:
+            return self._replaced[id(value)][1]
         if not self._real or not is_replaced(module := module_of(value)):
             return value
         if id(value) in self._real_names:

@@ -4,6 +4,7 @@ import inspect
 import linecache
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
@@ -18,12 +19,20 @@ _ASSIGNMENT = re.compile(r"([\w.]+(?:\[[^=\]]*\])?)\s*(?::[^=]+)?=[^=]|with .* a
 _LINES_OF_A_STATEMENT = 3
 
 
+class _Called(threading.local):
+    api = ""
+    """What the user has called, for a library whose functions have no frames of a stand-in."""
+
+
 class Sites:
-    """`libraries` maps the folder of each stand-in to the name that its functions go by."""
+    """`libraries` maps the folder of each stand-in to the name that its functions go by.
+
+    A name with a dot, such as `torch.cuda`, is put before the methods too.
+    """
 
     def __init__(self, is_user: Callable[[str], bool], top: FrameType | None) -> None:
         self.libraries: dict[Path, str] = {}
-        self.top = top
+        self.top, self.is_user, self.called = top, is_user, _Called()
         self._kind = cache(
             lambda file: _USER if is_user(file) else self.libraries.get(Path(file).parent)
         )
@@ -47,11 +56,11 @@ class Sites:
                 entry = code
             frame = frame.f_back
         if not key and self.last:
-            return self.last[0], ""
+            return self.last[0], self.called.api
         key += (id(entry),)
         known = self._known.get(key) or self._known.setdefault(key, self._describe(entry))
         self.last = known
-        return known[0], known[1]
+        return known[0], self.called.api or known[1]
 
     def _describe(self, entry: CodeType | None) -> tuple[Site, str, list[CodeType]]:
         """The code objects are kept, so that no others can get their ids."""
@@ -59,8 +68,9 @@ class Sites:
         places = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames] or [("", 0)]
         sites = [Site(*place, linecache.getline(*place).strip()) for place in places]
         api = entry.co_qualname if entry else ""
-        if entry and "." not in api:
-            api = f"{self._kind(entry.co_filename)}.{api}"
+        library = entry and self._kind(entry.co_filename)
+        if library and ("." not in api or "." in library):
+            api = f"{library}.{api}"
         codes = [frame.f_code for frame in frames] + [entry] * bool(entry)
         return sites[0]._replace(callers=tuple(sites[1:])), api, codes  # type: ignore[return-value]
 

@@ -13,6 +13,11 @@ FAULTS = {
     "cupy_graph_input_bad": "lifetime",
     "cupy_pinned_refill_bad": "race",
     "cupy_pool_reuse_bad": "lifetime",
+    "torch_early_read_bad": "race",
+    "torch_graph_output_bad": "race",
+    "torch_offload_bad": "lifetime",
+    "torch_prefetcher_bad": "lifetime",
+    "torch_thread_stream_bad": "race",
 }
 
 

@@ -1,0 +1,55 @@
+"""Follows the user's own PyTorch. It computes on the CPU, and a `Log` is written as for a GPU.
+
+Importing this imports PyTorch, so a run does that only once the user's code has.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils import _device
+
+from lablib.tracing.device import Device
+from lablib.tracing.torch import cuda, functions, operators, state
+
+
+def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
+    """Everything is put back when `undo` is closed."""
+    log = device.log
+    if torch.__version__ < "2.11":
+        log.stop(f"PyTorch {torch.__version__} is not followed. Install 2.11 or newer.")
+    patch(state, "now", state.State(device))
+    undo.callback(state.now.owners.clear)
+    log.sites.libraries[Path(__file__).parent] = "torch.cuda"
+    log.other_uses = state.now.named_use
+    for part in (functions, cuda):
+        part.install(patch)
+    bootstrap = vars(threading.Thread)["_bootstrap_inner"]
+    patch(threading.Thread, "_bootstrap_inner", following()(bootstrap))
+    patch(_device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
+    patch(torch, "_GLOBAL_DEVICE_CONTEXT", type(torch._GLOBAL_DEVICE_CONTEXT)())
+
+
+@contextmanager
+def following() -> Iterator[None]:
+    """Follows the current thread, and then gives it back the modes that it had."""
+    before: list[Any] = _get_current_function_mode_stack()
+    if functions.mode in before:
+        yield
+        return
+    depth = torch._C._len_torch_dispatch_stack()
+    try:
+        torch._C._push_on_torch_function_stack(functions.mode)
+        torch._C._push_on_torch_dispatch_stack(operators.mode)
+        yield
+    finally:
+        while torch._C._len_torch_dispatch_stack() > depth:
+            torch._C._pop_torch_dispatch_stack(None)
+        while torch._C._len_torch_function_stack():
+            torch._C._pop_torch_function_stack()
+        for mode in before:
+            torch._C._push_on_torch_function_stack(mode)

@@ -1,0 +1,384 @@
+"""Runs each of PyTorch's operators on the CPU, and logs what it would do on a GPU.
+
+An operator's schema says what it reads and writes. The tables here hold the exceptions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from lablib.tracing.memory import Use, span
+from lablib.tracing.torch import state
+from lablib.tracing.torch.state import DEVICE, PINNED, is_pinned, on_device, plainly, tensors_in
+
+aten, Tensor = torch.ops.aten, torch.Tensor
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_is_real_gpu = torch._C.TensorBase.is_cuda.__get__
+
+_NO_ACCESS = """empty empty_like empty_strided empty_permuted new_empty new_empty_strided
+    _unsafe_view unsafe_split unsafe_split_with_sizes is_same_size is_set_to resize_ resize_as_ set_
+    _has_same_storage_numel _efficientzerotensor _fused_sdp_choice"""
+_OVERWRITE = """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_ geometric_
+    log_normal_ _foreach_zero_"""
+_WAIT = """nonzero masked_select _unique _unique2 unique_dim unique_consecutive bincount equal
+    allclose _linalg_check_errors _linalg_eigh _linalg_svd linalg_eig linalg_pinv _ctc_loss"""
+"""These need a value from the GPU to go on."""
+_INDEX = "index index_put index_put_ _index_put_impl_ _unsafe_index _unsafe_index_put"
+_TAKE_CPU_TENSORS = """_pack_padded_sequence _ctc_loss _ctc_loss_backward _foreach_addcdiv_
+    _foreach_addcmul_ _foreach_addcdiv _foreach_addcmul"""
+_ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
+"""In training, although the schema does not say so."""
+_MIXED = (
+    "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
+)
+
+
+class Plan(NamedTuple):
+    """What is known of an operator before it is called."""
+
+    name: str
+    arguments: tuple[tuple[int, str, bool, bool], ...]
+    """For each that may hold tensors: its place, its name, and whether it is read and written."""
+    is_view: bool
+    is_factory: bool
+    has_kernel: bool
+    waits: bool
+    special: Callable[..., Any] | None
+
+
+@cache
+def _plan(op: Any) -> Plan:
+    schema, name = op._schema, op._schema.name.partition("::")[2]
+    names = [argument.name for argument in schema.arguments]
+    is_factory = "pin_memory" in names and name != "_to_copy"
+    has_kernel = name not in _NO_ACCESS.split() and torch.Tag.inplace_view not in op.tags
+    arguments = []
+    for place, argument in enumerate(schema.arguments):
+        if "Tensor" in str(argument.type):
+            written = bool(argument.alias_info and argument.alias_info.is_write)
+            unread = argument.is_out or (not place and name in _OVERWRITE.split())
+            unread |= is_factory and argument.name == "self"
+            arguments.append((place, argument.name, not unread, written))
+    is_view = op.is_view or not (has_kernel or is_factory or name.startswith("resize"))
+    special = _SPECIAL.get(name)
+    kernels = op.has_kernel_for_dispatch_key if op.namespace != "prim" else lambda key: False
+    if kernels(_COMPOSITE) and not kernels(torch._C.DispatchKey.CPU):
+        special = _decompose
+    waits = name in _WAIT.split()
+    return Plan(name, tuple(arguments), is_view, is_factory, has_kernel, waits, special)
+
+
+class Operators(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        now, kwargs = state.now, kwargs or {}
+        if now.log.finished:
+            return op(*args, **kwargs)
+        if not hasattr(op, "_schema"):
+            state.refuse(f"torch.{op.name()}")
+        if types and any(
+            kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types
+        ):
+            return NotImplemented
+        plan = _plan(op)
+        with now.lock, plainly():
+            if plan.special:
+                return plan.special(op, *args, **kwargs)
+            return op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
+
+
+mode = Operators()
+
+
+def _followed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls a function from inside an operator, so that its own operators are logged."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """In inference mode, operators that are made of others arrive whole."""
+    return _followed(op._op_dk, _COMPOSITE, *args, **kwargs)
+
+
+def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = False) -> Any:
+    now, plan = state.now, _plan(op)
+    reads, writes, on_cpu, gpu = [], [], [], False
+    also = _ALSO_WRITE.get(plan.name, ()) if plan.name in _ALSO_WRITE and args[5] else ()
+    for place, name, is_read, is_written in plan.arguments:
+        value = args[place] if place < len(args) else kwargs.get(name)
+        for tensor in (value,) if type(value) is Tensor else tensors_in(value):
+            if on_device(tensor):
+                gpu = True
+            elif _is_real_gpu(tensor):
+                state.refuse("A tensor that was put on a real GPU outside the trace")
+            elif is_read or is_written:
+                on_cpu.append((tensor, is_written))
+            if is_read:
+                reads.append(tensor)
+            if is_written or name in also:
+                writes.append(tensor)
+    memory = DEVICE if gpu else None
+    if plan.is_factory:
+        memory = now.thread.place or (memory if plan.arguments else _inherited())
+        if state.is_gpu(kwargs.get("device")):
+            memory, kwargs = DEVICE, {**kwargs, "device": "cpu"}
+    if memory is not DEVICE:
+        result = op(*args, **kwargs)
+        if memory is PINNED:
+            now.own(result.untyped_storage(), PINNED)
+        for tensor in writes:
+            _follow_resize(tensor)
+        if plan.has_kernel and now.log.host:
+            _on_cpu(reads, writes)
+        return result
+    for tensor, is_written in on_cpu:
+        if (is_written or tensor.dim()) and plan.name not in _TAKE_CPU_TENSORS.split():
+            raise RuntimeError(_MIXED)
+        _on_cpu([tensor], [])
+    read = _uses([tensor for tensor in reads if on_device(tensor)] if on_cpu else reads)
+    if waits or plan.waits:
+        now.device.queue("launch", now.thread.stream, read)
+        download(None)
+    result, replay = _compute(op, args, kwargs, writes)
+    for tensor in writes:
+        _follow_resize(tensor)
+    for place, tensor in enumerate((result,) if type(result) is Tensor else tensors_in(result)):
+        if not torch._C._has_storage(tensor):
+            state.refuse("A sparse or nested tensor on the GPU")
+        if not now.owner(tensor) and (plan.name, place) != ("_pack_padded_sequence", 1):
+            now.own(tensor.untyped_storage(), DEVICE)
+            writes.append(tensor)
+    if plan.has_kernel and writes:
+        now.device.queue(
+            "launch", now.thread.stream, read, _uses(writes), replay and replay(result)
+        )
+    return result
+
+
+def _inherited() -> Any:
+    given = state.now.thread.given
+    return DEVICE if given is True or any(map(on_device, tensors_in(given))) else None
+
+
+def _uses(tensors: Sequence[Any]) -> list[Use]:
+    return [use for use in map(state.now.use, tensors) if use]
+
+
+def _on_cpu(reads: Sequence[Any], writes: Sequence[Any]) -> None:
+    for op, tensors in (("host_read", reads), ("host_write", writes)):
+        for use in _uses(tensors):
+            state.now.log.cpu_access(op, use)
+
+
+def _follow_resize(tensor: Any) -> None:
+    if (owner := state.now.owner(tensor)) and owner.block.size != tensor.untyped_storage().nbytes():
+        resized(tensor.untyped_storage())
+
+
+def resized(storage: Any) -> None:
+    """A storage that changes its size gets a new block, with the bytes of the old one."""
+    now = state.now
+    if old := now.owners.pop(storage._cdata, None):
+        new = now.own(storage, old.block.memory).block
+        if new.memory is DEVICE and (size := min(new.size, old.block.size)):
+            ends = span(new, 0, size), span(old.block, 0, size)
+            now.device.copy(*ends, now.thread.stream, "device_to_device", done=True)
+        now.drop(old)
+
+
+def read(tensor: Any) -> None:
+    """Python takes the values of a tensor."""
+    with state.now.lock, plainly():
+        if not on_device(tensor):
+            _on_cpu([tensor], [])
+        elif tensor.numel():
+            download(state.now.use(tensor))
+
+
+def download(source: Use | None) -> None:
+    """PyTorch fetches values, or a count that a kernel has left, and waits for them."""
+    now = state.now
+    if now.thread.waits:
+        source = source or span(now.log.allocate(DEVICE, 8))
+        target = now.log.allocate(PINNED, len(source.region))
+        target.name = "PyTorch's staging buffer"
+        now.device.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
+        now.device.synchronize(now.thread.stream, hidden=True)
+
+
+# Graphs
+
+
+def _compute(op: Any, args: Any, kwargs: Any, writes: Sequence[Any]) -> tuple[Any, Any]:
+    """The result. In a capture, inputs stay as they were, and the means to replay come too."""
+    if state.now.thread.stream not in state.now.device.captures:
+        return op(*args, **kwargs), None
+    before = [(tensor, tensor.clone()) for tensor in writes]
+    result = op(*args, **kwargs)
+    for tensor, values in before:
+        if tensor.shape == values.shape:
+            tensor.copy_(values)
+
+    def replay(result: Any) -> Callable[[], None]:
+        given, named, outputs = tree_map_only(Tensor, _Captured, (args, kwargs, tensors_in(result)))
+        return partial(_replay, op, given, named, outputs)
+
+    return result, replay
+
+
+def _replay(op: Any, *captured: Any) -> None:
+    with plainly(), torch._C._DisableTorchDispatch(), torch._C._DisableAutocast():
+        args, kwargs, outputs = tree_map_only(_Captured, _Captured.tensor, captured)
+        for output, values in zip(outputs, tensors_in(op(*args, **kwargs)), strict=True):
+            output.copy_(values)
+
+
+class _Captured:
+    """A tensor's place in memory. Like a real graph, it does not keep the tensor alive."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.owner, self.dtype = state.now.owner(tensor), tensor.dtype
+        self.view = tensor.storage_offset(), tensor.shape, tensor.stride()
+        if self.owner and self.owner.kept is None:
+            storage = tensor.untyped_storage()
+            self.owner.kept = torch.UntypedStorage(storage.nbytes()).copy_(storage)
+        self.value = None if on_device(tensor) else tensor.clone()
+
+    def tensor(self) -> Any:
+        if self.value is not None or self.owner is None:
+            return self.value
+        return torch.empty(0, dtype=self.dtype).set_(self.owner.storage(), *self.view)
+
+
+# Operators that are more than one kernel
+
+
+def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
+    now, up, down = state.now, on_device(target), on_device(source)
+    if not (up or down) or not target.numel() or source.is_meta:
+        return run(op, (target, source), {}) if up == down else op(target, source)
+    is_plain = target.dtype == source.dtype and _same_bytes(target, source)
+    if up and down and not is_plain:
+        return run(op, (target, source), {})
+    if not is_plain:
+        return _followed(_copy_in_steps, target, source, non_blocking)
+    if _is_real_gpu(target) or _is_real_gpu(source):
+        state.refuse("A tensor that was put on a real GPU outside the trace")
+    (written, read), stream = (now.use(t, adopt=True) for t in (target, source)), now.thread.stream
+    assert written and read
+    if written.region == read.region:
+        return target
+    host = None if up and down else source if up else target
+    is_pageable = host is not None and not is_pinned(host)
+    if stream not in now.device.captures:
+        op(target, source)
+    elif not is_pageable:
+        _Captured(target), _Captured(source)
+    else:
+        raise RuntimeError(
+            "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU "
+            "tensor is pinned."
+        )
+    kind = f"{'device' if down else 'host'}_to_{'device' if up else 'host'}"
+    done, hidden = stream not in now.device.captures, is_pageable and down and non_blocking
+    now.device.copy(written, read, stream, kind, done, hidden=hidden)
+    if host is not None:
+        if not non_blocking:
+            now.device.synchronize(stream, hidden=True)
+        elif (owner := now.owner(host)) and stream not in owner.streams:
+            owner.streams += (stream,)
+    return target
+
+
+def _same_bytes(one: Any, other: Any) -> bool:
+    """Whether two tensors have the same layout, without gaps."""
+    if one.is_contiguous() and other.is_contiguous():
+        return bool(one.numel() == other.numel())
+    order = sorted(range(one.dim()), key=one.stride, reverse=True)
+    return one.shape == other.shape and all(t.permute(order).is_contiguous() for t in (one, other))
+
+
+def _copy_in_steps(target: Any, source: Any, non_blocking: bool) -> Any:
+    """A transfer needs plain bytes. The type changes on the GPU only if the copy must not block."""
+    converts_first = on_device(source) == non_blocking
+    dtype = target.dtype if converts_first else source.dtype
+    with state.setting(place=None):
+        packed = source.to(dtype).expand_as(target).contiguous()
+        if target.is_contiguous() and target.dtype == dtype:
+            return target.copy_(packed, non_blocking)
+        between = torch.empty_like(target, dtype=dtype, memory_format=torch.contiguous_format)
+        return target.copy_(between.copy_(packed, non_blocking and on_device(target)))
+
+
+def _copy_each(op: Any, targets: Any, sources: Any, non_blocking: bool = False) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        _copy(aten.copy_.default, target, source, non_blocking)
+
+
+def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> Any:
+    if state.is_gpu(options.get("device")):
+        state.refuse("A transfer that PyTorch's C++ makes by itself")
+    if not on_device(source) or str(options.get("device")) == "meta":
+        return run(op, (source,), options)
+    with state.setting(place=DEVICE):
+        return _copy(aten.copy_.default, run(aten.empty_like.default, (source,), options), source)
+
+
+def _scalar(op: Any, tensor: Any) -> Any:
+    read(tensor)
+    return op(tensor)
+
+
+def _index(op: Any, tensor: Any, indices: Any, *more: Any, **kwargs: Any) -> Any:
+    """Indices from the CPU are uploaded. How many elements a mask picks, the CPU has to know."""
+    given = tensors_in(indices)
+    if not on_device(tensor):
+        if any(map(on_device, given)):
+            raise RuntimeError(
+                "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
+            )
+        return run(op, (tensor, indices, *more), kwargs)
+    masks = [i for i in given if i.dtype in (torch.bool, torch.uint8) and on_device(i)]
+    is_scalar = bool(more) and not on_device(more[0]) and more[0].numel() == 1
+    is_fill = is_scalar and len(given) == 1 and bool(masks) and not any(more[1:2])
+    indices = [i if i is None or on_device(i) else _upload(i) for i in indices]
+    if is_scalar and not is_fill:
+        more = (_upload(more[0]), *more[1:])
+    elif is_fill:
+        more = (more[0].reshape(()), *more[1:])
+    return run(op, (tensor, indices, *more), kwargs, waits=bool(masks) and not is_fill)
+
+
+def _upload(tensor: Any) -> Any:
+    with state.setting(place=DEVICE):
+        return _copy(aten.copy_.default, run(aten.empty_like.default, (tensor,), {}), tensor)
+
+
+def _repeat(op: Any, *args: Any, **kwargs: Any) -> Any:
+    return run(op, args, kwargs, waits=kwargs.get("output_size") is None)
+
+
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "copy_": _copy,
+    "_foreach_copy_": _copy_each,
+    "clone": _clone,
+    "_to_copy": _clone,
+    "_local_scalar_dense": _scalar,
+    "repeat_interleave": _repeat,
+    **dict.fromkeys(_INDEX.split(), _index),
+}

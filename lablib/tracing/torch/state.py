@@ -1,0 +1,236 @@
+"""What PyTorch keeps between calls: where each storage lies, its allocators, each thread's stream.
+
+A device tensor is a plain CPU tensor whose storage is listed here as being on the device.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from lablib.programs.calls import Memory
+from lablib.programs.model import DEFAULT_STREAM, Region
+from lablib.tracing.device import Device
+from lablib.tracing.log import Log
+from lablib.tracing.memory import Array, Block, Use, extent, span
+from lablib.tracing.pools import Pool
+from lablib.units import MiB
+
+DEVICE, PINNED, PAGEABLE = Memory.DEVICE, Memory.PINNED, Memory.PAGEABLE
+CUDA = torch.device("cuda", 0)
+Patch = Callable[[Any, str, Any], None]
+"""Sets an attribute, or an item of a dict, until the run is over."""
+plainly = torch._C.DisableTorchFunction
+_key, _has_storage = torch._C._storage_id, torch._C._has_storage
+_address = torch._C.StorageBase.data_ptr
+_UNIT, _SMALL, _OWN_SEGMENT = 512, MiB, 10 * MiB
+
+
+class ThreadState(threading.local):
+    stream = DEFAULT_STREAM
+    """The log's number for the current stream."""
+    place: Memory | None = None
+    """Where the current function was told to make its result."""
+    given: Any = ()
+    """The current function's arguments. If one is on the device, or this is True, so is a tensor
+    that C++ makes from nothing."""
+    function: Any = None
+    waits = True
+    """False inside a function that looks at values on the CPU but not on a GPU."""
+
+
+class Owner(weakref.ref):  # type: ignore[type-arg]
+    """A reference to a storage. Its block is dropped when the storage is."""
+
+    __slots__ = ("arena", "block", "kept", "key", "last", "streams")
+    block: Block
+    key: int
+    arena: Hashable
+    streams: tuple[int, ...]
+    """The allocator withholds the dropped block until these have done their queued work."""
+    last: tuple[Any, Use] | None
+    kept: Any
+    """For a graph, bytes to work on once the storage is gone."""
+
+    def storage(self) -> Any:
+        storage = self()
+        is_there = storage is not None and storage.nbytes() == self.block.size
+        return storage if is_there else self.kept
+
+    def bytes(self) -> Array:
+        storage = self.storage()
+        if storage is None or not self.block.size:
+            return np.zeros(self.block.size, np.uint8)
+        layout = {"data": (_address(storage), False), "shape": (self.block.size,), "typestr": "|u1"}
+        return np.asarray(SimpleNamespace(__array_interface__=layout))
+
+
+class State:
+    def __init__(self, device: Device) -> None:
+        self.device, self.log = device, device.log
+        self.thread, self.lock = ThreadState(), threading.RLock()
+        self.owners: dict[int, Owner] = {}
+        self.pools = {memory: Pool(self.log, memory) for memory in (DEVICE, PINNED)}
+        self.graph_pools: dict[int, Hashable] = {}
+        """The private pool of each capture, by the stream that began it."""
+        self.streams: dict[Hashable, Any] = {}
+        self.used = self.peak = 0
+        self.after_call: Callable[[Any, Any], None] | None = None
+        """Is given each function that the user's code calls, and its result."""
+        self._segments: list[Block] = []
+
+    def own(self, storage: Any, memory: Memory) -> Owner:
+        """Gives a storage a new block, in the current stream."""
+        owner, size = Owner(storage, self.drop), storage.nbytes()
+        owner.key, owner.streams, owner.last, owner.kept = storage._cdata, (), None, None
+        if memory is PAGEABLE:
+            block = self.log.allocate(memory, size)
+        elif memory is PINNED:
+            owner.arena = rounded = 1 << (size - 1).bit_length()
+            block = self.pools[memory].take(size, rounded, rounded)
+        else:
+            # Blocks are split and joined, so a dropped one may become part of one of any size.
+            capture = self.device.captures.get(stream := self.thread.stream)
+            owner.arena = stream, size <= _SMALL, capture and self.graph_pools.get(capture.origin)
+            block = self.pools[memory].take(size, owner.arena, min(size, 1), stream)
+            self.used += -(-size // _UNIT) * _UNIT
+            self.peak = max(self.peak, self.used)
+        owner.block, self.owners[owner.key] = block, owner
+        block.owner, block.fills = owner.bytes, None
+        if memory is not DEVICE:
+            self._watch(block, storage)
+        return owner
+
+    def _watch(self, block: Block, storage: Any) -> None:
+        if block.size and not block.address:
+            block.address = _address(storage)
+            self.log.host.add(block)
+
+    def expose(self, storage: Any) -> None:
+        """The user has taken a storage's address, and may pass it on as a number."""
+        if owner := self.owners.get(storage._cdata):
+            self._watch(owner.block, storage)
+        elif _address(storage) and not self.log.host.find(_address(storage)):
+            self.own(storage, PAGEABLE)
+
+    def drop(self, owner: Owner) -> None:
+        log, block = self.log, owner.block
+        with self.lock:
+            if self.owners.get(owner.key) is owner:
+                del self.owners[owner.key]
+            if not block.in_graph:
+                block.owner = None
+            if log.finished or not block.size or (block.lease and block.lease.drop):
+                return
+            if block.address:
+                log.release(block)
+                block.address = 0
+            if block.memory is DEVICE:
+                self.used -= -(-block.size // _UNIT) * _UNIT
+                self._segments += [block] * (block.size >= _OWN_SEGMENT and not block.in_graph)
+            if block.lease:
+                self.pools[block.memory].drop(block, owner.arena, owner.streams)
+
+    def empty_cache(self) -> None:
+        """Only a large block is sure to fill its segment, and so to go back to CUDA."""
+        while self._segments and not self.device.captures:
+            self.log.add("free", target=span(self._segments.pop()).region, hidden=True)
+
+    def owner(self, tensor: Any) -> Owner | None:
+        return self.owners.get(_key(tensor)) if _has_storage(tensor) else None
+
+    def use(self, tensor: Any, adopt: bool = False) -> Use | None:
+        """The elements of a tensor, if its memory is watched. `adopt` starts to watch it."""
+        owner = self.owner(tensor)
+        if owner and owner.block.memory is DEVICE:
+            block, offset = owner.block, tensor.storage_offset() * tensor.itemsize
+        elif (adopt or self.log.host) and _has_storage(tensor) and (address := tensor.data_ptr()):
+            if adopt:
+                self.expose(tensor.untyped_storage())
+            if not (found := self.log.host.find(address)):
+                return None
+            block, offset, owner = found, address - found.address, None
+        else:
+            return None
+        view = offset, tensor.shape, tensor.stride(), tensor.dtype
+        if owner and owner.last and owner.last[0] == view:
+            return owner.last[1]
+        dtype = _numpy_type(view[3])
+        strides = tuple([stride * dtype.itemsize for stride in view[2]])
+        layout, lo, hi, strided = extent(offset, tuple(view[1]), strides, dtype)
+        if hi > max(lo, block.size):
+            self.log.stop("This tensor reaches beyond the end of its storage.")
+        if block.layout is None and not strided and hi - lo == block.size:
+            block.layout = layout
+        use = Use(block, Region(block.number, lo, hi, False, None, 0, layout, strided))
+        if owner:
+            owner.last = view, use
+        return use
+
+    def named_use(self, value: object) -> Use | None:
+        with plainly():
+            owner = self.owner(value) if issubclass(type(value), torch.Tensor) else None
+            return self.use(value) if owner and owner.block.size else None
+
+
+now = State(Device(Log("no run", lambda file: False)))
+now.log.finished = True
+
+
+@cache
+def _numpy_type(dtype: Any) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype(name if name in np.sctypeDict else f"u{dtype.itemsize}")
+
+
+def on_device(tensor: Any) -> bool:
+    owner = now.owner(tensor)
+    return owner is not None and owner.block.memory is DEVICE
+
+
+def is_pinned(tensor: Any) -> bool:
+    with plainly():
+        if use := now.use(tensor):
+            return use.block.is_pinned(use.region.lo)
+    return False
+
+
+def tensors_in(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in tensors_in(part)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def is_gpu(device: Any) -> bool:
+    """Whether any of PyTorch's spellings of a device means the GPU."""
+    if isinstance(device, str):
+        device = torch.device(device)
+    if not isinstance(device, int) and getattr(device, "type", None) != "cuda":
+        return False
+    if device if isinstance(device, int) else device.index:
+        now.log.stop("Only one GPU is followed, and this uses another.")
+    return True
+
+
+def refuse(what: str) -> NoReturn:
+    now.log.stop(f"{what} is not followed.")
+
+
+@contextmanager
+def setting(**values: Any) -> Iterator[None]:
+    """Changes this thread's state for a while."""
+    state = vars(now.thread)
+    before = {name: getattr(now.thread, name) for name in values}
+    state.update(values)
+    try:
+        yield
+    finally:
+        state.update(before)

@@ -1,0 +1,255 @@
+"""PyTorch's streams, events and graphs."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable
+from itertools import count
+from typing import Any, Self
+
+from lablib.programs.model import DEFAULT_STREAM
+from lablib.tracing.device import Graph
+from lablib.tracing.log import Handle, Traced
+from lablib.tracing.torch import state
+from lablib.tracing.torch.state import CUDA, is_gpu
+
+_MOST_STREAMS = 128
+"""PyTorch hands out 32 streams of each priority in turn. No verdict here rests on that so soon."""
+_pools = count(1)
+
+
+class _OfOneRun(Traced):
+    def _take(self, number: int) -> None:
+        self._log, self._own_number = state.now.log, number
+
+    @property
+    def _number(self) -> int:
+        if self._log is not state.now.log:
+            state.refuse(f"A {type(self).__name__} of an earlier trace")
+        return self._own_number
+
+
+class Stream(_OfOneRun):
+    device, device_index, device_type = CUDA, 0, 1
+
+    def __init__(self, device: Any = None, priority: int = 0, **known: int) -> None:
+        now = state.now
+        is_gpu(device)
+        with now.lock:
+            made = now.streams.setdefault(("priority", priority), deque(maxlen=_MOST_STREAMS))
+            if "stream_id" not in known:
+                made.append(made[0] if len(made) == _MOST_STREAMS else now.device.new_stream(True))
+            self._take(known["stream_id"] if "stream_id" in known else made[-1])
+        self.stream_id, self.priority, self._outer = self._number, priority, list[int]()
+
+    @property
+    def cuda_stream(self) -> int:
+        now, number = state.now, self._number
+        if number not in now.streams:
+            now.streams[number] = number and now.device.handle("stream", number)
+        return int(now.streams[number])
+
+    native_handle = cuda_stream
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream
+
+    def _traced(self) -> Handle | None:
+        return self._log.streams[self._own_number]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and self.stream_id == other.stream_id
+
+    def __hash__(self) -> int:
+        return self.stream_id
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Stream device=cuda:0 cuda_stream={self.cuda_stream:#x}>"
+
+    def __enter__(self) -> Self:
+        self._outer.append(state.now.thread.stream)
+        set_stream(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        state.now.thread.stream = self._outer.pop()
+
+    def wait_event(self, event: Event) -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: Stream) -> None:
+        self.wait_event(stream.record_event())
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def query(self) -> bool:
+        return state.now.device.stream_done(self._number)
+
+    def synchronize(self) -> None:
+        state.now.device.synchronize(self._number)
+
+    def is_capturing(self) -> bool:
+        return self._number in state.now.device.captures
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
+
+class ExternalStream(Stream):
+    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+        super().__init__(device, stream_id=state.now.device.find("stream", stream_ptr))
+
+
+def current_stream(device: Any = None) -> Stream:
+    return Stream(device, stream_id=state.now.thread.stream)
+
+
+def default_stream(device: Any = None) -> Stream:
+    return Stream(device, stream_id=DEFAULT_STREAM)
+
+
+def set_stream(stream: Stream | None) -> None:
+    if stream is not None:
+        log = state.now.log
+        if not log.streams[stream._number].name:
+            log.learn_names(log.site())
+        state.now.thread.stream = stream._number
+
+
+class StreamContext:
+    def __init__(self, stream: Stream | None) -> None:
+        self.stream = stream
+
+    def __enter__(self) -> None:
+        self._outer = state.now.thread.stream
+        set_stream(self.stream)
+
+    def __exit__(self, *error: object) -> None:
+        if self.stream is not None:
+            state.now.thread.stream = self._outer
+
+
+class Event(_OfOneRun):
+    """Until it is recorded, it counts as done, and waiting for it makes no call."""
+
+    device = None
+
+    def __init__(
+        self,
+        enable_timing: Any = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
+        device: Any = None,
+    ) -> None:
+        if interprocess or external:
+            state.refuse("An interprocess or external event")
+        self._timed = bool(enable_timing)
+        with state.now.lock:
+            self._take(state.now.device.new_event())
+
+    def _traced(self) -> Handle | None:
+        return self._log.events[self._own_number]
+
+    def record(self, stream: Stream | None = None) -> None:
+        self.device = CUDA
+        state.now.device.record(self._number, (stream or current_stream())._number)
+
+    def wait(self, stream: Stream | None = None) -> None:
+        if self.device:
+            state.now.device.wait_event((stream or current_stream())._number, self._number)
+
+    def query(self) -> bool:
+        return not self.device or state.now.device.event_done(self._number)
+
+    def synchronize(self) -> None:
+        if self.device:
+            state.now.device.synchronize_event(self._number)
+
+    def elapsed_time(self, end_event: Event) -> float:
+        if not (self._timed and end_event._timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if not (self.device and end_event.device):
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return state.now.device.elapsed_ms(self._number, end_event._number)
+
+
+class AnyEvent(Event):
+    """`torch.Event`, whose first argument is the device."""
+
+    def __init__(self, device: Any = None, **options: Any) -> None:
+        is_gpu(device)
+        super().__init__(**options)
+
+
+def graph_pool_handle() -> Hashable:
+    return 0, next(_pools)
+
+
+class CUDAGraph(_OfOneRun):
+    def __init__(self, keep_graph: bool = False) -> None:
+        self._graph: Graph | None = None
+
+    def capture_begin(self, pool: Hashable = None, capture_error_mode: str = "global") -> None:
+        now = state.now
+        if self._graph:
+            raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
+        if now.thread.stream == DEFAULT_STREAM:
+            raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
+        self._take(now.thread.stream)
+        now.device.begin_capture(self._number)
+        self._pool = now.graph_pools[self._number] = pool or graph_pool_handle()
+
+    def capture_end(self) -> None:
+        if state.now.thread.stream != self._number:
+            raise RuntimeError("Capture must end on the same stream it began on.")
+        self._graph = state.now.device.end_capture(self._number)
+
+    def replay(self) -> None:
+        if self._graph is None:
+            raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
+        with state.now.lock:
+            state.now.device.launch_graph(self._graph, state.now.thread.stream)
+
+    def pool(self) -> Hashable:
+        return self._pool
+
+    def reset(self) -> None:
+        self._graph = None
+
+    def instantiate(self) -> None:
+        """It orders nothing."""
+
+    def _traced(self) -> None:
+        return None
+
+
+class graph:
+    def __init__(
+        self,
+        cuda_graph: CUDAGraph,
+        pool: Hashable = None,
+        stream: Stream | None = None,
+        capture_error_mode: str = "global",
+    ) -> None:
+        streams = state.now.streams
+        if stream is None and "capture" not in streams:
+            streams["capture"] = state.now.device.new_stream(True, "the capture stream")
+        self._graph, self._pool = cuda_graph, pool
+        self._stream = stream or Stream(stream_id=streams["capture"])
+
+    def __enter__(self) -> None:
+        state.now.device.synchronize()
+        state.now.empty_cache()
+        self._stream.__enter__()
+        self._graph.capture_begin(self._pool)
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            self._graph.capture_end()
+        finally:
+            self._stream.__exit__()
