@@ -1,11 +1,13 @@
 """Happens-before, by vector clocks.
 
 A clock has one entry for each stream: the number of the last call in that stream that is known
-to be over. The CPU needs no entry, because what it has done precedes every later call. Clocks
-are shared, so none is changed once it has been stored.
+to be over. The CPU needs no entry, because what it has done precedes every later call. Each of
+its threads has a clock of its own. Clocks are shared, so none is changed once it has been stored.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,10 +48,16 @@ class Clocks:
         self._occupied = [idle] * len(streams)
         # What the stream synchronizations ought to wait for; drivers are seen to wait for less.
         self._promised_over = idle
+        # What the CPU knew before it had threads, and what each has known from which call on.
+        self._shared: Clock | None = None
+        self._threads: dict[int, list[tuple[int, Clock]]] = {}
+        self._thread = 0
 
     def add(self, index: int, call: Call, situation: str) -> None:
         if call.stream >= len(self._streams):
             self._widen(2 * call.stream)
+        if call.thread is not None:
+            self._change_thread(index, call.thread, call.after)
         self._call, self._row = call, call.row
         self._host_wait = self._host_waits.get(situation)
         self.issued = self.started = self.host
@@ -57,6 +65,11 @@ class Clocks:
             self._queue(index, call)
         elif self._host_wait not in (None, _NOTHING):
             self.started = self.host = _join(self.host, self._awaited(call))
+
+    @property
+    def known_to_all(self) -> Clock:
+        """What every thread knew to be over when the latest call was made."""
+        return self.issued if self._shared is None else self._padded(self._shared)
 
     def before(self, access: Access) -> Clock:
         """What is over before an access of the latest call."""
@@ -79,6 +92,23 @@ class Clocks:
         if self._promised_over[stream] >= first.call:
             return OBSERVED_RULES["stream with only events"]
         return None
+
+    def _change_thread(self, index: int, thread: int, after: Sequence[tuple[int, int]]) -> None:
+        """Makes `host` what this thread knows, from its own waits and from what it has heard."""
+        shared = self._shared = self.host if self._shared is None else self._shared
+        past = self._threads.setdefault(self._thread, [(0, shared)])
+        if past[-1][1] is not self.host:
+            past.append((index, self.host))
+        self._thread = thread
+        self.host = self._padded(self._threads.setdefault(thread, [(0, shared)])[-1][1])
+        for other, calls in after:
+            past = self._threads.get(other, [(0, shared)])
+            _, known = past[bisect_right(past, calls, key=itemgetter(0)) - 1]
+            self.host = _join(self.host, self._padded(known))
+
+    def _padded(self, clock: Clock) -> Clock:
+        missing = len(self._streams) - len(clock)
+        return np.pad(clock, (0, missing), constant_values=NEVER) if missing else clock
 
     def _queue(self, index: int, call: Call) -> None:
         stream, blocking = call.stream, not self._stream_infos[call.stream].non_blocking

@@ -25,6 +25,7 @@ class Ordering:
         self.issued, self.started = [clocks.host], list[Clock]()
         self._host_waits = host_waits(basis)
         self._accesses: list[tuple[Access, Site, Clock, int | None]] = []
+        self._known_to_all: list[Clock] = []
         self._reuses: list[Conflict] = []
         reuse = Reuse(program.allocations, self.faults)
         for index, call in enumerate(self.calls):
@@ -32,6 +33,7 @@ class Ordering:
             clocks.add(index, call, self.situations[index])
             self.issued.append(clocks.host)
             self.started.append(clocks.started)
+            self._known_to_all.append(clocks.known_to_all)
             reuse.note(call)
             for access in accesses:
                 timing = clocks.before(access), clocks.pending_in(access)
@@ -56,7 +58,7 @@ class Ordering:
         for access, site, before, stream in self._accesses:
             yield from pending.find(access, site, before)
             if stream is not None:
-                pending.add(access, site, stream, self.issued[access.call])
+                pending.add(access, site, stream, self._known_to_all[access.call])
         yield from self._reuses
 
     def between(self, earlier: Site, later: Site) -> Iterator[Conflict]:
@@ -69,4 +71,4 @@ class Ordering:
             if site == later:
                 yield from pending.find(access, site, before)
             if site == earlier and stream is not None:
-                pending.add(access, site, stream, self.issued[access.call])
+                pending.add(access, site, stream, self._known_to_all[access.call])

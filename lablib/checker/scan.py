@@ -52,7 +52,7 @@ class Scan:
                 for conflict in self._pending.find(access, call.site, before, wants_races):
                     self._keep(conflict)
                 if stream is not None:
-                    self._pending.add(access, call.site, stream, clocks.issued)
+                    self._pending.add(access, call.site, stream, clocks.known_to_all)
             for conflict in self._reuse.use(access, call, before, stream):
                 self._keep(conflict)
 

@@ -190,6 +190,10 @@ class Call(NamedTuple):
     """Whether the library keeps the source from its pool until this copy is over."""
     captured: Site | None = None
     """For a call of a graph's launch, the line that it was captured from."""
+    thread: int | None = None
+    """None until a second thread starts. From then on, the first one is 0."""
+    after: tuple[tuple[int, int], ...] = ()
+    """The threads that this one has just heard from, each with the number of calls made by then."""
 
     @property
     def row(self) -> CallType:

@@ -101,6 +101,8 @@ class Log:
         """Every block whose address the user can know."""
         self.completion = Completion(self.calls, self.is_blocking)
         self.finished = False
+        self.thread_fields: Callable[[], dict[str, Any]] | None = None
+        """Where threads are followed, it gives what a call says about its own."""
         self.other_uses: Callable[[object], Use | None] = lambda value: None
         """The memory of a library's own array, such as a tensor, for finding its name."""
         self._thread = get_ident()
@@ -109,7 +111,7 @@ class Log:
         self._freed: deque[Block] = deque()
         self._freed_bytes = 0
         self._long_freed: dict[int, Block] = {}
-        self._cpu_calls: dict[tuple[str, int, int], int] = {}
+        self._cpu_calls: dict[tuple[str, int, int, int], int] = {}
         self._host_function: dict[str, dict[Use, None]] | None = None
 
     # Calls
@@ -130,7 +132,9 @@ class Log:
         if self.finished:
             return
         site, api = self.sites.here()
-        if get_ident() != self._thread:
+        if self.thread_fields:
+            fields |= self.thread_fields()
+        elif get_ident() != self._thread:
             self.not_followed("This runs in another thread, and threads are not followed.")
         if self._host_function is not None:
             self.not_followed("A host function must not make CUDA calls.")
@@ -307,9 +311,9 @@ class Log:
         if self._host_function is not None:
             self._host_function[op][use] = None
             return
-        key = op, block.number, id(self.site())
+        key = op, block.number, id(self.site()), get_ident()
         index = self._cpu_calls.get(key)
-        if index is not None and get_ident() == self._thread:
+        if index is not None:
             call = self.calls[index]
             (last,) = call.buffers
             if last == region:

@@ -149,7 +149,7 @@ class Session(ExitStack):
 
     def _rewriting(self, plain: Any) -> Any:
         def get_code(loader: Any, name: str) -> Any:
-            if self.is_user(loader.path):
+            if self._is_inside and self.is_user(loader.path):
                 if isinstance(loader, SourceFileLoader):
                     return sources.compiled(loader.get_data(loader.path), loader.path)
                 hooks.unseen(f"the module {name}")

@@ -5,6 +5,7 @@ import __future__
 import ast
 import dis
 import linecache
+import os
 import site
 import sys
 import sysconfig
@@ -37,7 +38,14 @@ def is_own(file: str) -> bool:
     if path.is_relative_to(_LABLIB):
         return path.is_relative_to(_LABLIB / "course")
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    is_installed |= any(map(_has_torch, path.parents))
     return not is_installed and not any(map(path.is_relative_to, _LIBRARIES))
+
+
+@cache
+def _has_torch(folder: Path) -> bool:
+    """`pip install --target` puts PyTorch and what it needs into a folder of any name."""
+    return os.path.exists(folder / "torch" / "_tensor.py")  # noqa: PTH110
 
 
 def start_of(code: CodeType) -> Site:

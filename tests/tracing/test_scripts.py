@@ -21,12 +21,18 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("path", sorted(SCRIPTS.glob("cupy_*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(SCRIPTS.glob("*.py")), ids=lambda path: path.stem)
 def test_a_script_gets_its_verdict_and_its_lines(path, capsys):
+    if path.stem.startswith("torch"):
+        pytest.importorskip("torch")
     program, error, _ = trace_script(path, [])
     report = lablib.check(program)
     lines = enumerate(path.read_text().splitlines(), 1)
     marked = {number for number, line in lines if line.endswith(("# A", "# B"))}
     assert (error, program.gaps, capsys.readouterr().out) == (None, (), "ok\n")
     assert report.verdict == FAULTS.get(path.stem, "safe")
-    assert {line for finding in report.findings for line in finding.lines} == marked
+    named = [set(finding.lines) for finding in report.findings]
+    if path.stem == "torch_graph_output_bad":  # Its two streams also race on the graph's input.
+        assert marked in named
+    else:
+        assert set().union(*named) == marked

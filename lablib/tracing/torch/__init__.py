@@ -3,7 +3,6 @@
 Importing this imports PyTorch, so a run does that only once the user's code has.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils import _device
 
+from lablib.tracing import threads
 from lablib.tracing.device import Device
 from lablib.tracing.torch import cuda, functions, operators, state
 
@@ -28,8 +28,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     log.other_uses = state.now.named_use
     for part in (functions, cuda):
         part.install(patch)
-    bootstrap = vars(threading.Thread)["_bootstrap_inner"]
-    patch(threading.Thread, "_bootstrap_inner", following()(bootstrap))
+    threads.install(log, patch, following)
     patch(_device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
     patch(torch, "_GLOBAL_DEVICE_CONTEXT", type(torch._GLOBAL_DEVICE_CONTEXT)())
 

@@ -206,13 +206,11 @@ def _copy(func: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
     """A gradient has to find its way back to the other side."""
     place = 0 if func is Tensor.copy_ else -1
     source = args[place] if args else None
-    if isinstance(source, Tensor) and source.requires_grad and torch.is_grad_enabled():
-        if on_device(source) != on_device(target):
-            with plainly():
-                result = func(target, *args, **kwargs)
-                target.grad_fn.register_prehook(_no_way_back)
-                return result
-    return func(target, *args, **kwargs)
+    result = func(target, *args, **kwargs)
+    has_gradient = isinstance(source, Tensor) and source.requires_grad and torch.is_grad_enabled()
+    if has_gradient and on_device(source) != on_device(target):
+        target.grad_fn.register_prehook(_no_way_back)
+    return result
 
 
 def _no_way_back(gradients: Any) -> None:

@@ -22,8 +22,8 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _is_real_gpu = torch._C.TensorBase.is_cuda.__get__
 
 _NO_ACCESS = """empty empty_like empty_strided empty_permuted new_empty new_empty_strided
-    _unsafe_view unsafe_split unsafe_split_with_sizes is_same_size is_set_to resize_ resize_as_ set_
-    _has_same_storage_numel _efficientzerotensor _fused_sdp_choice"""
+    _unsafe_view unsafe_split unsafe_split_with_sizes is_same_size is_set_to resize_ resize_as_
+    set_ _has_same_storage_numel _efficientzerotensor _fused_sdp_choice"""
 _OVERWRITE = """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_ geometric_
     log_normal_ _foreach_zero_"""
 _WAIT = """nonzero masked_select _unique _unique2 unique_dim unique_consecutive bincount equal

@@ -1,0 +1,182 @@
+"""Which thread knows of which other's waits. It learns of them only when it is handed something.
+
+A mark says, for each thread, how many calls the log had when that thread last handed over.
+"""
+
+import queue
+import sys
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from concurrent import futures
+from concurrent.futures.thread import _WorkItem
+from contextlib import AbstractContextManager
+from functools import wraps
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from lablib.tracing import hooks
+from lablib.tracing.log import Log
+
+Mark = dict[int, int]
+Hook = Callable[..., object] | None
+
+
+class _Own(threading.local):
+    def __init__(self, numbers: "count[int]") -> None:
+        self.number, self.known, self.news = next(numbers), Mark(), Mark()
+
+
+class Threads:
+    def __init__(self, log: Log) -> None:
+        self._log, self._own = log, _Own(count())
+        self._marks: WeakKeyDictionary[object, Mark] = WeakKeyDictionary()
+        self._lines: WeakKeyDictionary[object, dict[object, deque[Mark]]] = WeakKeyDictionary()
+        self._are_several = False
+
+    def fields(self) -> dict[str, Any]:
+        """`Call.thread` and `Call.after` for the current thread's next call."""
+        own = self._own
+        if not (self._are_several or own.number):
+            return {}
+        self._are_several, news, own.news = True, own.news, {}
+        return {"thread": own.number, "after": tuple(news.items())}
+
+    def _mark(self) -> Mark:
+        return self._own.known | {self._own.number: len(self._log.calls)}
+
+    def _learn(self, mark: Mark) -> None:
+        own = self._own
+        news = {t: n for t, n in mark.items() if t != own.number and n > own.known.get(t, 0)}
+        own.known |= news
+        own.news |= news
+
+    def start(self, thread: object) -> None:
+        self._are_several = True
+        self.send(thread)
+
+    def send(self, carrier: object, *_: object) -> None:
+        old, new = self._marks.get(carrier, {}), self._mark()
+        self._marks[carrier] = old | {t: n for t, n in new.items() if n > old.get(t, 0)}
+
+    def receive(self, carrier: object, *_: object) -> None:
+        self._learn(self._marks.get(carrier, {}))
+
+    def _line(self, carrier: object, key: object) -> deque[Mark]:
+        return self._lines.setdefault(carrier, defaultdict(deque))[key]
+
+    def put(self, carrier: Any, item: object) -> None:
+        """Each item has its own mark. A bounded queue's put also follows the get that made room."""
+        if (size := getattr(carrier, "maxsize", 0)) > 0:
+            room = self._line(carrier, "room")
+            if len(room) + carrier._qsize() >= size and room:
+                self._learn(room.popleft())
+        self._line(carrier, id(item)).append(self._mark())
+
+    def got(self, carrier: object, item: object) -> None:
+        if marks := self._line(carrier, id(item)):
+            self._learn(marks.popleft())
+        if getattr(carrier, "maxsize", 0) > 0:
+            self._line(carrier, "room").append(self._mark())
+
+    def released(self, semaphore: Any, n: int = 1) -> None:
+        self._line(semaphore, "permits").extend([self._mark()] * n)
+
+    def acquired(self, semaphore: Any, success: bool) -> None:
+        """The permits that the semaphore began with are used up first."""
+        marks = self._line(semaphore, "permits")
+        if success and len(marks) > semaphore._value:
+            self._learn(marks.popleft())
+
+
+def _around(method: Any, before: Hook, after: Hook, in_stdlib: bool = True) -> Any:
+    """`before` is given the arguments, and `after` the object and the result."""
+
+    @wraps(method)
+    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        counts, result = in_stdlib or caller not in sys.stdlib_module_names, None
+        if before and counts:
+            before(self, *args[:1])
+        try:
+            result = method(self, *args, **kwargs)
+            return result
+        finally:
+            if after and counts:
+                after(self, result)
+
+    return call
+
+
+def install(
+    log: Log,
+    patch: Callable[[Any, str, Any], None],
+    following: Callable[[], AbstractContextManager[None]],
+) -> None:
+    """`following` is entered by each thread for as long as it works for the traced code."""
+    threads = Threads(log)
+    log.thread_fields, send, receive = threads.fields, threads.send, threads.receive
+
+    def followed(method: Any) -> Any:
+        def run(self: object, *args: Any) -> None:
+            receive(self)
+            try:
+                with following():
+                    method(self, *args)
+            finally:
+                send(self)
+
+        return run
+
+    queues = queue.Queue, queue.LifoQueue, queue.PriorityQueue
+    hand_overs: list[tuple[Any, str, Hook, Hook]] = [
+        (threading.Thread, "start", threads.start, None),
+        (threading.Thread, "join is_alive", None, receive),
+        (threading.Event, "set", send, None),
+        (threading.Event, "wait is_set", None, receive),
+        (threading.Barrier, "wait", send, receive),
+        (threading.Semaphore, "release", threads.released, None),
+        (threading.Semaphore, "__exit__", lambda semaphore, _: threads.released(semaphore), None),
+        (threading.BoundedSemaphore, "release", threads.released, None),
+        (threading.Semaphore, "acquire __enter__", None, threads.acquired),
+        (threading.Condition, "__exit__ notify notify_all", send, None),
+        (threading.Condition, "__enter__", None, receive),
+        (threading.Condition, "wait wait_for", send, receive),
+        *((kind, "_put", threads.put, None) for kind in queues),
+        *((kind, "_get", None, threads.got) for kind in queues),
+        (queue.Queue, "task_done", send, None),
+        (queue.Queue, "join", None, receive),
+        (futures.Future, "set_result set_exception", send, None),
+        (futures.Future, "result exception done", None, receive),
+        (_WorkItem, "__init__", lambda item, *_: threads.start(item), None),
+    ]
+    for kind, names, before, after in hand_overs:
+        # The standard library's own locks are taken in an order that is only luck.
+        in_stdlib = not issubclass(kind, threading.Semaphore | threading.Condition)
+        for name in names.split():
+            patch(kind, name, _around(vars(kind)[name], before, after, in_stdlib))
+    for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
+        patch(kind, name, followed(vars(kind)[name]))
+
+    class Lock:
+        def __init__(self, inner: Any) -> None:
+            self._inner = inner
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._inner, name)
+
+        acquire = __enter__ = _around(lambda s, *a, **k: s._inner.acquire(*a, **k), None, receive)
+        release = __exit__ = _around(lambda s, *error: s._inner.release(), send, None)
+
+    def wait(*args: Any, **kwargs: Any) -> Any:
+        result = futures.wait(*args, **kwargs)
+        for future in result.done:
+            receive(future)
+        return result
+
+    # These are written in C, or called by name, so only the user's own calls of them are replaced.
+    hooks.known[id(threading.Lock)] = lambda: Lock(threading.Lock())
+    hooks.known[id(threading.RLock)] = lambda: Lock(threading.RLock())
+    hooks.known[id(queue.SimpleQueue)] = queue.Queue
+    hooks.known[id(futures.wait)] = wait
