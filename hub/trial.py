@@ -90,7 +90,8 @@ class Learner:
     def work(self, lab: str) -> None:
         """Run the lab in a new kernel, and save it with the learner's name in it."""
         notebook = self.api("GET", f"contents/{lab}")["content"]
-        self.kernel = self.api("POST", "kernels")["id"]
+        session = {"path": lab, "name": lab, "type": "notebook", "kernel": {}}
+        self.kernel = self.api("POST", "sessions", session)["kernel"]["id"]
         outputs = self.run([c["source"] for c in notebook["cells"] if c["cell_type"] == "code"])
         require(any("image/png" in o.get("data", {}) for o in outputs), "the lab draws pictures")
         notebook["cells"][0]["source"] = self.name

@@ -80,15 +80,15 @@ def as_bytes(notebook: Any) -> bytes:
 
 def companions(lab: Lab, course: Course, notebook: Any) -> Files:
     """The files that the learner's notebook names, those that they name, and the usual ones."""
-    lessons = {} if lab.is_shipped else {n: c for x in lab.cells for n, c in x.lessons.items()}
-    files = {Path(name): code.encode() for name, code in lessons.items()}
+    files = _lessons(lab)
+    lessons = [code.decode() for code in files.values()]
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     targets = [unquote(link["target"]) for link in LINK.finditer(prose) if link["target"]]
     for target in targets:  # A copy of a shipped lab links to our pictures and our list of calls.
         if Path(target).parts[:1] in [("images",), ("calls.md",)] and ".." not in target:
             files |= _read(SHIPPED.path, SHIPPED.path / target)
     code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
-    code += [*lessons.values(), *map(repr, targets), *re.findall(r"(?:src|href)=(\S+)", prose)]
+    code += [*lessons, *map(repr, targets), *re.findall(r"(?:src|href)=(\S+)", prose)]
     for path in [*(course.path / name for name in _ALWAYS), *_listed(course)]:
         files |= _read(course.path, path)
     left = {path for path in course.path.iterdir() if path.name not in _NEVER}
@@ -99,6 +99,15 @@ def companions(lab: Lab, course: Course, notebook: Any) -> Files:
             files |= _read(course.path, path)
         code = [text.decode(errors="replace") for n, text in files.items() if n.suffix == ".py"]
     return files
+
+
+def _lessons(lab: Lab) -> Files:
+    return {
+        Path(name): code.encode()
+        for cell in ([] if lab.is_shipped else lab.cells)
+        for name, code in cell.lessons.items()
+        if name in cell.source
+    }
 
 
 def _listed(course: Course) -> Iterator[Path]:
@@ -132,8 +141,8 @@ def _read(folder: Path, top: Path) -> Files:
         if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in name.parts):
             is_blanked = path.suffix == ".ipynb" and name.parts[0] != "solutions"
             files[name] = as_bytes(blank_copy(Lab(path))) if is_blanked else path.read_bytes()
-            for cell in Lab(path).cells if is_blanked else []:
-                files |= {name.parent / n: code.encode() for n, code in cell.lessons.items()}
+            if is_blanked:
+                files |= {name.parent / n: code for n, code in _lessons(Lab(path)).items()}
     return files
 
 
@@ -141,12 +150,12 @@ def _solutions(lab: Lab) -> Files:
     files, name = {}, Path("solutions", lab.path.stem)
     if lab.solutions.is_file():
         files[Path(f"{name}.py")] = lab.solutions.read_bytes()
-    if solved := solved_cells(lab):
+    if solved := _solved_cells(lab):
         files[Path(f"{name}.md")] = f"# Solutions: {lab.title}\n\n{solved}\n".encode()
     return files
 
 
-def solved_cells(lab: Lab) -> str:
+def _solved_cells(lab: Lab) -> str:
     """The cells that hold solutions, as Markdown."""
     cells = [] if lab.is_shipped else [cell for cell in lab.cells if cell.solved]
     return "\n\n".join(

@@ -28,14 +28,15 @@ from lablib.recordings.nearest import ORIGINALS
 
 def load_lesson(file: str) -> Any:
     """Define the questions and exercises that were moved out of a learner's copy of a cell."""
-    paths = (Path(folder, file) for folder in ["", *sys.path])
+    scope = sys._getframe(1).f_globals
+    visited = scope.get("_dh", [])  # IPython's folders so far, in case a cell has left the first.
+    paths = (Path(folder, file) for folder in ["", *visited, *sys.path])
     if not (path := next(filter(Path.is_file, paths), None)):
         raise LabError(
             f"{file} is not in {Path.cwd()}.",
             "Keep the notebook beside its folder `lessons`. `lablib start` restores that folder.",
         )
-    code, scope = path.read_text(encoding="utf-8"), sys._getframe(1).f_globals
-    return run_code(code, str(path.absolute()), scope)
+    return run_code(path.read_text(encoding="utf-8"), str(path.absolute()), scope)
 
 
 def evaluate(lab: Lab, expression: str) -> Any:

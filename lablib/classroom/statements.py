@@ -1,9 +1,11 @@
 """A cell's top-level statements: the names that they set and use, and which of them code needs."""
 
 import ast
+import io
 import linecache
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -145,7 +147,8 @@ def run_script(pieces: Iterable[tuple[int, str]]) -> Any:
 
     scope, value = {"__name__": "__main__", "get_ipython": get_ipython}, None
     for above, code in pieces:
-        value = run_code("\n" * above + code, f"<as written {hash((above, code)):x}>", scope)
+        with redirect_stdout(io.StringIO()):
+            value = run_code("\n" * above + code, f"<as written {hash((above, code)):x}>", scope)
     return value
 
 

@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import pprint
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ _MARK = re.compile(
     r"([ \t]*)[#=<!/*\- \t]*(BEGIN|END)[ _]+(SOLUTION|HIDDEN TESTS|MARK SCHEME)\b", re.IGNORECASE
 )
 """nbgrader's marks, in a comment of Python, C or Markdown."""
+_MARK_AFTER_CODE = re.compile(r"#+ *(BEGIN|END) SOLUTION")
 _KINDS = ("Question", "Exercise")
 _IMPORT = "from lablib.classroom import load_lesson"
 _STUBS = {
@@ -45,17 +47,35 @@ def _hidden(cells: Sequence[Cell]) -> set[Statement]:
         if called & makers or any(map(_is_kind, called)):
             hidden.add(statement)
             makers |= statement.sets if isinstance(statement.node, Definition) else set()
+    solving = {s: cell for cell in cells for s in cell.statements if _is_in_a_solution(s, cell)}
+    given = [statement for statement in every if statement not in solving]
     while True:
         wanted = {name for statement in hidden for name in statement.uses}
         helpers = {
             statement
-            for statement in every
+            for statement in given
             if statement not in hidden and _is_plain(statement) and statement.sets & wanted
-            if not any(statement.sets & _shown(s, hidden) for s in every if s is not statement)
+            if not any(statement.sets & _shown(s, hidden) for s in given if s is not statement)
         }
         if not helpers:
-            return hidden
+            break
         hidden |= helpers
+    unset = {name for s in hidden if s in given for name in s.uses}
+    unset -= {name for statement in given for name in statement.sets}
+    for statement, cell in solving.items():
+        if names := unset & statement.sets:
+            raise BrokenLab(
+                f"{cell.place}: a question or an exercise needs {min(names)}, which only a "
+                "solution defines.",
+                "Define it outside the solution. It is hidden if no learner's cell uses it.",
+            )
+    return hidden
+
+
+def _is_in_a_solution(statement: Statement, cell: Cell) -> bool:
+    above = cell.source.split("\n")[: statement.lines.start]
+    marks = [mark[2].upper() for mark in map(_MARK.match, above) if mark]
+    return "solution" in cell.tags or marks[-1:] == ["BEGIN"]
 
 
 def _is_kind(name: str) -> bool:
@@ -64,7 +84,8 @@ def _is_kind(name: str) -> bool:
 
 def _is_plain(statement: Statement) -> bool:
     is_named = isinstance(statement.node, ast.Assign | ast.AnnAssign | Definition)
-    return is_named and not getattr(statement.node, "decorator_list", None)
+    has_marks = any(map(_MARK.match, statement.code.split("\n")))
+    return is_named and not has_marks and not getattr(statement.node, "decorator_list", None)
 
 
 def _shown(statement: Statement, hidden: set[Statement]) -> set[str]:
@@ -80,17 +101,16 @@ def _as_written(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
     every = [statement for cell in cells for statement in cell.statements]
     answers = {s for c in cells if _holds_an_answer(c) for s in c.statements}
     additions: dict[Statement, list[str]] = {}
-    seen = set()
+    revealed = Counter(question for s in every for question, _ in s.calls("reveal"))
     for index, statement in enumerate(every):
         earlier = every[:index]
         for question, call in statement.calls("reveal"):
             makers = [s for s in earlier if question.partition(".")[0] in s.sets]
-            if question in seen or not (makers and call.args and re.fullmatch(r"[\w.]+", question)):
+            if not (makers and call.args and re.fullmatch(r"[\w.]+", question)):
                 continue
-            seen.add(question)
             kept = needed_for(names_read(call.args[0]), earlier)
             pieces = script(kept, ast.unparse(call.args[0]))
-            is_fixed = isinstance(statement.node, ast.Expr | ast.Assign)
+            is_fixed = isinstance(statement.node, ast.Expr | ast.Assign) and revealed[question] == 1
             is_fixed &= not any(s in answers and not s.is_import for s in kept)
             written = pprint.pformat(pieces if is_fixed else None, width=100)
             additions.setdefault(makers[-1], []).append(f"{question}.judge_by(\n{written}\n)")
@@ -156,6 +176,8 @@ def _cut(cell: Cell, stub: str) -> str:
     kept, inside = [], None
     for number, line in enumerate(cell.source.split("\n"), 1):
         if not (mark := _MARK.match(line.upper())):
+            if _MARK_AFTER_CODE.search(line) and cell.type == "code":
+                raise _unpaired(cell, f"line {number} has a mark after its code")
             kept += [] if inside else [line]
         elif mark[2] == "BEGIN" and not inside:
             inside = mark[3]

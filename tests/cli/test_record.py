@@ -38,7 +38,9 @@ def main(arguments):
 def one_kernel_for_each_notebook():
     requests_of, known = recorder.requests_of, {}
 
-    def remembered(lab):
+    def remembered(lab, *recordings):
+        if recordings:
+            return requests_of(lab, *recordings)
         sources = tuple(cell.source for cell in lab.cells)
         return known.get(sources) or known.setdefault(sources, requests_of(lab))
 
@@ -164,6 +166,26 @@ def test_another_machines_file_or_a_damaged_one_is_left_alone(lab, tmp_path, cap
     assert main(["record", "--out", str(path)]) == 1
     assert "other.json" in capsys.readouterr().err
     assert path.read_bytes() == before
+
+
+def test_a_courses_recording_is_made_in_its_folder_and_found_in_a_copy(lab, tmp_path, monkeypatch):
+    """The second request is known only from the first one's result."""
+    experiment = """
+        import lablib
+
+        @lablib.experiment
+        def scaled(text):
+            import helpers
+            return text * helpers.factor()
+    """
+    cells = map(code, [experiment, "first = scaled('a').value", "scaled(first)"])
+    own = write_lab(tmp_path / "my course", *cells)
+    (own.folder / "helpers.py").write_text("def factor(): return int(open('factor.txt').read())")
+    (own.folder / "factor.txt").write_text("2")
+    assert cli.main(["record", "--course", "my course"]) == 0
+    assert cli.main(["start", "--no-server", "--course", "my course"]) == 0
+    monkeypatch.chdir("my course-labs")
+    assert sorted(entry.value for entry in store.chosen().results.values()) == ["aa", "aaaa"]
 
 
 def test_without_a_gpu_missing_lists_what_is_absent(lab, no_gpu, capsys):
