@@ -14,7 +14,16 @@ from torch.utils import _device
 
 from lablib.tracing import threads
 from lablib.tracing.device import Device
-from lablib.tracing.torch import cuda, functions, operators, state
+from lablib.tracing.torch import (
+    autograd,
+    cuda,
+    functions,
+    loading,
+    operators,
+    state,
+    training,
+    unfollowed,
+)
 
 
 def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
@@ -26,7 +35,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     undo.callback(state.now.owners.clear)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
     log.other_uses = state.now.named_use
-    for part in (functions, cuda):
+    for part in (functions, cuda, autograd, training, loading, unfollowed):
         part.install(patch)
     threads.install(log, patch, following)
     patch(_device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)

@@ -202,21 +202,6 @@ def _type(func: Any, tensor: Any, dtype: Any = None, non_blocking: bool = False)
     return _to(func, tensor, CUDA if ".cuda." in name else "cpu", dtype, non_blocking)
 
 
-def _copy(func: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-    """A gradient has to find its way back to the other side."""
-    place = 0 if func is Tensor.copy_ else -1
-    source = args[place] if args else None
-    result = func(target, *args, **kwargs)
-    has_gradient = isinstance(source, Tensor) and source.requires_grad and torch.is_grad_enabled()
-    if has_gradient and on_device(source) != on_device(target):
-        target.grad_fn.register_prehook(_no_way_back)
-    return result
-
-
-def _no_way_back(gradients: Any) -> None:
-    state.refuse("A gradient through a copy_ between the CPU and the GPU")
-
-
 def _pin(func: Any, tensor: Any, device: Any = None) -> Any:
     if on_device(tensor):
         raise RuntimeError(f"cannot pin '{tensor.type()}' only dense CPU tensors can be pinned")
@@ -279,7 +264,6 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.device, torch._C._nn._parse_to), _with_devices),
     **dict.fromkeys((Tensor.numpy, Tensor.__array__), _numpy),
     **dict.fromkeys((Tensor.tolist, Tensor.__repr__, Tensor.apply_), _values),
-    **dict.fromkeys((Tensor.copy_, Tensor.__setitem__), _copy),
     Tensor.new: _new,
     Tensor.to: _to,
     Tensor.cuda: _cuda,

@@ -43,6 +43,8 @@ class ThreadState(threading.local):
     """The current function's arguments. If one is on the device, or this is True, so is a tensor
     that C++ makes from nothing."""
     function: Any = None
+    backward: Any = None
+    """The backward pass that is under way, if it changes the stream."""
     waits = True
     """False inside a function that looks at values on the CPU but not on a GPU."""
 

@@ -1,0 +1,214 @@
+"""The streams of a backward pass, as PyTorch's engine chooses them on a GPU.
+
+Each node runs in the stream of its forward operation. A gradient that passes to another stream
+gets an event and a `record_stream`. At the end, the caller's stream waits for those of the leaves.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch.autograd.graph import _get_grad_fn_or_grad_acc as _node_of
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lablib.tracing.torch import functions, state
+from lablib.tracing.torch.state import Patch, on_device, plainly, setting, tensors_in
+from lablib.tracing.torch.streams import Stream
+
+_KEY = "lablib"
+_LEAF = torch._C._functions.AccumulateGrad
+
+
+def _note_streams(func: Any, result: Any) -> None:
+    """Gives the nodes that a call has made its stream, and says if they are on the device."""
+    if not torch.is_grad_enabled():
+        return
+    if func is torch.Tensor.__setitem__:
+        result = state.now.thread.given[0]
+    with plainly():
+        for tensor in tensors_in(result):
+            pending, place = [], (state.now.thread.stream, on_device(tensor))
+            with suppress(RuntimeError):  # A view from a no_grad block may refuse to tell.
+                pending.append(tensor.grad_fn)
+            while pending:
+                if (node := pending.pop()) is not None and _KEY not in node.metadata:
+                    node.metadata[_KEY] = place
+                    pending += (earlier for earlier, _ in node.next_functions)
+
+
+def _stream_of(node: Any) -> int | None:
+    """None for a node on the CPU."""
+    stream, is_there = node.metadata.get(_KEY, (state.now.thread.stream, True))
+    return stream if (on_device(node.variable) if type(node) is _LEAF else is_there) else None
+
+
+def _streams_below(roots: list[Any]) -> dict[Any, int | None]:
+    streams, pending = {}, list(roots)
+    while pending:
+        if (node := pending.pop()) is not None and node not in streams:
+            streams[node] = _stream_of(node)
+            pending += (earlier for earlier, _ in node.next_functions)
+    return streams
+
+
+class Pass(TorchDispatchMode):  # type: ignore[misc]
+    """One backward pass through several streams, or through both the CPU and the device."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __init__(self, streams: dict[Any, int | None]) -> None:
+        super().__init__()
+        self._streams, self._caller = streams, state.now.thread.stream
+        self._leaves: dict[int | None, None] = {}
+        self._node: Any = None
+        self._inputs: dict[Any, dict[int, int | None]] = defaultdict(dict)
+        """For each gradient that a node has been given, the event that it has yet to wait for."""
+        self._sums: deque[tuple[Any, int, int | None]] = deque()
+        """The gradients that the engine is about to add to an earlier one, with their events."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with plainly():
+            self.enter()
+            if self._sums and op.overloadpacket in (torch.ops.aten.add, torch.ops.aten.add_):
+                node, place, event = self._sums.popleft()
+                self._wait(node, event, self._inputs[node][place])
+                self._inputs[node][place] = None
+                self._switch(node)
+            return op(*args, **kwargs or {})
+
+    def enter(self, *_: object) -> None:
+        """Starts the engine's current node, unless that has been done."""
+        node = torch._C._current_autograd_node()
+        if node is not self._node and node in self._streams:
+            self._node = node
+            self._wait(node, *self._inputs.pop(node, {}).values())
+            self._switch(node)
+
+    def leave(self, outputs: Any, inputs: Any) -> Any:
+        if not (edges := self._node.next_functions):
+            self._leaves[self._streams[self._node]] = None
+        with plainly():
+            given = tuple(self.give(*pair) for pair in zip(outputs, edges, strict=True))
+        _note_streams(None, given)
+        return given
+
+    def give(self, gradient: Any, edge: tuple[Any, int]) -> Any:
+        """Hands a gradient from the current stream to the node that needs it."""
+        node, place = edge
+        if gradient is None or node is None or not _is_needed(node):
+            return gradient
+        stream, event = self._streams[node], None
+        if on_device(gradient) != (stream is not None):
+            gradient = functions._to(None, gradient, "cpu" if stream is None else state.CUDA)
+        if stream not in (None, state.now.thread.stream):
+            event = _recorded(state.now.thread.stream)
+            gradient.record_stream(Stream(stream_id=stream))
+        if place in self._inputs[node]:
+            self._sums.append((node, place, event))
+        else:
+            self._inputs[node][place] = event
+        return gradient
+
+    def finish(self, wanted: list[Any]) -> None:
+        """The nodes whose gradients are returned count as leaves, whether they ran or not."""
+        for node, events in self._inputs.items():
+            self._wait(node, *events.values())
+        for stream in self._leaves | dict.fromkeys(map(self._streams.get, wanted)):
+            if stream is not None and stream != self._caller:
+                state.now.device.wait_event(self._caller, _recorded(stream))
+
+    def _switch(self, node: Any) -> None:
+        stream, thread = self._streams[node], state.now.thread
+        thread.stream, thread.given = (self._caller, ()) if stream is None else (stream, True)
+
+    def _wait(self, node: Any, *events: int | None) -> None:
+        for event in events:
+            if event is not None and (stream := self._streams[node]) is not None:
+                state.now.device.wait_event(stream, event)
+
+
+def _recorded(stream: int) -> int:
+    event = state.now.device.new_event("an event of the backward pass")
+    state.now.device.record(event, stream)
+    return event
+
+
+def _is_needed(node: Any) -> bool:
+    with suppress(RuntimeError):  # It will not tell of a leaf whose gradient is returned.
+        return bool(torch._C._will_engine_execute_node(node))
+    return True
+
+
+def _run_backward(plain: Any, outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
+    with plainly():
+        roots = [_edge(output) for output in outputs]
+        streams = _streams_below([node for node, _ in roots])
+    caller, used = state.now.thread.stream, set(streams.values())
+    with setting(stream=caller, given=caller in used or ()), ExitStack() as undo:
+        if used <= {caller} or used == {None}:
+            return plain(outputs, gradients, *args, **kwargs)
+        one = undo.enter_context(Pass(streams))
+        undo.enter_context(setting(backward=one))
+        for node in streams:
+            undo.callback(node.register_prehook(one.enter).remove)
+            undo.callback(node.register_hook(one.leave).remove)
+        with plainly():
+            for gradient, root in zip(gradients, roots, strict=True):
+                one.give(gradient, root)
+        result = plain(outputs, gradients, *args, **kwargs)
+        wanted = () if kwargs["accumulate_grad"] else args[2]
+        with plainly():
+            one.finish([_edge(each)[0] for each in wanted])
+        return result
+
+
+def _edge(value: Any) -> tuple[Any, int]:
+    """The node that takes the gradient of a tensor or a `GradientEdge`, and in which place."""
+    is_constant = isinstance(value, torch.Tensor) and not value.requires_grad
+    return None if is_constant else _node_of(value), value.output_nr
+
+
+def _register_hook(func: Any, tensor: Any, hook: Any) -> Any:
+    """A tensor's hooks run before those of its node, but already in that node's stream."""
+
+    def entered(gradient: Any) -> Any:
+        if one := state.now.thread.backward:
+            one.enter()
+        return hook(gradient)
+
+    return func(tensor, torch.utils.hooks.unserializable_hook(entered))
+
+
+def _followed(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """C++ calls hooks in the middle of a function, when the function mode is off."""
+    if functions.mode in _get_current_function_mode_stack():
+        return function(*args, **kwargs)
+    with functions.mode:
+        return function(*args, **kwargs)
+
+
+def _push_hooks(plain: Any, pack: Any, unpack: Any) -> None:
+    plain(partial(_followed, pack), partial(_followed, unpack))
+
+
+def install(patch: Patch) -> None:
+    apply = vars(torch.autograd.Function)["apply"].__func__
+
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        _note_streams(None, result := apply(*args, **kwargs))
+        return result
+
+    state.now.after_call = _note_streams
+    patch(torch.autograd.Function, "apply", classmethod(noted))
+    patch(functions.HANDLERS, torch.Tensor.register_hook, _register_hook)
+    run = partial(_followed, torch.autograd._engine_run_backward)
+    patch(torch.autograd, "_engine_run_backward", partial(_run_backward, run))
+    push = torch._C._autograd._push_saved_tensors_default_hooks
+    patch(torch._C._autograd, push.__name__, partial(_push_hooks, push))
