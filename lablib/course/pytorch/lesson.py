@@ -151,7 +151,7 @@ def _hint_for_waits(program: Program) -> str | None:
 
 three_streams = TracedExercise(
     "upload, compute and download at once",
-    inputs=lambda case: (sample(case, 5 + case, 100_000), sample(case, 100_000)),
+    inputs=lambda case: (sample(case, 5 + case, 4096), sample(case, 4096)),
     expected=lambda batches, weights: list(batches * weights),
     overlaps=[Overlap(copy, "kernel", all_but_one) for copy in ("upload", "download")],
     tensors=True,

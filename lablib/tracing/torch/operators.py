@@ -154,6 +154,8 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
     if waits or plan.waits:
         now.device.queue("launch", now.thread.stream, read)
         download(None)
+    if now.device.tamper:
+        now.device.tamper.before(read)
     result, replay = _compute(op, args, kwargs, writes)
     for tensor in writes:
         _follow_resize(tensor)

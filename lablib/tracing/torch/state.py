@@ -107,7 +107,7 @@ class State:
             self.peak = max(self.peak, self.used)
         owner.block, self.owners[owner.key] = block, owner
         block.owner, block.fills = owner.bytes, None
-        if memory is not DEVICE:
+        if memory is not DEVICE or self.device.tamper:
             self._watch(block, storage)
         return owner
 
