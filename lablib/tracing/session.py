@@ -48,6 +48,8 @@ class Session(ExitStack):
         self._unseen: dict[Site, str] = {}
         self._files, self._met = files, dict[int, object]()
         self._replaced: dict[int, tuple[object, object]] = {}
+        self._originals: list[tuple[ModuleType, str, object]] = []
+        self._threads_before = threading.active_count()
         self._thread, self._is_inside = threading.current_thread(), True
 
     def is_user(self, file: str) -> bool:
@@ -100,10 +102,20 @@ class Session(ExitStack):
             self._real = {n: sys.modules.pop(n) for n in list(sys.modules) if is_replaced(n)}
             sys.modules.update(ours)
 
+    @contextmanager
+    def _unpatched(self) -> Iterator[None]:
+        """Optimizers import PyTorch's compiler, which would keep the stand-ins after the run."""
+        with Session(set()) as undo:
+            if threading.active_count() <= self._threads_before:
+                for module, name, old in self._originals:
+                    undo.set(module, name, old)
+            yield
+
     def _replace(self, owner: Any, name: str, value: object) -> None:
         """Like `set`, and the user's own names for the old value get the new one too."""
         if isinstance(owner, ModuleType) and callable(old := names_in(owner).get(name)):
             self._replaced[id(old)] = old, value
+            self._originals.append((owner, name, old))
         self.set(owner, name, value)
 
     def set(self, owner: Any, name: str, value: object) -> None:
@@ -117,22 +129,22 @@ class Session(ExitStack):
         put(name, value)
         self.callback(remove, name) if old is _ABSENT else self.callback(put, name, old)
 
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Any = None, *_: Any) -> ModuleSpec | None:
         loader: Any = self
-        if name == "torch" and self._is_inside:
-            return self._torch_spec()
+        if name in ("torch", "torch._dynamo") and self._is_inside:
+            return self._torch_spec(name, path)
         is_ours = self._is_inside and is_replaced(name)
         return ModuleSpec(name, loader, is_package=True) if is_ours else None
 
-    def _torch_spec(self) -> ModuleSpec | None:
+    def _torch_spec(self, name: str, path: Any) -> ModuleSpec | None:
         finders = (finder for finder in sys.meta_path if finder is not cast(Any, self))
         spec: Any = next(
-            filter(None, (finder.find_spec("torch", None) for finder in finders)), None
+            filter(None, (finder.find_spec(name, path) for finder in finders)), None
         )
 
         def exec_module(module: ModuleType) -> None:
             del spec.loader.exec_module
-            with self.outside():
+            with self.outside(), self._unpatched():
                 spec.loader.exec_module(module)
             if self._is_inside and not self._log.finished and hasattr(module, "Tensor"):
                 self.follow_torch()

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from enum import IntEnum
+from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -161,7 +162,7 @@ NAMES: dict[str, Any] = {
     **{name: _of_gpu(answer) for names, answer in _ANSWERS.items() for name in names.split()},
     **{name: getattr(streams, name) for name in _OWN.split()},
     **{own.__name__: own for own in (device, synchronize, _sleep, empty_cache, check_error)},
-    **dict.fromkeys(_NOTHING.split(), _nothing),
+    **{name: partial(_nothing) for name in _NOTHING.split()},
     **dict.fromkeys(
         ("is_available", "is_initialized", "is_bf16_supported", "is_tf32_supported"),
         lambda including_emulation=True: True,
