@@ -5,11 +5,23 @@ import sys
 from collections.abc import Sequence
 
 from lablib.classroom.course import SHIPPED, Course
-from lablib.cli import bench, check, colab, doctor, handouts, new, record, start, verify
+from lablib.cli import (
+    assign,
+    bench,
+    check,
+    colab,
+    doctor,
+    grade,
+    handouts,
+    new,
+    record,
+    start,
+    verify,
+)
 from lablib.errors import LabError
 from lablib.recordings import store
 
-COMMANDS = [start, check, colab, doctor, new, record, handouts, bench, verify]
+COMMANDS = [start, check, colab, doctor, new, record, handouts, assign, grade, bench, verify]
 _FOR_ANY_COURSE = {"start", "colab", "doctor", "record", "handouts", "slides", "assign"}
 
 

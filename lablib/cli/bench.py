@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "what",
         nargs="?",
-        choices=["gpu", "checker", "trace", "labs", "sanitizer"],
+        choices=["gpu", "checker", "trace", "labs", "grading", "sanitizer"],
         default="gpu",
-        help="checker, trace and labs need no GPU (default: gpu)",
+        help="checker, trace, labs and grading need no GPU (default: gpu)",
     )
     parser.add_argument(
         "--scripts",
@@ -54,6 +54,11 @@ def run(options: argparse.Namespace) -> int:
 
         with measuring.gpu_turn():
             report = beside_sanitizer(options.scripts)
+        print(render(report))
+    elif options.what == "grading":
+        from lablib.cli.benchmarks.grading_speed import grading_speed
+
+        report = grading_speed()
         print(render(report))
     elif options.what == "trace":
         from lablib.cli.benchmarks.tracing_speed import tracing_speed

@@ -25,13 +25,13 @@ from lablib.cli.check import check_here
 check_here(**job)"""
 
 
-def _above_zero(text: str) -> float:
+def above_zero(text: str) -> float:
     if not 0 < (number := float(text)) < 1e15:
         raise ValueError
     return number
 
 
-_above_zero.__name__ = "positive"
+above_zero.__name__ = "positive"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("memory", "GIB", "the most memory that it may take, in GiB (default: 4)"),
         ("calls", "N", "the most CUDA calls that it may make (default: 1000000)"),
     ):
-        parser.add_argument(f"--{name}", type=_above_zero, metavar=metavar, help=limit)
+        parser.add_argument(f"--{name}", type=above_zero, metavar=metavar, help=limit)
     parser.add_argument("script", type=settings.path, metavar="SCRIPT", help="a Python file")
     parser.add_argument(
         "arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="passed on to the script"

@@ -1,0 +1,1 @@
+"""Assignments and their marks. The folders, the gradebook and the feedback are nbgrader's."""

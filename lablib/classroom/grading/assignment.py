@@ -1,0 +1,146 @@
+"""An assignment is an nbgrader course folder that holds one assignment, `labs`."""
+
+import os
+import re
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lablib import atomic
+from lablib.classroom.cells import read_notebook
+from lablib.classroom.grading.tasks import Task, tasks_of
+from lablib.errors import BadValue, LabError
+
+try:
+    from nbgrader.api import Gradebook
+    from nbgrader.coursedir import CourseDirectory
+except ImportError as error:
+    raise LabError(
+        f"Assignments need nbgrader, which does not load: {error}.",
+        'In the project folder, run pip install ".[grading]".',
+    ) from None
+
+NAME = "labs"
+CONFIG = "nbgrader_config.py"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The instructor's copy of a lab."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @cached_property
+    def notebook(self) -> Any:
+        return read_notebook(self.path)
+
+    @cached_property
+    def tasks(self) -> dict[str, Task]:
+        """By the `grade_id` of their cells."""
+        found = tasks_of(self.notebook, self.path.parent)
+        marks = ((self.notebook.cells[task.cell].metadata.get("nbgrader"), task) for task in found)
+        return {cell.grade_id: task for cell, task in marks if cell and cell.get("grade")}
+
+    @property
+    def graded(self) -> dict[str, float]:
+        """The points of each cell that has any, with those that are marked by hand in nbgrader."""
+        cells = (cell.metadata.get("nbgrader", {}) for cell in self.notebook.cells)
+        return {c["grade_id"]: c["points"] for c in cells if c.get("grade") or c.get("task")}
+
+    @property
+    def points(self) -> float:
+        return sum(self.graded.values())
+
+    @cached_property
+    def texts(self) -> set[str]:
+        return {cell.source.strip() for cell in self.notebook.cells} - {""}
+
+
+@dataclass
+class Assignment:
+    """`replaced` lists the files that this run has put aside."""
+
+    root: Path
+    replaced: list[Path] = field(default_factory=list)
+
+    @classmethod
+    def open(cls, root: Path) -> "Assignment":
+        assignment = cls(root.absolute())
+        if not ((root / CONFIG).is_file() and assignment.sources):
+            raise BadValue(
+                f"{root} is not an assignment.", "Name a folder that lablib assign made."
+            )
+        return assignment
+
+    @cached_property
+    def config(self) -> Any:
+        from traitlets.config.loader import PyFileConfigLoader
+
+        try:
+            return PyFileConfigLoader(CONFIG, str(self.root)).load_config()
+        except Exception as error:  # It is the instructor's own Python.
+            raise LabError(
+                f"{self.root / CONFIG} raised {type(error).__name__}: {error}.",
+                "Mend it, or delete it and run lablib assign again.",
+            ) from None
+
+    @cached_property
+    def course(self) -> Any:
+        return CourseDirectory(config=self.config, root=str(self.root))
+
+    def folder(self, step: str, learner: str = ".") -> Path:
+        """`step` is source, release, submitted, autograded or feedback."""
+        return Path(
+            self.course.format_path(getattr(self.course, f"{step}_directory"), learner, NAME)
+        )
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        paths = self.folder("source").glob("*.ipynb")
+        return [Source(path) for path in sorted(paths, key=_by_number)]
+
+    def questions(self, lab: str) -> Path:
+        """The file of a lab's questions and their answers, which is kept out of the release."""
+        return self.root / "predictions" / f"{lab}.json"
+
+    def gradebook(self) -> Any:
+        return Gradebook(self.course.db_url, self.course.course_id or "default_course")
+
+    def resources(self, lab: str, learner: str = ".") -> dict[str, Any]:
+        """What nbgrader's preprocessors are told about a notebook."""
+        names = {"assignment": NAME, "notebook": lab, "student": learner}
+        return {"nbgrader": names | {"db_url": self.course.db_url}}
+
+    def write(self, path: Path, content: bytes) -> None:
+        """For a file that a person may have made or edited: another version is put aside first."""
+        if path.is_file():
+            if (old := path.read_bytes()) == content:
+                return
+            inside = path.absolute().is_relative_to(self.root)
+            name = path.absolute().relative_to(self.root) if inside else Path(path.name)
+            while not atomic.create(aside := self._aside / name, old):
+                name = name.with_stem(f"{name.stem}_")
+            self.replaced.append(aside)
+        write(path, content)
+
+    @cached_property
+    def _aside(self) -> Path:
+        return self.root / "replaced" / time.strftime("%Y-%m-%d-%H%M%S")
+
+    def note_on_replaced(self) -> list[str]:
+        return [f"The earlier version of what changed is in {self._aside}"] * bool(self.replaced)
+
+
+def write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    atomic.replace(Path(os.path.realpath(path)), content)
+
+
+def _by_number(path: Path) -> tuple[int, str]:
+    return int(re.sub(r"\D.*", "", path.name) or 0), path.name

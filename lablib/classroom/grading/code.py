@@ -1,0 +1,95 @@
+"""A notebook as a list of statements, of which only those that an answer needs are run."""
+
+import ast
+import builtins
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from lablib.classroom import statements
+
+_NEW_STATEMENT = re.compile(r"(?!(?:else|elif|except|finally)\b)[A-Za-z_@]")
+_DEFINED = re.compile(r"^(?:def +(\w+)|(\w+) *=(?!=))", re.MULTILINE)
+
+
+@dataclass(frozen=True, eq=False)
+class Statement(statements.Statement):
+    """`place` names its cell. One that Python cannot read still sets the name that it meant to."""
+
+    place: str
+
+    @cached_property
+    def meaning(self) -> str:
+        """The same for statements that differ only in layout and comments."""
+        return ast.dump(self.node)
+
+
+class Value(NamedTuple):
+    """An expression, and the statements that must run before it."""
+
+    statements: list[Statement]
+    expression: str
+
+    @property
+    def meaning(self) -> tuple[str, ...]:
+        return *(statement.meaning for statement in self.statements), self.expression
+
+
+def value_of(
+    expression: ast.expr,
+    above: Sequence[Statement],
+    below: Sequence[Statement] = (),
+    spare: Sequence[Statement] = (),
+) -> Value:
+    """Cells may have been moved or deleted, so a name may also be set `below`, or in `spare`."""
+    imports = [statement for statement in above if statement.is_import]
+    moved = [statement for statement in below if not statement.sets & vars(builtins).keys()]
+    names = statements.names_read(expression)
+    needed = statements.needed_for(names, [*spare, *imports, *moved, *above])
+    return Value(cast(list[Statement], needed), ast.unparse(expression))
+
+
+def code_of(notebook: Any, lessons: Path | None = None) -> list[Statement]:
+    """With the folder that holds them, the lessons that the cells load are read in their place."""
+    code: list[Statement] = []
+    for number, cell in enumerate(notebook.cells, 1):
+        for statement in _read(cell.source, f"cell {number}") if cell.cell_type == "code" else ():
+            match statement.node:
+                case ast.Expr(ast.Call(ast.Name("load_lesson"), [ast.Constant(str(file))])):
+                    if lessons:
+                        code += _read((lessons / file).read_text(encoding="utf-8"), file)
+                case _:
+                    code.append(statement)
+    return code
+
+
+def _read(source: str, place: str) -> Iterator[Statement]:
+    """A syntax error costs only the top-level statement that it is in."""
+    if (found := _parsed(source)) or source.lstrip().startswith("%%"):
+        yield from (Statement(s.node, s.lines, s.code, place) for s in found)
+        return
+    lines = source.split("\n")
+    starts = [
+        number
+        for number, line in enumerate(lines)
+        if not number or (_NEW_STATEMENT.match(line) and not lines[number - 1].startswith("@"))
+    ]
+    for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
+        part = "\n".join(lines[start:end])
+        found = _parsed("\n" * start + part)
+        yield from (Statement(s.node, s.lines, s.code, place) for s in found)
+        if not found and (names := list(map("".join, _DEFINED.findall(part)))):
+            node = ast.Assign([ast.Name(name, ast.Store()) for name in names], ast.Constant(part))
+            yield Statement(node, range(start, end), part, place)
+
+
+def _parsed(source: str) -> list[statements.Statement]:
+    # IPython and Python raise errors of many types for text that is far from being code.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return statements.statements(source)
+    return []

@@ -1,0 +1,98 @@
+"""Marks a folder of submissions, several at a time."""
+
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from lablib.classroom.course import Lab
+from lablib.classroom.grading import picture
+from lablib.classroom.grading.assignment import Assignment, write
+from lablib.classroom.grading.marks import LIMITS, Marker
+from lablib.classroom.grading.records import Records, as_csv
+from lablib.classroom.grading.submissions import learners_in
+from lablib.classroom.marking.guard import Limits
+from lablib.errors import BadValue
+from lablib.progress_bar import progress_bar
+from lablib.views.picture import Picture
+
+
+@dataclass
+class Graded:
+    """`missed` has the questions that most of the class got wrong, each after its lab."""
+
+    rows: list[dict[str, Any]]
+    loose: list[Path]
+    pictures: list[Path] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+
+
+def grade(
+    assignment: Assignment, submissions: Path, table: Path, limits: Limits = LIMITS, jobs: int = 0
+) -> Graded:
+    """Each learner's marks are entered as soon as they are known, so an interrupt loses none."""
+    learners, loose = learners_in(submissions)
+    _refuse_mix_ups(assignment, submissions, table)
+    cancelled = threading.Event()
+    marker = Marker(assignment.sources, limits._replace(cancelled=cancelled))
+    with ExitStack() as stack:
+        show = stack.enter_context(progress_bar())
+        records = Records(assignment, stack.enter_context(assignment.gradebook()))
+        pool = ThreadPoolExecutor(jobs or _jobs(limits.memory))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(cancelled.set)
+        show("Marking the starters", None)
+        list(pool.map(marker.prepare, assignment.sources))
+        marking = {pool.submit(marker.mark, folder): folder for folder in learners}
+        show(f"Marked 0 of {len(learners)}", 0)
+        for done, future in enumerate(as_completed(marking), 1):
+            records.add(marking.pop(future), future.result())
+            show(f"Marked {done} of {len(learners)}", done / len(learners))
+        graded = Graded(records.rows(), [path for path in loose if path != table])
+        assignment.write(table, as_csv(graded.rows))
+        _draw(assignment, records, graded)
+    return graded
+
+
+def _refuse_mix_ups(assignment: Assignment, submissions: Path, table: Path) -> None:
+    root, folder = assignment.root.resolve(), submissions.resolve()
+    own = [
+        assignment.folder(step).parent for step in ("source", "release", "autograded", "feedback")
+    ]
+    if root.is_relative_to(folder) or any(folder.is_relative_to(path.resolve()) for path in own):
+        raise BadValue(
+            f"{submissions} holds the assignment's own files.",
+            "Name a folder that holds only a folder for each learner.",
+        )
+    if table.is_dir() or (table.exists() and table.suffix in (".ipynb", ".db", ".py")):
+        raise BadValue(f"{table} cannot take the marks.", "Name a file, as in: --csv marks.csv")
+    table.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(table.parent, os.W_OK):
+        raise BadValue(f"{table.parent} is not writable.", "Give --csv a file in another folder.")
+
+
+def _jobs(memory: int) -> int:
+    """One for each core, as far as each could take all the memory that it may."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return max(1, min(cores, int(psutil.virtual_memory().available // memory)))
+
+
+def _draw(assignment: Assignment, records: Records, graded: Graded) -> None:
+    for lab in assignment.sources:
+        path, questions = assignment.questions(lab.name), []
+        with suppress(OSError, ValueError):
+            questions = json.loads(path.read_bytes())
+        told = [records.told(learner, lab.name) for learner in records.learners()]
+        picks = [each["picks"] for each in told if each.get("is_marked")]
+        if picks and (found := picture.tallies(questions, picks)):
+            drawing = picture.predictions(Lab(lab.path).title, found)
+            graded.pictures.append(path.with_suffix(".png"))
+            write(graded.pictures[-1], Picture(lambda: drawing).png())  # noqa: B023
+            graded.missed += [f"{lab.name}: {t.question}" for t in found if t.is_missed]

@@ -1,0 +1,180 @@
+"""From a learner's folder to the points for each exercise."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from lablib.classroom.grading.assignment import Source
+from lablib.classroom.grading.attempt import Finding, imported, is_installed, try_answer
+from lablib.classroom.grading.code import Value
+from lablib.classroom.grading.submissions import Submitted, notebooks_in
+from lablib.classroom.grading.tasks import Task
+from lablib.classroom.marking import guard
+from lablib.classroom.marking.rubric import SAFE, VALUES
+from lablib.errors import LabError
+from lablib.units import GiB, format_size
+
+LIMITS = guard.Limits(cpu_seconds=20, wait_seconds=20, memory=2 * GiB)
+MOST_TRIES = 6
+_ALIKE = 0.3
+"""A notebook with this share of its cells from a lab is a copy of that lab."""
+_PYTORCH = {"torch": "PyTorch"}
+
+
+class Marked(NamedTuple):
+    """`share` is the part of the exercise's points that is earned. `note` goes into the CSV."""
+
+    share: float = 0
+    criteria: Mapping[str, bool] = {}
+    hint: str = ""
+    answer: Value | None = None
+    note: str = ""
+
+
+@dataclass
+class Work:
+    """What a learner handed in for one lab. `copies` are the notebooks that could be read."""
+
+    lab: Source
+    copies: list[Submitted]
+    notes: list[str]
+    marks: dict[str, Marked] = field(default_factory=dict)
+
+    @property
+    def as_submitted(self) -> bytes:
+        """The most complete copy, in a form that nbgrader can read."""
+        return max(self.copies, key=lambda copy: len(copy.notebook.cells)).readable
+
+
+def credited(criteria: Mapping[str, bool]) -> set[str]:
+    """Doing nothing is safe, and never waiting keeps the overlap, so neither counts alone."""
+    if not criteria.get(VALUES):
+        return set()
+    return {name for name, met in criteria.items() if met} if criteria.get(SAFE) else {VALUES}
+
+
+class Marker:
+    def __init__(self, labs: list[Source], limits: guard.Limits) -> None:
+        self._labs, self._limits = labs, limits
+        self._starters: dict[tuple[str, str], Finding] = {}
+
+    def prepare(self, lab: Source) -> None:
+        """Marks the starters, which also shows that this machine can mark the lab at all."""
+        for name, task in lab.tasks.items():
+            statements = [*task.exercise.statements, *task.starter.statements]
+            for module in (m for s in statements for m in imported(s.node)):
+                top = module.partition(".")[0]
+                if not is_installed(module) and not any(lab.path.parent.glob(f"{top}*")):
+                    raise LabError(
+                        f"{lab.name} cannot be marked without {_PYTORCH.get(top, top)}, "
+                        "which is not installed. Nothing was marked.",
+                        f"Install it: pip install {top}. No GPU is needed.",
+                    )
+            limits = self._limits._replace(cpu_seconds=120, wait_seconds=120, memory=4 * GiB)
+            self._starters[lab.name, name] = self._try(lab, task, task.starter, None, limits)
+
+    def mark(self, folder: Path, labs: list[Source] | None = None) -> list[Work]:
+        found = list(notebooks_in(folder))
+        works = [self._work(lab, found) for lab in labs or self._labs]
+        for work in works:
+            if work.copies:
+                work.marks = {name: self._best(work, name) for name in work.lab.tasks}
+        return works
+
+    def _work(self, lab: Source, found: list[Submitted]) -> Work:
+        """A notebook is known by its cells, or else by its name or the answers that it has."""
+        copies = [copy for copy in found if lab in self._labs_of(copy)]
+        whole = [copy for copy in copies if not copy.is_checkpoint and not copy.damage]
+        copies = [copy for copy in copies if not (whole and copy.is_checkpoint)]
+        unknown = [copy for copy in found if not copies and not self._labs_of(copy)]
+        notes = [copy.damage for copy in (*copies, *unknown) if copy.damage]
+        copies = [copy for copy in copies if copy.notebook.cells]
+        if len(copies) > 1:
+            names = ", ".join(copy.name for copy in copies)
+            notes.append(f"Each exercise has its best mark from {names}.")
+        elif copies and Path(copies[0].name).name != lab.path.name:
+            notes.append(f"Marked from {copies[0].name}.")
+        elif not copies:
+            notes.insert(0, "No notebook can be marked." if notes else "The notebook is missing.")
+        return Work(lab, copies, notes)
+
+    def _labs_of(self, copy: Submitted) -> list[Source]:
+        texts = {cell.source.strip() for cell in copy.notebook.cells}
+        shared = {lab: len(texts & lab.texts) for lab in self._labs}
+        nearest = max(shared, key=shared.__getitem__)
+        if shared[nearest] > max(1, _ALIKE * min(len(texts), len(nearest.texts))):
+            return [lab for lab in shared if lab is nearest or 2 * shared[lab] > len(lab.texts)]
+        return [
+            lab
+            for lab in self._labs
+            if lab.name.casefold() in Path(copy.name).name.casefold()
+            or any(any(task.named_answers(copy.code)) for task in lab.tasks.values())
+        ]
+
+    def _best(self, work: Work, name: str) -> Marked:
+        task, starter = work.lab.tasks[name], self._starters[work.lab.name, name]
+        best = None
+        for copy, answer, is_named in list(_own_answers(task, work.copies))[:MOST_TRIES]:
+            finding = self._try(work.lab, task, answer, copy.folder, self._limits)
+            marked = _scored(finding, starter, answer)
+            if marked.share > (best.share if best else 0) or (is_named and not best):
+                best = marked
+            if marked.share == 1:
+                break
+        if best:
+            return best
+        if any(any(task.named_answers(copy.code)) for copy in work.copies):
+            hint = f"The starter is unchanged.\n{starter.hint or ''}"
+            return Marked(0, {}, hint, task.starter, "The starter is unchanged.")
+        return Marked(hint="No answer was found.", note="No answer was found.")
+
+    def _try(
+        self, lab: Source, task: Task, answer: Value, beside: Path | None, limits: guard.Limits
+    ) -> Finding:
+        """The learner's modules are copied first, so that the instructor's files replace them."""
+        with tempfile.TemporaryDirectory(prefix="lablib-", ignore_cleanup_errors=True) as folder:
+            for module in beside.glob("*.py") if beside else ():
+                with suppress(OSError):
+                    if module.is_file() and not module.is_symlink():
+                        shutil.copyfile(module, Path(folder, module.name))
+            shutil.copytree(lab.path.parent, folder, dirs_exist_ok=True)
+            with guard.apart(partial(try_answer), limits) as call:
+                outcome = call((task.exercise, answer, folder, limits.cpu_seconds))
+        if isinstance(error := outcome.value, LabError):
+            raise LabError(f"{lab.name} cannot be marked. {error.cause}", error.remedy)
+        if isinstance(outcome.value, Finding):
+            return outcome.value
+        did = {
+            guard.ENDLESS: f"was stopped at the limit of {limits.cpu_seconds:g} s",
+            "takes too much memory": f"was stopped at {format_size(limits.memory)} of memory",
+        }.get(str(outcome.failure), outcome.failure)
+        return Finding({}, f"Your answer {did}.")
+
+
+def _own_answers(task: Task, copies: list[Submitted]) -> Iterator[tuple[Submitted, Value, bool]]:
+    """Each different answer that the learner wrote, and whether it was named as the answer."""
+    met = set()
+    for find in (task.named_answers, task.likely_answers):
+        for copy in copies:
+            for answer in find(copy.code):
+                if answer.meaning not in met and not task.is_given(answer):
+                    met.add(answer.meaning)
+                    yield copy, answer, find == task.named_answers
+
+
+def _scored(finding: Finding, starter: Finding, answer: Value) -> Marked:
+    criteria, hint = finding
+    if hint is None:
+        return Marked(1, criteria, "", answer)
+    if not criteria:
+        return Marked(0, {}, hint, answer, " ".join(hint.split())[:300])
+    earned = credited(criteria)
+    if earned and earned <= credited(starter.criteria):
+        hint = f"It earns no points yet, because the starter meets as much.\n{hint}"
+        earned = set()
+    return Marked(len(earned) / len(criteria), criteria, hint, answer)

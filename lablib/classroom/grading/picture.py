@@ -1,0 +1,100 @@
+"""The class's predictions for each question of a lab, beside the answer."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from lablib.units import counted
+from lablib.views import style
+from lablib.views.choices import Choice
+from lablib.views.picture import Drawing, wrapped
+
+_LINE, _BAR, _LEFT = 0.18, 0.27, 3.0
+_NONE = "no prediction"
+
+
+class Tally(NamedTuple):
+    question: str
+    answer: str | None
+    counts: dict[str, int]
+    undecided: int
+
+    @property
+    def right(self) -> int:
+        return self.counts.get(self.answer or "", 0)
+
+    @property
+    def is_missed(self) -> bool:
+        """Whether under half of those who predicted were right."""
+        return self.answer is not None and 2 * self.right < sum(self.counts.values())
+
+    @property
+    def verdict(self) -> str:
+        if not (predicted := sum(self.counts.values())):
+            return "Nobody made a prediction."
+        if self.answer is None:
+            return "No saved notebook has the answer."
+        return f"{self.right} of {predicted} predicted it.{' Teach it again.' * self.is_missed}"
+
+
+def tallies(questions: list[Choice], picks: list[dict[str, Choice]]) -> list[Tally]:
+    """Where the instructor's notebook was saved unrun, most of the learners' notebooks decide."""
+    known, found = {question["name"]: question for question in questions}, []
+    for name in known or dict.fromkeys(name for each in picks for name in each):
+        saved = [each[name] for each in picks if name in each]
+        wordings = Counter((c["question"], *c["options"]) for c in [known.get(name)] * 1 if c)
+        wordings = wordings or Counter((c["question"], *c["options"]) for c in saved)
+        text, *options = wordings.most_common(1)[0][0]
+        revealed = Counter(c.get("answer") for c in saved if c.get("answer") in options)
+        answer = known.get(name, {}).get("answer") or max(
+            revealed, key=revealed.__getitem__, default=None
+        )
+        counts = {option: sum(c.get("pick") == option for c in saved) for option in options}
+        found.append(Tally(text, answer, counts, len(picks) - sum(counts.values())))
+    return found
+
+
+def predictions(title: str, found: list[Tally]) -> Drawing:
+    texts = [wrapped(f"{number}. {tally.question}", 112) for number, tally in enumerate(found, 1)]
+    labels = [[wrapped(o, 44) for o in (*tally.counts, _NONE)] for tally in found]
+    rows = [_BAR + _LINE * 0.8 * max(label.count("\n") for label in each) for each in labels]
+    heads = [_LINE * (text.count("\n") + 2) + 0.1 for text in texts]
+    bodies = [row * len(each) for row, each in zip(rows, labels, strict=True)]
+    height = 0.75 + sum(heads) + sum(bodies) + 0.25 * len(found)
+    figure, top = style.blank(height), height - 0.75
+    learners = sum(found[0].counts.values()) + found[0].undecided
+    style.heading(figure, f"{title}: what the class predicted")
+    style.subtitle(
+        figure,
+        f"From {counted(learners, 'saved notebook')}. The dark bar with the tick is the answer "
+        "that the lab's own run gave.",
+    )
+    for tally, text, names, head, body in zip(found, texts, labels, heads, bodies, strict=True):
+        figure.text(0.012, top / height, text, size=9.5, va="top", parse_math=False)
+        top -= head
+        colour = style.ALARM if tally.is_missed else "0.25"
+        figure.text(0.012, (top + 0.08) / height, tally.verdict, size=9.5, weight="bold", c=colour)
+        top -= body
+        left = _LEFT / style.WIDTH
+        axes = figure.add_axes((left, top / height, 0.98 - left, body / height))
+        counts = [*tally.counts.items(), (None, tally.undecided)]
+        for y, (option, count) in enumerate(counts):
+            is_answer = option is not None and option == tally.answer
+            look = style.LOOKS["pinned"]
+            fill = look.line if is_answer else style.GOOD if option is None else look.fill
+            axes.barh(y, count, 0.7, color=fill, edgecolor="0.4", linewidth=0.6)
+            note = f"{count}  ✓ the answer" if is_answer else str(count)
+            weight = "bold" if is_answer else "normal"
+            axes.annotate(
+                note,
+                (count, y),
+                (5, 0),
+                textcoords="offset points",
+                va="center",
+                size=9,
+                weight=weight,
+            )
+        axes.set_yticks(range(len(names)), names, size=9, parse_math=False)
+        axes.set(xlim=(0, 1.32 * learners), ylim=(len(names) - 0.5, -0.5), xticks=[])
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+        top -= 0.25
+    return figure, " ".join(f"{tally.question} {tally.verdict}" for tally in found)

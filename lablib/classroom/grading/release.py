@@ -1,0 +1,204 @@
+"""Makes the instructor's copy of each lab, and from that the learners' copy, as nbgrader does."""
+
+import copy
+import json
+import re
+import tempfile
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbgrader.api import Comment, Grade, SubmittedNotebook
+from nbgrader.converters import GenerateAssignment
+from nbgrader.preprocessors import ClearSolutions
+from nbgrader.utils import find_all_files
+from traitlets.utils.importstring import import_item
+
+from lablib.classroom import copies
+from lablib.classroom.cells import BrokenLab
+from lablib.classroom.course import Course, Lab
+from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, write
+from lablib.classroom.grading.tasks import tasks_of
+from lablib.errors import BadValue
+from lablib.views.choices import saved_in
+
+POINTS = 10
+_CONFIG = '''\
+"""nbgrader's settings for this folder. lablib assign and lablib grade read them too."""
+
+c = get_config()  # noqa: F821
+
+c.GenerateAssignment.preprocessors = [
+    "nbgrader.preprocessors.IncludeHeaderFooter",
+    "nbgrader.preprocessors.LockCells",
+    "lablib.classroom.grading.release.KeepStarters",
+    "nbgrader.preprocessors.ClearOutput",
+    "nbgrader.preprocessors.CheckCellMetadata",
+    "nbgrader.preprocessors.ComputeChecksums",
+    "nbgrader.preprocessors.SaveCells",
+    "nbgrader.preprocessors.ClearHiddenTests",
+    "nbgrader.preprocessors.ClearMarkScheme",
+    "nbgrader.preprocessors.ComputeChecksums",
+]
+
+# nbgrader autograde marks as lablib grade does, in place of running the whole notebook.
+c.Autograde.sanitize_preprocessors = []
+c.Autograde.autograde_preprocessors = ["lablib.classroom.grading.records.MarkAnswers"]
+'''
+notebooks: Any = nbformat
+
+
+class KeepStarters(ClearSolutions):  # type: ignore[misc]
+    """An exercise's cell holds its starter, so it is not cleared. Its points go above it."""
+
+    def preprocess(self, notebook: Any, resources: Any) -> Any:
+        notebook, resources = super().preprocess(notebook, resources)
+        for index, cell in reversed(list(enumerate(notebook.cells))):
+            if (grading := cell.metadata.get("nbgrader", {})).get("grade") and grading["solution"]:
+                text = f"**{grading['points']:g} point{'s' * (grading['points'] != 1)}**"
+                notebook.cells.insert(index, _new_cell("markdown", text, f"points-{index}"))
+        return notebook, resources
+
+    def preprocess_cell(self, cell: Any, resources: Any, index: int) -> Any:
+        is_starter = "exercise" in cell.metadata.get("tags", [])
+        if is_starter and self.begin_solution_delimeter not in cell.source:
+            return cell, resources
+        return super().preprocess_cell(cell, resources, index)
+
+
+def _new_cell(kind: str, source: str, name: str) -> Any:
+    return getattr(notebooks.v4, f"new_{kind}_cell")(source, id=name)
+
+
+def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None) -> Assignment:
+    """Labs that were assigned before stay. So do the instructor's edits, until a lab changes."""
+    assignment = Assignment(root.absolute())
+    _refuse_other_folders(assignment.root, course)
+    known = {path.name for path in assignment.root.glob(f"source/{NAME}/*.ipynb")}
+    labs = [*labs, *(lab for lab in course.labs() if lab.path.name in known and lab not in labs)]
+    files = copies.learner_files(course, labs, solutions=False)
+    made = _with_points({Path(lab.path.name) for lab in labs}, files, points)
+    if not any("nbgrader" in cell.metadata for new in made.values() for cell in new.cells):
+        raise BadValue("These labs set no exercise.", "Assign a lab that calls an exercise's mark.")
+    if not (assignment.root / CONFIG).exists():
+        write(assignment.root / CONFIG, _CONFIG.encode())
+    source = assignment.folder("source")
+    for name, new in made.items():
+        files[name] = _updated(source / name, new, points)
+    for name, content in files.items():
+        assignment.write(source / name, content)
+    for lab in labs:
+        questions = [c for c in saved_in(lab.notebook).values() if "question" in c]
+        write(assignment.questions(lab.path.stem), json.dumps(questions, indent=1).encode())
+    _release(assignment)
+    return assignment
+
+
+def _refuse_other_folders(root: Path, course: Course) -> None:
+    remedy = "Name a new folder, as in: lablib assign week-1"
+    if root.resolve() == course.path:
+        raise BadValue(f"{root} is the course's own folder.", remedy)
+    if (root / CONFIG).is_file() and "lablib" not in (root / CONFIG).read_text(errors="replace"):
+        raise BadValue(f"{root} is an nbgrader course with settings of its own.", remedy)
+
+
+def _with_points(names: set[Path], files: dict[Path, bytes], points: float | None) -> Any:
+    """Each exercise gets a cell to itself, which is to nbgrader an answer that carries points."""
+    made, taken = {}, set()
+    with tempfile.TemporaryDirectory(prefix="lablib-") as folder:
+        for name, content in files.items():
+            if name.suffix == ".py":
+                write(folder / name, content)
+        for name in sorted(names):
+            notebook = made[name] = notebooks.reads(files[name].decode(), as_version=4)
+            notebook.nbformat_minor = max(5, notebook.nbformat_minor)
+            for index, cell in enumerate(notebook.cells):
+                cell.setdefault("id", f"cell-{index}")
+            _split_shared_cells(notebook, Path(folder))
+            for task in tasks_of(notebook, Path(folder)):
+                words = re.findall(r"[A-Za-z0-9_]+", task.marking.name) or ["exercise"]
+                grade_id = first = "_".join([name.name.partition("_")[0], *words])[:60]
+                while grade_id in taken:
+                    grade_id = f"{first}_{sum(other.startswith(first) for other in taken) + 1}"
+                    first = grade_id if grade_id in taken else first
+                taken.add(grade_id)
+                metadata = notebook.cells[task.cell].metadata
+                worth = metadata.get("nbgrader", {}).get("points", POINTS)
+                metadata.nbgrader = {
+                    "grade_id": grade_id,
+                    "points": worth if points is None else points,
+                    "schema_version": 3,
+                    **dict.fromkeys(["grade", "solution"], True),
+                    **dict.fromkeys(["locked", "task"], False),
+                }
+    return made
+
+
+def _split_shared_cells(notebook: Any, folder: Path) -> None:
+    tasks = tasks_of(notebook, folder)
+    for first, second in reversed(list(pairwise(tasks))):
+        if first.cell == second.cell:
+            cell, cut = notebook.cells[first.cell], first.statement.lines.stop
+            if cut > second.statement.lines.start:
+                raise BrokenLab(
+                    f"`{first.statement.code}` marks two exercises, so they cannot have points.",
+                    "Mark each on a line of its own.",
+                )
+            lines, rest = cell.source.split("\n"), copy.deepcopy(cell)
+            cell.source, rest.source = "\n".join(lines[:cut]), "\n".join(lines[cut:]).strip("\n")
+            rest.id = f"part-{first.cell}-{cut}"
+            notebook.cells.insert(first.cell + 1, rest)
+
+
+def _updated(path: Path, new: Any, points: float | None) -> bytes:
+    """The source that is there, unless the course has changed. Its points carry over."""
+    if not path.exists():
+        return copies.as_bytes(new)
+    old = Source(path)
+    is_current = old.notebook.metadata.get("lablib") == new.metadata.get("lablib")
+    if is_current and points is None:
+        return path.read_bytes()
+    notebook = copy.deepcopy(old.notebook) if is_current else new
+    for cell in notebook.cells:
+        if task := old.tasks.get(cell.metadata.get("nbgrader", {}).get("grade_id")):
+            worth = old.notebook.cells[task.cell].metadata.nbgrader["points"]
+            cell.metadata.nbgrader["points"] = worth if points is None else points
+    return copies.as_bytes(notebook)
+
+
+def _release(assignment: Assignment) -> None:
+    """nbgrader's own command would empty the folder first, and could not add a lab later."""
+    source, release = assignment.folder("source"), assignment.folder("release")
+    converter = GenerateAssignment(coursedir=assignment.course, config=assignment.config)
+    steps = [import_item(s) if isinstance(s, str) else s for s in converter.preprocessors]
+    with assignment.gradebook() as gradebook:
+        gradebook.update_or_create_assignment(NAME)
+    for lab in assignment.sources:
+        notebook, resources = copy.deepcopy(lab.notebook), assignment.resources(lab.name)
+        try:
+            for step in steps:
+                notebook, resources = step(parent=converter).preprocess(notebook, resources)
+        except Exception as error:  # nbgrader raises errors of many types for a cell's metadata.
+            raise BrokenLab(
+                f"nbgrader refuses {lab.path}: {str(error).splitlines()[0]}.",
+                "Mend that notebook. To change the exercises after grading, name a new folder.",
+            ) from None
+        assignment.write(release / lab.path.name, copies.as_bytes(notebook))
+    for file in map(Path, find_all_files(str(source), [*assignment.course.ignore, "*.ipynb"])):
+        assignment.write(release / file.relative_to(source), file.read_bytes())
+    _add_to_earlier_submissions(assignment)
+
+
+def _add_to_earlier_submissions(assignment: Assignment) -> None:
+    with assignment.gradebook() as gradebook:
+        known = gradebook.find_assignment(NAME)
+        for submission in known.submissions:
+            for lab in set(known.notebooks) - {each.notebook for each in submission.notebooks}:
+                gradebook.db.add(added := SubmittedNotebook(notebook=lab, assignment=submission))
+                for cell in (*lab.grade_cells, *lab.task_cells):
+                    gradebook.db.add(Grade(cell_id=cell.id, notebook=added))
+                for cell in (*lab.solution_cells, *lab.task_cells):
+                    gradebook.db.add(Comment(cell_id=cell.id, notebook=added))
+        gradebook.db.commit()

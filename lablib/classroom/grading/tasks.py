@@ -1,0 +1,109 @@
+"""The exercises that a lab sets, and the things in a learner's notebook that may answer them."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lablib.classroom.grading.code import Statement, Value, code_of, value_of
+
+
+class Marking(NamedTuple):
+    """The two sides of `exercise.mark(answer)`."""
+
+    exercise: str
+    answer: ast.expr
+
+    @property
+    def name(self) -> str:
+        return self.exercise.rpartition(".")[2]
+
+
+def markings(statement: Statement) -> list[Marking]:
+    return [
+        Marking(exercise, answer)
+        for exercise, call in statement.calls("mark")
+        for answer in [*call.args, *(keyword.value for keyword in call.keywords)][:1]
+    ]
+
+
+@dataclass(frozen=True)
+class Task:
+    """An exercise, as `statement` sets it in the cell with this index. `given` is the whole lab."""
+
+    cell: int
+    statement: Statement
+    marking: Marking
+    exercise: Value
+    starter: Value
+    given: list[Statement]
+
+    @property
+    def function(self) -> str:
+        """The name of the answer, in `mark(name)` and `mark(name())`. Otherwise it is empty."""
+        match self.marking.answer:
+            case ast.Name(name) | ast.Call(ast.Name(name)):
+                return name
+        return ""
+
+    def named_answers(self, code: list[Statement]) -> Iterator[Value]:
+        """What the learner marks, and then what has the starter's name, each from the last."""
+        for place, statement in reversed(list(enumerate(code))):
+            for marking in markings(statement):
+                if marking.name == self.marking.name:
+                    yield value_of(marking.answer, code[:place], code[place + 1 :], self.given)
+        yield from self._definitions(self.function, code)
+
+    def likely_answers(self, code: list[Statement]) -> Iterator[Value]:
+        """The learner's own functions that have the starter's parameters."""
+        known = {name for statement in self.given for name in statement.sets}
+        like = [_parameters(s) for s in self.starter.statements if self.function in s.sets]
+        for statement in reversed(code):
+            if _parameters(statement) in filter(None, like):
+                for name in statement.sets - known:
+                    yield from self._definitions(name, code)
+
+    def _definitions(self, name: str, code: list[Statement]) -> Iterator[Value]:
+        """Each one, with its helpers as the notebook leaves them, and then as they are above it."""
+        expression: ast.expr = ast.Name(name, ast.Load())
+        if isinstance(call := self.marking.answer, ast.Call):
+            expression = ast.Call(expression, call.args, call.keywords)
+        for end in range(len(code), 0, -1):
+            if name in code[end - 1].sets:
+                below = [statement for statement in code[end:] if name not in statement.sets]
+                yield value_of(expression, [*code[:end], *below], below, self.given)
+                yield value_of(expression, code[:end], below, self.given)
+
+    def is_given(self, answer: Value) -> bool:
+        """Whether the learner wrote none of it."""
+        given = {statement.meaning for statement in self.given}
+        is_inline = not isinstance(
+            ast.parse(answer.expression, mode="eval").body, ast.Name | ast.Attribute
+        )
+        if is_inline and answer.expression != self.starter.expression:
+            return False
+        return all(statement.meaning in given for statement in answer.statements)
+
+
+def _parameters(statement: Statement) -> list[str] | None:
+    if not isinstance(statement.node, ast.FunctionDef):
+        return None
+    return [parameter.arg for parameter in statement.node.args.args]
+
+
+def tasks_of(notebook: Any, folder: Path) -> list[Task]:
+    """One for each exercise that a cell tagged `exercise` marks, where it is first marked."""
+    code, tasks = code_of(notebook, folder), dict[tuple[str, ...], Task]()
+    tagged = {
+        f"cell {index + 1}": index
+        for index, cell in enumerate(notebook.cells)
+        if "exercise" in cell.metadata.get("tags", [])
+    }
+    for place, statement in enumerate(code):
+        for marking in markings(statement) if statement.place in tagged else ():
+            exercise = value_of(ast.parse(marking.exercise, mode="eval").body, code[:place])
+            starter = value_of(marking.answer, code[:place])
+            task = Task(tagged[statement.place], statement, marking, exercise, starter, code)
+            tasks.setdefault(exercise.meaning, task)
+    return list(tasks.values())

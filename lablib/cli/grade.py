@@ -1,0 +1,68 @@
+"""Mark an assignment's submissions with no GPU. It runs the learners' code, and is no sandbox."""
+
+import argparse
+import signal
+from contextlib import ExitStack
+
+from lablib import settings
+from lablib.cli.check import above_zero
+from lablib.cli.terminal import say
+from lablib.errors import LabError
+from lablib.units import GiB, counted
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The code can do all that you can. Run this in a container with no network."
+    for name, metavar, what in (
+        ("folder", "DIR", "the folder that lablib assign made"),
+        ("submissions", "SUBMISSIONS", "holds a folder for each learner"),
+    ):
+        parser.add_argument(name, type=settings.path, metavar=metavar, help=what)
+    parser.add_argument(
+        "--csv", type=settings.path, metavar="FILE", help="the marks (default: DIR/marks.csv)"
+    )
+    for name, metavar, limit in (
+        ("seconds", "S", "the processor time that one answer may take (default: 20)"),
+        ("memory", "GIB", "the memory that one answer may take, in GiB (default: 2)"),
+        ("jobs", "N", "how many answers run at once (default: one for each core)"),
+    ):
+        parser.add_argument(f"--{name}", type=above_zero, metavar=metavar, help=limit)
+
+
+def run(options: argparse.Namespace) -> int:
+    from lablib.classroom.grading.assignment import Assignment
+    from lablib.classroom.grading.grade import grade
+    from lablib.classroom.grading.marks import LIMITS
+
+    assignment, limits = Assignment.open(options.folder), LIMITS
+    if options.seconds:
+        limits = limits._replace(cpu_seconds=options.seconds, wait_seconds=options.seconds)
+    if options.memory:
+        limits = limits._replace(memory=int(options.memory * GiB) or 1)
+    table = options.csv or options.folder / "marks.csv"
+    with ExitStack() as stack:
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, before)
+        try:
+            graded = grade(assignment, options.submissions, table, limits, int(options.jobs or 0))
+        except OSError as error:
+            raise LabError(
+                f"Grading stopped: {error}.",
+                "The marks so far are kept. Mend that, and grade again.",
+            ) from None
+    most, noted = (
+        sum(lab.points for lab in assignment.sources),
+        sum(bool(r["notes"]) for r in graded.rows),
+    )
+    lines = [f"{path} is in no learner's folder, so it was not marked." for path in graded.loose]
+    lines += [
+        f"{table} has {counted(len(graded.rows), 'learner')}, marked out of {most:g}. "
+        f"Read the notes of {noted}.",
+        f"Each learner's feedback is in {assignment.folder('feedback').parent}",
+        *(f"The class's predictions: {path}" for path in graded.pictures),
+        *["Most of the class predicted these wrongly:"] * bool(graded.missed),
+        *(f"  {question}" for question in graded.missed),
+        *assignment.note_on_replaced(),
+    ]
+    say("\n".join(lines))
+    return 0
