@@ -3,6 +3,7 @@
 import argparse
 
 from lablib import settings
+from lablib.classroom.grading import require_nbgrader
 from lablib.cli.check import above_zero
 from lablib.cli.terminal import say
 from lablib.errors import LabError
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    require_nbgrader()
     from lablib.classroom.grading.release import assign
 
     labs = options.course.labs(options.lab)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lablib import settings
+from lablib.classroom.grading import require_nbgrader
 from lablib.errors import LabError, Unavailable
 from lablib.recordings import measuring
 from lablib.tables import render, table
@@ -56,6 +57,7 @@ def run(options: argparse.Namespace) -> int:
             report = beside_sanitizer(options.scripts)
         print(render(report))
     elif options.what == "grading":
+        require_nbgrader()
         from lablib.cli.benchmarks.grading_speed import grading_speed
 
         report = grading_speed()

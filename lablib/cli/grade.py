@@ -5,6 +5,7 @@ import signal
 from contextlib import ExitStack
 
 from lablib import settings
+from lablib.classroom.grading import require_nbgrader
 from lablib.cli.check import above_zero
 from lablib.cli.terminal import say
 from lablib.errors import LabError
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    require_nbgrader()
     from lablib.classroom.grading.assignment import Assignment
     from lablib.classroom.grading.grade import grade
     from lablib.classroom.grading.marks import LIMITS

@@ -8,22 +8,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from alembic.script import ScriptDirectory
+from nbgrader import api, dbutil
+from nbgrader.coursedir import CourseDirectory
+from traitlets.config.loader import PyFileConfigLoader
+
 from lablib import atomic
 from lablib.classroom.cells import read_notebook
 from lablib.classroom.grading.tasks import Task, tasks_of
 from lablib.errors import BadValue, LabError
 
-try:
-    from nbgrader.api import Gradebook
-    from nbgrader.coursedir import CourseDirectory
-except ImportError as error:
-    raise LabError(
-        f"Assignments need nbgrader, which does not load: {error}.",
-        'In the project folder, run pip install ".[grading]".',
-    ) from None
-
 NAME = "labs"
 CONFIG = "nbgrader_config.py"
+
+# nbgrader asks the alembic program, which is slow, and is on PATH only in an active environment.
+api.get_alembic_version = lambda: ScriptDirectory(dbutil.ALEMBIC_DIR).get_current_head()
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +79,6 @@ class Assignment:
 
     @cached_property
     def config(self) -> Any:
-        from traitlets.config.loader import PyFileConfigLoader
-
         try:
             return PyFileConfigLoader(CONFIG, str(self.root)).load_config()
         except Exception as error:  # It is the instructor's own Python.
@@ -110,7 +107,7 @@ class Assignment:
         return self.root / "predictions" / f"{lab}.json"
 
     def gradebook(self) -> Any:
-        return Gradebook(self.course.db_url, self.course.course_id or "default_course")
+        return api.Gradebook(self.course.db_url, self.course.course_id or "default_course")
 
     def resources(self, lab: str, learner: str = ".") -> dict[str, Any]:
         """What nbgrader's preprocessors are told about a notebook."""

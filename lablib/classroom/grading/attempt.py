@@ -1,6 +1,7 @@
 """One answer against the instructor's exercise. This runs in a process of its own."""
 
 import ast
+import inspect
 import os
 import sys
 from contextlib import redirect_stdout
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from IPython.display import display
 
 from lablib.classroom import traced
+from lablib.classroom.course import SHIPPED
 from lablib.classroom.exercises import Exercise
 from lablib.classroom.grading.code import Statement, Value
 from lablib.classroom.marking.child import attempt
@@ -19,14 +21,19 @@ from lablib.classroom.marking.rubric import VALUES, Rubric
 from lablib.classroom.statements import Definition, run_code
 from lablib.errors import LabError
 from lablib.programs.model import Program
+from lablib.recordings.keys import program_key
 from lablib.tracing.hooks import is_replaced
 
 
 class Finding(NamedTuple):
-    """`criteria` is empty if the answer could not be run, and then `hint` says why."""
+    """`criteria` is empty if the answer could not be run, and then `hint` says why.
+
+    `calls` is the same for answers that make the same CUDA calls.
+    """
 
     criteria: dict[str, bool]
     hint: str | None
+    calls: str = ""
 
 
 def try_answer(exercise: Value, answer: Value, folder: str, seconds: float) -> Finding | LabError:
@@ -42,7 +49,7 @@ def try_answer(exercise: Value, answer: Value, folder: str, seconds: float) -> F
             return LabError(problem, "Install what it lacks, or mend the lab and assign it again.")
         marker = _marker(own)
         value, failure = _evaluate(answer, "")
-        if callable(value) and str(getattr(value, "__module__", "")).startswith("lablib."):
+        if _is_ours(value):
             failure = "This is the course's own function. Write the answer in your notebook."
         finding = Finding({}, failure) if failure else _judge(own, value)
     if any(vars(owner).get(name) is not part for owner, name, part in marker):
@@ -50,14 +57,26 @@ def try_answer(exercise: Value, answer: Value, folder: str, seconds: float) -> F
     return finding
 
 
+def _is_ours(answer: Any) -> bool:
+    origin = answer.origin if isinstance(answer, Program) else None
+    function = origin.function if origin else answer
+    if not inspect.isfunction(function):
+        return False
+    file = Path(inspect.unwrap(function).__code__.co_filename)
+    return file.is_relative_to(SHIPPED.path) or str(function.__module__).startswith("lablib.")
+
+
 def _judge(exercise: Exercise, answer: Any) -> Finding:
     mark = exercise.judge(answer)
     if isinstance(mark, traced.TracedMark):
-        return Finding(mark.criteria if mark.program else {}, mark.hint)
-    if isinstance(exercise.hint_for, Rubric):
-        is_program = isinstance(answer, Program)
-        return Finding(exercise.hint_for.criteria(answer) if is_program else {}, mark.hint)
-    return Finding({VALUES: mark.passed}, mark.hint)
+        criteria = mark.criteria
+    elif isinstance(exercise.hint_for, Rubric):
+        criteria = exercise.hint_for.criteria(mark.program) if mark.program else {}
+    else:
+        return Finding({VALUES: mark.passed}, mark.hint)
+    if mark.program is None:
+        return Finding({}, mark.hint)
+    return Finding(criteria, mark.hint, program_key(mark.program))
 
 
 def _evaluate(value: Value, whose: str) -> tuple[Any, str | None]:

@@ -2,10 +2,11 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from lablib.classroom.grading.tasks import Task
 from lablib.classroom.marking import guard
 from lablib.classroom.marking.rubric import SAFE, VALUES
 from lablib.errors import LabError
+from lablib.installation import brief
 from lablib.units import GiB, format_size
 
 LIMITS = guard.Limits(cpu_seconds=20, wait_seconds=20, memory=2 * GiB)
@@ -27,13 +29,17 @@ _PYTORCH = {"torch": "PyTorch"}
 
 
 class Marked(NamedTuple):
-    """`share` is the part of the exercise's points that is earned. `note` goes into the CSV."""
+    """`earned` are the criteria that count. `note` goes into the CSV."""
 
-    share: float = 0
-    criteria: Mapping[str, bool] = {}
     hint: str = ""
-    answer: Value | None = None
     note: str = ""
+    answer: Value | None = None
+    criteria: Mapping[str, bool] = {}
+    earned: Collection[str] = ()
+
+    @property
+    def share(self) -> float:
+        return len(self.earned) / len(self.criteria) if self.earned else 0
 
 
 @dataclass
@@ -49,13 +55,6 @@ class Work:
     def as_submitted(self) -> bytes:
         """The most complete copy, in a form that nbgrader can read."""
         return max(self.copies, key=lambda copy: len(copy.notebook.cells)).readable
-
-
-def credited(criteria: Mapping[str, bool]) -> set[str]:
-    """Doing nothing is safe, and never waiting keeps the overlap, so neither counts alone."""
-    if not criteria.get(VALUES):
-        return set()
-    return {name for name, met in criteria.items() if met} if criteria.get(SAFE) else {VALUES}
 
 
 class Marker:
@@ -83,7 +82,7 @@ class Marker:
         works = [self._work(lab, found) for lab in labs or self._labs]
         for work in works:
             if work.copies:
-                work.marks = {name: self._best(work, name) for name in work.lab.tasks}
+                work.marks = {name: self._marked(work, name) for name in work.lab.tasks}
         return works
 
     def _work(self, lab: Source, found: list[Submitted]) -> Work:
@@ -116,10 +115,17 @@ class Marker:
             or any(any(task.named_answers(copy.code)) for task in lab.tasks.values())
         ]
 
+    def _marked(self, work: Work, name: str) -> Marked:
+        try:
+            return self._best(work, name)
+        except (LabError, RecursionError, MemoryError) as error:
+            note = f"It could not be marked: {brief(error)}."
+            return Marked(note, note)
+
     def _best(self, work: Work, name: str) -> Marked:
         task, starter = work.lab.tasks[name], self._starters[work.lab.name, name]
         best = None
-        for copy, answer, is_named in list(_own_answers(task, work.copies))[:MOST_TRIES]:
+        for copy, answer, is_named in islice(_own_answers(task, work.copies), MOST_TRIES):
             finding = self._try(work.lab, task, answer, copy.folder, self._limits)
             marked = _scored(finding, starter, answer)
             if marked.share > (best.share if best else 0) or (is_named and not best):
@@ -130,7 +136,7 @@ class Marker:
             return best
         if any(any(task.named_answers(copy.code)) for copy in work.copies):
             hint = f"The starter is unchanged.\n{starter.hint or ''}"
-            return Marked(0, {}, hint, task.starter, "The starter is unchanged.")
+            return Marked(hint, "The starter is unchanged.", task.starter)
         return Marked(hint="No answer was found.", note="No answer was found.")
 
     def _try(
@@ -143,6 +149,7 @@ class Marker:
                     if module.is_file() and not module.is_symlink():
                         shutil.copyfile(module, Path(folder, module.name))
             shutil.copytree(lab.path.parent, folder, dirs_exist_ok=True)
+            # Unlike a plain function, a partial is sent by its name.
             with guard.apart(partial(try_answer), limits) as call:
                 outcome = call((task.exercise, answer, folder, limits.cpu_seconds))
         if isinstance(error := outcome.value, LabError):
@@ -168,13 +175,22 @@ def _own_answers(task: Task, copies: list[Submitted]) -> Iterator[tuple[Submitte
 
 
 def _scored(finding: Finding, starter: Finding, answer: Value) -> Marked:
-    criteria, hint = finding
+    """What the starter meets already is no achievement, until the answer meets more."""
+    criteria, hint = finding.criteria, finding.hint
     if hint is None:
-        return Marked(1, criteria, "", answer)
+        return Marked("", "", answer, criteria, criteria)
     if not criteria:
-        return Marked(0, {}, hint, answer, " ".join(hint.split())[:300])
-    earned = credited(criteria)
-    if earned and earned <= credited(starter.criteria):
-        hint = f"It earns no points yet, because the starter meets as much.\n{hint}"
-        earned = set()
-    return Marked(len(earned) / len(criteria), criteria, hint, answer)
+        return Marked(hint, " ".join(hint.split())[:300], answer)
+    earned = _credited(criteria)
+    if earned and earned <= _credited(starter.criteria):
+        is_starter = finding.calls == starter.calls
+        earned = set() if is_starter else {VALUES}
+        hint = "It makes the same CUDA calls as the starter.\n" * is_starter + hint
+    return Marked(hint, "", answer, criteria, earned)
+
+
+def _credited(criteria: Mapping[str, bool]) -> set[str]:
+    """Doing nothing is safe, and never waiting keeps the overlap, so neither counts alone."""
+    if not criteria.get(VALUES):
+        return set()
+    return {name for name, met in criteria.items() if met} if criteria.get(SAFE) else {VALUES}

@@ -17,6 +17,7 @@ class Tally(NamedTuple):
     answer: str | None
     counts: dict[str, int]
     undecided: int
+    source: str
 
     @property
     def right(self) -> int:
@@ -41,15 +42,15 @@ def tallies(questions: list[Choice], picks: list[dict[str, Choice]]) -> list[Tal
     known, found = {question["name"]: question for question in questions}, []
     for name in known or dict.fromkeys(name for each in picks for name in each):
         saved = [each[name] for each in picks if name in each]
-        wordings = Counter((c["question"], *c["options"]) for c in [known.get(name)] * 1 if c)
-        wordings = wordings or Counter((c["question"], *c["options"]) for c in saved)
+        own = known.get(name, {})
+        wordings = Counter((c["question"], *c["options"]) for c in ([own] if own else saved))
         text, *options = wordings.most_common(1)[0][0]
-        revealed = Counter(c.get("answer") for c in saved if c.get("answer") in options)
-        answer = known.get(name, {}).get("answer") or max(
-            revealed, key=revealed.__getitem__, default=None
-        )
-        counts = {option: sum(c.get("pick") == option for c in saved) for option in options}
-        found.append(Tally(text, answer, counts, len(picks) - sum(counts.values())))
+        revealed = Counter(c["answer"] for c in saved if c["answer"] in options)
+        answer, source = own.get("answer"), own.get("source", "the instructor's saved notebook")
+        if answer is None and revealed:
+            answer, source = revealed.most_common(1)[0][0], "what most learners' reveals showed"
+        counts = {option: sum(c["pick"] == option for c in saved) for option in options}
+        found.append(Tally(text, answer, counts, len(picks) - sum(counts.values()), source))
     return found
 
 
@@ -59,15 +60,14 @@ def predictions(title: str, found: list[Tally]) -> Drawing:
     rows = [_BAR + _LINE * 0.8 * max(label.count("\n") for label in each) for each in labels]
     heads = [_LINE * (text.count("\n") + 2) + 0.1 for text in texts]
     bodies = [row * len(each) for row, each in zip(rows, labels, strict=True)]
-    height = 0.75 + sum(heads) + sum(bodies) + 0.25 * len(found)
+    height = 0.95 + sum(heads) + sum(bodies) + 0.25 * len(found)
     figure, top = style.blank(height), height - 0.75
     learners = sum(found[0].counts.values()) + found[0].undecided
     style.heading(figure, f"{title}: what the class predicted")
-    style.subtitle(
-        figure,
-        f"From {counted(learners, 'saved notebook')}. The dark bar with the tick is the answer "
-        "that the lab's own run gave.",
-    )
+    style.subtitle(figure, f"From {counted(learners, 'saved notebook')}.")
+    if sources := " | ".join(dict.fromkeys(tally.source for tally in found if tally.answer)):
+        corner = wrapped(f"Answers: {sources}", 155)
+        figure.text(0.995, 0.05 / height, corner, ha="right", size=7, c="0.35", parse_math=False)
     for tally, text, names, head, body in zip(found, texts, labels, heads, bodies, strict=True):
         figure.text(0.012, top / height, text, size=9.5, va="top", parse_math=False)
         top -= head

@@ -16,7 +16,7 @@ from nbgrader.preprocessors import AssignLatePenalties, NbGraderPreprocessor
 
 from lablib.classroom.copies import as_bytes
 from lablib.classroom.grading.assignment import NAME, Assignment, write
-from lablib.classroom.grading.marks import LIMITS, Marked, Marker, Work, credited
+from lablib.classroom.grading.marks import LIMITS, Marked, Marker, Work
 from lablib.classroom.grading.submissions import printable
 
 _FORMULA = tuple("=+-@\t\r\n")
@@ -34,27 +34,29 @@ class Records:
             self._feedback.register_preprocessor(step)
 
     def add(self, folder: Path, works: list[Work]) -> None:
+        """`folder` is the learner's. It is never written to, even where nbgrader collected it."""
         learner, assignment = printable(folder.name), self._assignment
-        self._gradebook.update_or_create_student(learner)
-        self._gradebook.update_or_create_submission(NAME, learner)
         collected = assignment.folder("submitted", learner)
-        is_collected = collected.resolve().is_relative_to(folder.resolve())
-        collected.mkdir(parents=True, exist_ok=True) if not is_collected else None
-        for stamp in (folder / NAME / "timestamp.txt", folder / "timestamp.txt"):
-            with suppress(OSError, ValueError, OverflowError):
-                timestamp = stamp.read_text(encoding="utf-8").strip()
-                self._gradebook.update_or_create_submission(NAME, learner, timestamp=timestamp)
-                write(assignment.folder("autograded", learner) / stamp.name, timestamp.encode())
+        self._enrol(learner, collected / "timestamp.txt")
         for work in works:
-            if work.copies and not is_collected:
+            if work.copies and not collected.resolve().is_relative_to(folder.resolve()):
                 assignment.write(collected / work.lab.path.name, work.as_submitted)
-            notebook = self._unless_marked_before(learner, work) or self.save(learner, work)
+            notebook = self._marked_before(learner, work) or self.enter(learner, work)
             write(self._autograded(learner, work.lab.name), as_bytes(notebook))
             resources = assignment.resources(work.lab.name, learner)
             page, _ = self._feedback.from_notebook_node(notebook, resources)
             write(assignment.folder("feedback", learner) / f"{work.lab.name}.html", page.encode())
 
-    def _unless_marked_before(self, learner: str, work: Work) -> Any:
+    def _enrol(self, learner: str, timestamp: Path) -> None:
+        self._gradebook.update_or_create_student(learner)
+        with self._gradebook.db.no_autoflush:  # Or SQLAlchemy warns of each new submission.
+            self._gradebook.update_or_create_submission(NAME, learner)
+        with suppress(FileNotFoundError, ValueError, OverflowError):
+            time = timestamp.read_text(encoding="utf-8").strip()
+            self._gradebook.update_or_create_submission(NAME, learner, timestamp=time)
+            write(self._assignment.folder("autograded", learner) / timestamp.name, time.encode())
+
+    def _marked_before(self, learner: str, work: Work) -> Any:
         """A notebook that was marked before, and is now gone or unreadable, keeps its marks."""
         if work.copies or not self.told(learner, work.lab.name).get("is_marked"):
             return None
@@ -62,9 +64,10 @@ class Records:
         notebook.metadata.lablib.now = [*work.notes, "Its earlier marks are kept."]
         return notebook
 
-    def save(self, learner: str, work: Work) -> Any:
+    def enter(self, learner: str, work: Work) -> Any:
         """Enters the marks, and gives the notebook that shows them."""
-        cells = [_plain_text("\n".join([learner, *work.notes]))]
+        heading = _plain_text("\n".join([learner, *work.notes]))
+        cells = [notebooks.new_markdown_cell(heading, id="learner")]
         notes = list(work.notes)
         submitted = self._gradebook.find_submission_notebook(work.lab.name, NAME, learner)
         grades = {grade.name: grade for grade in submitted.grades}
@@ -77,13 +80,11 @@ class Records:
                 grades[name].needs_manual_grade = False
                 notes += [f"{name}: {mark.note}"] if mark.note else []
                 _show(cell, mark)
-            elif name in grades or grading.get("solution"):
+            elif grading.get("solution"):
                 written = (c for each in work.copies for c in each.notebook.cells)
-                cell.source = next((c.source for c in written if c.grade_id == name), cell.source)
-                if cell.cell_type == "markdown" and grading.get("solution"):
-                    cell.source = _plain_text(cell.source).source
-                notes += [f"{name}: Mark it in nbgrader."] if name in grades else []
-            elif "exercise-statement" not in cell.metadata.get("tags", []):
+                text = next((c.source for c in written if c.grade_id == name), "")
+                cell.source = text if cell.cell_type == "code" else _plain_text(text)
+            elif name not in grades and "exercise-statement" not in cell.metadata.get("tags", []):
                 continue
             cells.append(cell)
         self._gradebook.db.commit()
@@ -102,10 +103,9 @@ class Records:
     def told(self, learner: str, lab: str) -> dict[str, Any]:
         """The notes and the predictions, which a learner's autograded notebook carries."""
         with suppress(OSError, ValueError, LookupError):
-            return dict(
-                json.loads(self._autograded(learner, lab).read_bytes())["metadata"]["lablib"]
-            )
-        return {"notes": ["Nothing has been handed in."]}
+            notebook = json.loads(self._autograded(learner, lab).read_bytes())
+            return dict(notebook["metadata"]["lablib"])
+        return {"notes": ["It has not been marked."]}
 
     def learners(self) -> list[str]:
         return sorted(student.id for student in self._gradebook.students)
@@ -113,29 +113,31 @@ class Records:
     def rows(self) -> list[dict[str, Any]]:
         """One for everybody in the gradebook. A lab that was never marked has empty fields."""
         self._gradebook.db.expire_all()
-        labs = self._assignment.sources
-        submissions = {
-            each.student.id: each for each in self._gradebook.assignment_submissions(NAME)
-        }
-        names = [name for lab in labs for name in lab.graded]
-        rows = []
-        for learner in self.learners():
-            row: dict[str, Any] = {"learner": learner, "points": 0, **dict.fromkeys(names, "")}
-            notes = []
-            for lab in labs:
-                told = self.told(learner, lab.name)
-                for note in (*told.get("now", []), *told.get("notes", [])):
-                    notes.append(note if note.partition(":")[0] in names else f"{lab.name}: {note}")
-            for notebook in submissions[learner].notebooks if learner in submissions else ():
-                marked = (
-                    g for g in notebook.grades if (g.auto_score, g.manual_score) != (None,) * 2
-                )
-                row |= {grade.name: _number(grade.score) for grade in marked}
-                penalty = notebook.late_submission_penalty or 0
-                row["points"] = _number(row["points"] + notebook.score - penalty)
-                notes += [f"{notebook.name}: {penalty:g} off for lateness."] if penalty else []
-            rows.append(row | {"notes": " ".join(notes)})
-        return rows
+        submissions = self._gradebook.assignment_submissions(NAME)
+        submitted = {each.student.id: each.notebooks for each in submissions}
+        return [self._row(learner, submitted.get(learner, [])) for learner in self.learners()]
+
+    def _row(self, learner: str, submitted: list[Any]) -> dict[str, Any]:
+        labs, notes = self._assignment.sources, []
+        marks: dict[str, Any] = {name: "" for lab in labs for name in lab.graded}
+        for lab in labs:
+            told = self.told(learner, lab.name)
+            for note in (*told.get("now", []), *told.get("notes", [])):
+                notes.append(note if note.partition(":")[0] in marks else f"{lab.name}: {note}")
+        points = 0.0
+        for notebook in submitted:
+            for grade in (grade for grade in notebook.grades if grade.name in marks):
+                if grade.manual_score is not None:
+                    notes.append(f"{grade.name}: The mark was entered in nbgrader.")
+                elif grade.auto_score is None:
+                    notes.append(f"{grade.name}: It has no mark yet.")
+                    continue
+                marks[grade.name] = _number(grade.score)
+                points += grade.score
+            if penalty := notebook.late_submission_penalty:
+                notes.append(f"{notebook.name}: It was late, which costs {penalty:g}.")
+                points -= penalty
+        return {"learner": learner, "points": _number(points), **marks, "notes": " ".join(notes)}
 
 
 def _number(points: float) -> float:
@@ -145,8 +147,7 @@ def _number(points: float) -> float:
 def as_csv(rows: list[dict[str, Any]]) -> bytes:
     """Text is quoted, and an apostrophe keeps a spreadsheet from taking it for a formula."""
     file = io.StringIO()
-    writer = csv.writer(file, quoting=csv.QUOTE_MINIMAL)
-    writer.writerow(rows[0])
+    csv.writer(file).writerow(rows[0])
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     for row in rows:
         writer.writerow(
@@ -156,22 +157,21 @@ def as_csv(rows: list[dict[str, Any]]) -> bytes:
     return file.getvalue().encode()
 
 
-def _plain_text(text: str) -> Any:
-    """A cell in which neither HTML, Markdown nor TeX has any effect."""
+def _plain_text(text: str) -> str:
+    """Markdown in which the text's own HTML, Markdown and TeX have no effect."""
     escaped = html.escape(text).replace("$", "&#36;").replace("\\", "&#92;").replace("\n", "<br>")
-    return notebooks.new_markdown_cell(
-        f'<pre style="white-space:pre-wrap">{escaped}</pre>', id="who"
-    )
+    return f'<pre style="white-space:pre-wrap">{escaped}</pre>'
 
 
 def _show(cell: Any, mark: Marked) -> None:
-    """The code that was run, at its own line numbers if it is one cell's, and how it did."""
-    statements = mark.answer.statements if mark.answer else []
-    parts = dict.fromkeys(s.code for s in statements if not s.is_import)
-    cell.source = "\n\n".join([*parts, *[mark.answer.expression] * 1] if mark.answer else [])
-    counted = credited(mark.criteria)
+    """The code that was run, and how it did."""
+    cell.source = ""
+    if mark.answer:
+        parts = [s.code for s in mark.answer.statements if not s.is_import]
+        cell.source = "\n\n\n".join(dict.fromkeys([*parts, mark.answer.expression]))
     lines = [
-        f"{name}: {'yes' if name in counted else 'not counted yet' if met else 'no'}"
+        f"{name}: {'yes' if met else 'no'}"
+        + (", but it earns no points yet" if met and name not in mark.earned else "")
         for name, met in mark.criteria.items()
     ]
     text = "\n\n".join(filter(None, ["\n".join(lines), mark.hint or "Solved."]))
@@ -188,4 +188,4 @@ class MarkAnswers(NbGraderPreprocessor):  # type: ignore[misc]
         marker.prepare(labs[0])
         (work,) = marker.mark(assignment.folder("submitted", names["student"]), labs)
         with assignment.gradebook() as gradebook:
-            return Records(assignment, gradebook).save(names["student"], work), resources
+            return Records(assignment, gradebook).enter(names["student"], work), resources

@@ -5,7 +5,7 @@ import json
 import re
 import tempfile
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from lablib.classroom.course import Course, Lab
 from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, write
 from lablib.classroom.grading.tasks import tasks_of
 from lablib.errors import BadValue
-from lablib.views.choices import saved_in
+from lablib.views.choices import MIME, Choice, saved_in
 
 POINTS = 10
 _CONFIG = '''\
@@ -90,10 +90,20 @@ def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None
     for name, content in files.items():
         assignment.write(source / name, content)
     for lab in labs:
-        questions = [c for c in saved_in(lab.notebook).values() if "question" in c]
-        write(assignment.questions(lab.path.stem), json.dumps(questions, indent=1).encode())
+        write(assignment.questions(lab.path.stem), json.dumps(_questions(lab), indent=1).encode())
     _release(assignment)
     return assignment
+
+
+def _questions(lab: Lab) -> list[Choice]:
+    """As the instructor's notebook was saved, each with the source that its reveal names."""
+    questions = {name: c for name, c in saved_in(lab.notebook).items() if "question" in c}
+    for output in (output for cell in lab.notebook.cells for output in cell.get("outputs", [])):
+        data = output.get("data", {})
+        source = re.search(r"(?m)^\[(.+)\]$", data.get("text/plain", ""))
+        if source and "question" in data.get(MIME, {}):
+            questions[data[MIME]["name"]]["source"] = source[1]
+    return list(questions.values())
 
 
 def _refuse_other_folders(root: Path, course: Course) -> None:
@@ -119,11 +129,9 @@ def _with_points(names: set[Path], files: dict[Path, bytes], points: float | Non
             _split_shared_cells(notebook, Path(folder))
             for task in tasks_of(notebook, Path(folder)):
                 words = re.findall(r"[A-Za-z0-9_]+", task.marking.name) or ["exercise"]
-                grade_id = first = "_".join([name.name.partition("_")[0], *words])[:60]
-                while grade_id in taken:
-                    grade_id = f"{first}_{sum(other.startswith(first) for other in taken) + 1}"
-                    first = grade_id if grade_id in taken else first
-                taken.add(grade_id)
+                first = "_".join([name.name.partition("_")[0], *words])[:60]
+                names_for_it = chain([first], (f"{first}_{number}" for number in count(2)))
+                taken.add(grade_id := next(each for each in names_for_it if each not in taken))
                 metadata = notebook.cells[task.cell].metadata
                 worth = metadata.get("nbgrader", {}).get("points", POINTS)
                 metadata.nbgrader = {

@@ -70,7 +70,10 @@ def learners_in(folder: Path) -> tuple[list[Path], list[Path]]:
     learners = [path for path in found if path.is_dir()]
     if not learners:
         raise BadValue(f"There are no learners' folders in {folder}.", remedy)
-    return learners, [path for path in found if not path.is_dir()]
+    loose = [path for path in found if not path.is_dir()]
+    if any(folder.glob("*.ipynb")) and not any(any(notebooks_in(path)) for path in learners):
+        raise BadValue(f"The notebooks in {folder} are in no learner's folder.", remedy)
+    return learners, loose
 
 
 def _is_litter(name: str) -> bool:

@@ -78,11 +78,11 @@ class Task:
     def is_given(self, answer: Value) -> bool:
         """Whether the learner wrote none of it."""
         given = {statement.meaning for statement in self.given}
-        is_inline = not isinstance(
-            ast.parse(answer.expression, mode="eval").body, ast.Name | ast.Attribute
-        )
-        if is_inline and answer.expression != self.starter.expression:
-            return False
+        match ast.parse(answer.expression, mode="eval").body:
+            case ast.Name() | ast.Attribute() | ast.Call(args=[], keywords=[]):
+                pass
+            case _ if answer.expression != self.starter.expression:
+                return False
         return all(statement.meaning in given for statement in answer.statements)
 
 

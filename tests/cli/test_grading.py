@@ -1,0 +1,180 @@
+"""lablib assign and lablib grade, as an instructor runs them."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+pytest.importorskip("nbgrader")
+
+from nbgrader.converters import Autograde
+
+from lablib.classroom.grading import picture
+from lablib.classroom.grading.assignment import Assignment
+from lablib.cli import main
+from lablib.cli.benchmarks.grading_speed import KINDS, Kind, beginning_with, submit
+from tests.courses import code, write_lab
+
+NAME = '=1+1,"Zoë" <b>[x]'
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def rows(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return {row["learner"]: row for row in csv.DictReader(file)}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
+    root, folder, table = tmp_path / "week [1]", tmp_path / "submissions", tmp_path / "marks.csv"
+    assert run("assign", root, "--lab", "3") == 0
+    assignment, pid = Assignment.open(root), tmp_path / "pid"
+    start = (
+        f"__import__('subprocess').Popen([{sys.executable!r}, '-c', 'import time; time.sleep(99)'])"
+    )
+    loops = f"open({str(pid)!r}, 'w').write(str({start}.pid))\n    while True: print('x' * 999)"
+    kinds = {NAME: KINDS["colab"], "007": KINDS["missing"], "cut": KINDS["truncated"]}
+    kinds["loops"] = Kind(edit=beginning_with(loops), breaks_first=True)
+    expected = {name: submit(assignment, folder / name, kind) for name, kind in kinds.items()}
+    before = contents(folder)
+    assert run("grade", root, folder, "--csv", table, "--seconds", 4) == 0
+    marks = rows(table)
+    for name, points in expected.items():
+        row = marks[f"'{name}" if name == NAME else name]
+        assert {exercise: float(row[exercise]) for exercise in points} == points
+        assert float(row["points"]) == sum(points.values())
+    assert "limit of 4 s" in marks["loops"]["notes"] and "missing" in marks["007"]["notes"]
+    left = int(pid.read_text())
+    assert not psutil.pid_exists(left) or psutil.Process(left).status() == psutil.STATUS_ZOMBIE
+    assert contents(folder) == before
+    page = assignment.folder("feedback", NAME) / "03_stale_read.html"
+    text = page.read_text(encoding="utf-8")
+    assert "overlap kept: no" in text and "cannot overlap" in text
+    assert "&lt;b&gt;[x]" in text and "<b>[x]" not in text
+    assert (root / "predictions/03_stale_read.png").read_bytes().startswith(b"\x89PNG")
+    assert "How many reads see the old bytes?" in capsys.readouterr().out
+
+    with assignment.gradebook() as gradebook:
+        gradebook.find_grade("03_one_wait", "03_stale_read", "labs", NAME).manual_score = 9
+        gradebook.find_comment("03_one_wait", "03_stale_read", "labs", NAME).manual_comment = "Near"
+        gradebook.db.commit()
+    late = tmp_path / "late"
+    submit(assignment, late / "late", KINDS["untouched"])
+    (late / NAME).mkdir()
+    assert run("grade", root, late, "--csv", table) == 0
+    again = rows(table)
+    assert again["loops"] == marks["loops"] and again["late"]["points"] == "0"
+    assert again[f"'{NAME}"]["points"] == "15.67" and "Near" in page.read_text(encoding="utf-8")
+    assert [rows(old) for old in root.glob("replaced/*/marks.csv")] == [marks]
+
+    assert run("assign", root, "--lab", "5") == 0
+    with assignment.gradebook() as gradebook:
+        assert gradebook.find_submission("labs", NAME).score == pytest.approx(15.67)
+        assert gradebook.find_grade("05_traffic", "05_zero_copy_is_not_free", "labs", NAME)
+
+
+def test_the_release_has_points_and_no_answers_and_assigning_again_keeps_edits(tmp_path):
+    assert run("assign", tmp_path, "--lab", "0", "8") == 0
+    release = contents(tmp_path / "release")
+    assert {path.suffix for path in release} == {".ipynb", ".png", ".md"}
+    capstone = tmp_path / "release/labs/08_capstone.ipynb"
+    assert not any(cell.get("outputs") for cell in json.loads(release[capstone])["cells"])
+    assert (
+        release[capstone].count(b"**10 points**") == 2 and b"def my_pipeline" in release[capstone]
+    )
+    assert run("assign", tmp_path, "--lab", "0", "8") == 0
+    assert contents(tmp_path / "release") == release and not (tmp_path / "replaced").exists()
+
+    source = tmp_path / "source/labs/08_capstone.ipynb"
+    source.write_bytes(source.read_bytes().replace(b'"points": 10', b'"points": 25', 1))
+    capstone.write_text("edited")
+    assert run("assign", tmp_path, "--lab", "8") == 0
+    assert b"**25 points**" in capstone.read_bytes()
+    assert list(contents(tmp_path / "replaced").values()) == [b"edited"]
+
+
+OWN = """
+from lablib.classroom import Exercise
+small = Exercise("small", lambda n: None if n == 41 + 1 else "No.")
+large = Exercise("large", lambda f: None if f() == 7000 else "No.")
+small.mark(0)
+def mine():
+    ### BEGIN SOLUTION
+    return 7000
+    ### END SOLUTION
+large.mark(mine)
+"""
+
+
+@pytest.mark.filterwarnings("ignore:Object of type")  # nbgrader's own use of SQLAlchemy.
+def test_an_own_lab_is_marked_against_the_instructors_files_by_nbgrader_too(tmp_path):
+    write_lab(tmp_path / "course", code(OWN))
+    root = tmp_path / "week"
+    assert run("assign", root, "--course", tmp_path / "course", "--points", 3) == 0
+    shutil.rmtree(tmp_path / "course")
+    mine = shutil.copytree(root / "release", root / "submitted/learner-01") / "labs"
+    text = (mine / "01_lab.ipynb").read_text()
+    assert "7000" not in text and "41" not in text
+    (mine / "01_lab.ipynb").write_text(
+        text.replace("mark(0)", "mark(42)").replace("...", "return 1")
+    )
+    for lesson in mine.glob("lessons/*.py"):
+        lesson.write_text(lesson.read_text().replace("7000", "1"))
+    assignment = Assignment.open(root)
+    assignment.course.assignment_id = "labs"
+    Autograde(coursedir=assignment.course, config=assignment.config).start()
+    with assignment.gradebook() as gradebook:
+        (notebook,) = gradebook.find_submission("labs", "learner-01").notebooks
+        assert {g.name: g.score for g in notebook.grades} == {"01_small": 3, "01_large": 0}
+
+
+def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, capsys):
+    lab = write_lab(
+        tmp_path / "course", code(OWN.replace("    ###", "    import absent_package\n    ###", 1))
+    )
+    root, folder = tmp_path / "week", tmp_path / "submissions"
+    (folder / "learner-01").mkdir(parents=True)
+    assert run("assign", root, "--course", lab.folder) == 0
+    for arguments, reason in [
+        (["grade", folder, root], "not an assignment"),
+        (["grade", root, tmp_path / "nowhere"], "cannot be read"),
+        (["grade", root, folder / "learner-01"], "no learners' folders"),
+        (["grade", root, root / "release"], "own files"),
+        (["grade", root, folder, "--csv", folder], "cannot take the marks"),
+        (["assign", root / "gradebook.db"], "cannot be written"),
+        (["assign", lab.folder, "--course", lab.folder], "course's own folder"),
+    ]:
+        assert run(*arguments) == 1
+        assert reason in capsys.readouterr().err
+    assert run("grade", root, folder) == 1
+    assert "without absent_package" in capsys.readouterr().err
+    assert not (root / "marks.csv").exists()
+
+
+def test_without_nbgrader_the_commands_name_the_extra():
+    script = "import sys, lablib.cli as c; sys.modules['nbgrader'] = None"
+    script += "; c.main(['assign', 'x']); c.main(['grade', 'x', 'y'])"
+    told = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert told.count('pip install ".[grading]"') == 2
+
+
+def test_the_instructors_answer_is_marked_and_else_that_of_most_reveals():
+    def saved(pick, answer):
+        return {"q": {"question": "Why?", "options": ["a", "b"], "pick": pick, "answer": answer}}
+
+    picks = [saved("a", "b"), saved("a", "b"), saved("b", "a"), saved("other", None), {}]
+    (tally,) = picture.tallies([], picks)
+    assert (tally.answer, tally.counts, tally.undecided) == ("b", {"a": 2, "b": 1}, 2)
+    assert tally.verdict == "1 of 3 predicted it. Teach it again."
+    (tally,) = picture.tallies([saved(None, "a")["q"] | {"name": "q"}], picks)
+    assert tally.verdict == "2 of 3 predicted it."
