@@ -12,7 +12,7 @@ from jupyter_client.manager import KernelManager
 from lablib import settings
 from lablib.classroom import workspace
 from lablib.classroom.course import SHIPPED, Course
-from lablib.cli.start import LAB_SETTINGS
+from lablib.cli.start import LAB_SETTINGS, WITHOUT_NBGRADER
 
 c = get_config()  # noqa: F821
 
@@ -54,6 +54,7 @@ c.Spawner.http_timeout = 600  # A whole class signs in within the same minute.
 
 c.Spawner.args = [
     f"--LabApp.app_settings_dir={LAB_SETTINGS}",
+    *WITHOUT_NBGRADER,
     # A kernel that is idle for an hour, with no tab open, ends and frees its CUDA context.
     "--MappingKernelManager.cull_idle_timeout=3600",
     "--MappingKernelManager.kernel_info_timeout=300",

@@ -20,6 +20,8 @@ from lablib.views import choices
 __all__ = ["Workspace", "as_bytes", "blank_copy", "fill", "lay_out", "learner_files"]
 
 ORIGIN = Path(".lablib", "course.json")
+ASSIGNMENT = "(an assignment)"
+"""The `course` of an assignment's release, to which nothing is ever added."""
 _ELSEWHERE = "Name another folder, as in: lablib start ~/my-labs"
 
 
@@ -92,6 +94,7 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
     if course is None and was.course and not os.path.isdir(was.course):  # noqa: PTH112
         labs = [Path(lab.path.name) for lab in Course(folder).labs()]
         note = f"Its course is no longer at {was.course}, so nothing was added. Name it: --course."
+        note = "It is an assignment, so nothing was added." if was.course == ASSIGNMENT else note
         return Workspace(folder, labs, [note], kept=[Path(name) for name in was.files])
     course = course or (Course(was.course) if was.course else SHIPPED)
     now = Origin(course="" if course == SHIPPED else str(course.path), solutions=solutions)
@@ -106,7 +109,7 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
         workspace.notes.append("No solutions were added. The folder `solutions` is as it was.")
     if now != Origin() or was != Origin():
         older = {name.as_posix() for name in workspace.older}
-        now.files = _digests(files) | {n: digest for n, digest in was.files.items() if n in older}
+        now.files = digests(files) | {n: digest for n, digest in was.files.items() if n in older}
         if now != was:
             with _writing_to(folder, _ELSEWHERE):
                 (folder / ORIGIN).parent.mkdir(exist_ok=True)
@@ -121,12 +124,12 @@ def _files_of(course: Course, solutions: bool) -> Files:
         with suppress(OSError):
             files = {Path(name): (course.path / name).read_bytes() for name in origin.files}
             is_whole = all(lab.path.name in origin.files for lab in course.labs())
-            if is_whole and _digests(files) == origin.files:
+            if is_whole and digests(files) == origin.files:
                 return files
     return learner_files(course, solutions=solutions)
 
 
-def _digests(files: Files) -> dict[str, str]:
+def digests(files: Files) -> dict[str, str]:
     return {name.as_posix(): editions.digest(content) for name, content in files.items()}
 
 

@@ -21,6 +21,12 @@ from lablib.recordings.format import load
 LOOPBACK = "127.0.0.1"
 LAB_SETTINGS = Path(__file__).parents[1] / "classroom" / "settings"
 """JupyterLab's defaults for the course: no news, and the line numbers that reports refer to."""
+_NBGRADER = ("assignment_list", "course_list", "formgrader", "validate_assignment")
+WITHOUT_NBGRADER = [
+    f"--ServerApp.jpserver_extensions={module}=False"
+    for module in ("notebook", *(f"nbgrader.server_extensions.{name}" for name in _NBGRADER))
+]
+"""Its servers, and the one that it installs, only slow the start. LAB_SETTINGS hides its menus."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -120,7 +126,8 @@ def _serve(folder: Path, first_lab: str, port: int | None, open_browser: bool) -
     if port is not None:
         configuration |= {"ServerApp.port": port, "ServerApp.port_retries": 0}
     lab: Any = LabApp
-    server = lab.initialize_server([f"--{name}={value}" for name, value in configuration.items()])
+    arguments = [f"--{name}={value}" for name, value in configuration.items()]
+    server = lab.initialize_server([*arguments, *WITHOUT_NBGRADER])
     # With no installed kernel to find, Jupyter offers the one that runs on this very Python.
     server.kernel_spec_manager.kernel_dirs = []
     if hasattr(KernelManager, "transport_encryption"):  # With an older one, no kernel would start.

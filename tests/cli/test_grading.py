@@ -86,7 +86,7 @@ def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
 def test_the_release_has_points_and_no_answers_and_assigning_again_keeps_edits(tmp_path):
     assert run("assign", tmp_path, "--lab", "0", "8") == 0
     release = contents(tmp_path / "release")
-    assert {path.suffix for path in release} == {".ipynb", ".png", ".md"}
+    assert {path.suffix for path in release} == {".ipynb", ".png", ".md", ".json"}
     capstone = tmp_path / "release/labs/08_capstone.ipynb"
     assert not any(cell.get("outputs") for cell in json.loads(release[capstone])["cells"])
     assert (
@@ -94,6 +94,9 @@ def test_the_release_has_points_and_no_answers_and_assigning_again_keeps_edits(t
     )
     assert run("assign", tmp_path, "--lab", "0", "8") == 0
     assert contents(tmp_path / "release") == release and not (tmp_path / "replaced").exists()
+
+    assert run("start", "--no-server", capstone.parent) == 0
+    assert contents(tmp_path / "release") == release
 
     source = tmp_path / "source/labs/08_capstone.ipynb"
     source.write_bytes(source.read_bytes().replace(b'"points": 10', b'"points": 25', 1))

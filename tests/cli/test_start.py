@@ -147,6 +147,12 @@ def test_a_lab_is_saved_without_widgets_and_other_extensions_still_load(server, 
         assert request(server, "GET", path, server.token)[0] == 200
 
 
+def test_nbgrader_stays_out_of_the_learners_way(server):
+    page = request(server, "GET", "/lab", server.token)[1].decode()
+    assert '"@jupyter/nbgrader"' in page.partition('"disabledExtensions"')[2].partition("]")[0]
+    assert request(server, "GET", "/formgrader", server.token)[0] == 404
+
+
 def test_only_an_ipywidgets_that_jupyterlab_cannot_draw_is_warned_of(server, home):
     warned = "pip install --upgrade ipywidgets" in (home / "server.log").read_text()
     assert warned == (int(ipywidgets.__version__.split(".")[0]) < 8)

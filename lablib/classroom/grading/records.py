@@ -29,7 +29,8 @@ class Records:
     def __init__(self, assignment: Assignment, gradebook: Any) -> None:
         self._assignment, self._gradebook = assignment, gradebook
         converter = GenerateFeedback(coursedir=assignment.course, config=assignment.config)
-        self._feedback = HTMLExporter(parent=converter, config=converter.config)
+        exporter: Any = HTMLExporter
+        self._feedback = exporter(parent=converter, config=converter.config)
         for step in converter.preprocessors:
             self._feedback.register_preprocessor(step)
 

@@ -21,6 +21,7 @@ from lablib.classroom.cells import BrokenLab
 from lablib.classroom.course import Course, Lab
 from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, write
 from lablib.classroom.grading.tasks import tasks_of
+from lablib.classroom.workspace import ASSIGNMENT, ORIGIN, Origin, digests
 from lablib.errors import BadValue
 from lablib.views.choices import MIME, Choice, saved_in
 
@@ -179,6 +180,8 @@ def _updated(path: Path, new: Any, points: float | None) -> bytes:
 def _release(assignment: Assignment) -> None:
     """nbgrader's own command would empty the folder first, and could not add a lab later."""
     source, release = assignment.folder("source"), assignment.folder("release")
+    others = map(Path, find_all_files(str(source), [*assignment.course.ignore, "*.ipynb"]))
+    files = {path.relative_to(source): path.read_bytes() for path in sorted(others)}
     converter = GenerateAssignment(coursedir=assignment.course, config=assignment.config)
     steps = [import_item(s) if isinstance(s, str) else s for s in converter.preprocessors]
     with assignment.gradebook() as gradebook:
@@ -193,9 +196,12 @@ def _release(assignment: Assignment) -> None:
                 f"nbgrader refuses {lab.path}: {str(error).splitlines()[0]}.",
                 "Mend that notebook. To change the exercises after grading, name a new folder.",
             ) from None
-        assignment.write(release / lab.path.name, copies.as_bytes(notebook))
-    for file in map(Path, find_all_files(str(source), [*assignment.course.ignore, "*.ipynb"])):
-        assignment.write(release / file.relative_to(source), file.read_bytes())
+        files[Path(lab.path.name)] = copies.as_bytes(notebook)
+    for name, content in files.items():
+        assignment.write(release / name, content)
+    # With this, lablib start and the hub serve the folder as it is.
+    origin = Origin(course=ASSIGNMENT, solutions=False, files=digests(files))
+    write(release / ORIGIN, origin.model_dump_json().encode())
     _add_to_earlier_submissions(assignment)
 
 

@@ -60,7 +60,7 @@ class Task:
         known = {name for statement in self.given for name in statement.sets}
         like = [_parameters(s) for s in self.starter.statements if self.function in s.sets]
         for statement in reversed(code):
-            if _parameters(statement) in filter(None, like):
+            if (parameters := _parameters(statement)) and parameters in like:
                 for name in statement.sets - known:
                     yield from self._definitions(name, code)
 

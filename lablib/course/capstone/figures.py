@@ -2,7 +2,8 @@
 
 from statistics import median
 
-from lablib.classroom.traced import SAFE, TracedMark
+from lablib.classroom.marking.rubric import SAFE
+from lablib.classroom.traced import TracedMark
 from lablib.recordings.result import Result
 from lablib.units import format_ms
 from lablib.views.picture import Drawing, Picture, view
