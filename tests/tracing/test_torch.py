@@ -1,0 +1,112 @@
+"""PyTorch in a trace: verdicts for many styles, what the log says, and what is left afterwards."""
+
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import lablib
+from lablib.tracing.run import trace_function, trace_script
+
+torch = pytest.importorskip("torch")
+Stream, synchronize = torch.cuda.Stream, torch.cuda.synchronize
+SET_UP, *CASES = (Path(__file__).parent / "torch_cases.txt").read_text().split("\n\n")
+
+
+@pytest.fixture
+def traced(tmp_path):
+    def trace(code):
+        path = tmp_path / "case.py"
+        path.write_text(f"{SET_UP}\n{code}\n")
+        program, error, _ = trace_script(path, [])
+        if error:
+            raise error
+        return program
+
+    return trace
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.partition("\n")[0])
+def test_verdict_and_lines(traced, case):
+    title, _, code = case.partition("\n")
+    program = traced(code)
+    report = lablib.check(program)
+    lines = enumerate(f"{SET_UP}\n{code}".splitlines(), 1)
+    named = {line for finding in report.findings for line in finding.lines}
+    assert report.verdict == title.partition(":")[0], report
+    assert not (named and program.gaps), report
+    assert (named or {gap.site.line for gap in program.gaps}) == {
+        number for number, line in lines if line.endswith("# !")
+    }, report
+
+
+def test_the_log_says_what_was_called_and_by_which_names(traced):
+    program = traced("with s: m[:, 3].cpu()\ns.synchronize()")
+    kernel, download, hidden, asked = program.calls[-4:]
+    assert {call.api for call in (kernel, download, hidden)} == {"torch.Tensor.cpu"}
+    assert (hidden.hidden, asked.hidden) == (True, False)
+    assert asked.api == "torch.cuda.Stream.synchronize"
+    assert kernel.reads[0].layout[:4] == (12, (32,), (128,), 4)
+    assert program.allocations[kernel.reads[0].allocation].name in ("d", "m")
+    assert program.streams[kernel.stream].name == "s"
+
+
+def test_names_that_were_imported_before_the_trace_are_followed():
+    def double(values):
+        with Stream():
+            result = values.cuda() * 2
+        synchronize()
+        return {"result": result}
+
+    program = lablib.trace(double, torch.arange(3))
+    assert lablib.check(program).verdict == "safe"
+    assert repr(program.value) == "{'result': tensor([0, 2, 4])}"
+
+
+def test_the_caller_reads_a_returned_tensor():
+    def download():
+        return torch.ones(3, device="cuda").to("cpu", non_blocking=True)
+
+    assert lablib.check(trace_function(download, (), {}, read_result=True).program).verdict == "race"
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_everything_is_put_back(error):
+    def fail():
+        torch.set_default_device("cuda")
+        torch.device("cuda").__enter__()
+        torch.cuda.set_stream(torch.cuda.Stream())
+        torch.ones(3)
+        raise error
+
+    def everything():
+        owners = torch, torch.cuda, torch.Tensor, torch.cuda.Stream, threading.Thread
+        return [dict(vars(owner)) for owner in owners]
+
+    lablib.trace(torch.ones, 1)
+    before = everything()
+    with pytest.raises(error):
+        lablib.trace(fail)
+    assert everything() == before
+    assert torch._C._len_torch_function_stack() == torch._C._len_torch_dispatch_stack() == 0
+    assert torch.ones(1).device == torch.get_default_device() == torch.device("cpu")
+
+
+def test_pytorch_is_imported_only_by_the_user_and_outside_the_limits():
+    code = """
+import sys, lablib
+from lablib.tracing.limits import limits
+
+def upload():
+    import torch
+    return torch.ones(3).cuda()
+
+lablib.trace(lambda: __import__("cupy").ones(3))
+assert "torch" not in sys.modules
+limits.seconds, limits.memory = 0.5, 64 << 20
+assert lablib.check(lablib.trace(upload)).verdict == "safe"
+assert not sys.modules["torch"].cuda.is_initialized()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
