@@ -48,8 +48,7 @@ class Session(ExitStack):
         self._unseen: dict[Site, str] = {}
         self._files, self._met = files, dict[int, object]()
         self._replaced: dict[int, tuple[object, object]] = {}
-        self._originals: list[tuple[ModuleType, str, object]] = []
-        self._threads_before = threading.active_count()
+        self._patches: list[tuple[Any, str, object]] = []
         self._thread, self._is_inside = threading.current_thread(), True
 
     def is_user(self, file: str) -> bool:
@@ -82,6 +81,10 @@ class Session(ExitStack):
         with self.outside():
             from lablib.tracing import torch
 
+        self._patched, self._threads = (
+            self.enter_context(Session(set())),
+            set(threading.enumerate()),
+        )
         torch.install(stand_ins.session.now, self._replace, self)
         if threading.current_thread() is self._thread:
             self.enter_context(torch.following())
@@ -90,7 +93,17 @@ class Session(ExitStack):
 
     @contextmanager
     def outside(self) -> Iterator[None]:
-        """For importing PyTorch, which takes long and would hold on to the stand-ins for CUDA."""
+        """For importing any part of PyTorch, which takes long and would hold on to stand-ins.
+
+        PyTorch itself stays patched if another thread may be using it.
+        """
+        patches = (
+            self._patches[:]
+            if self._patches and self._threads >= set(threading.enumerate())
+            else []
+        )
+        if patches:
+            self._patched.close()
         ours = {name: sys.modules.pop(name) for name in list(sys.modules) if is_replaced(name)}
         was_inside, self._is_inside = self._is_inside, False
         sys.modules.update(self._real)
@@ -101,22 +114,15 @@ class Session(ExitStack):
             self._is_inside = was_inside
             self._real = {n: sys.modules.pop(n) for n in list(sys.modules) if is_replaced(n)}
             sys.modules.update(ours)
-
-    @contextmanager
-    def _unpatched(self) -> Iterator[None]:
-        """Optimizers import PyTorch's compiler, which would keep the stand-ins after the run."""
-        with Session(set()) as undo:
-            if threading.active_count() <= self._threads_before:
-                for module, name, old in self._originals:
-                    undo.set(module, name, old)
-            yield
+            for patch in patches:
+                self._patched.set(*patch)
 
     def _replace(self, owner: Any, name: str, value: object) -> None:
         """Like `set`, and the user's own names for the old value get the new one too."""
         if isinstance(owner, ModuleType) and callable(old := names_in(owner).get(name)):
             self._replaced[id(old)] = old, value
-            self._originals.append((owner, name, old))
-        self.set(owner, name, value)
+        self._patches.append((owner, name, value))
+        self._patched.set(owner, name, value)
 
     def set(self, owner: Any, name: str, value: object) -> None:
         """Sets an item of a dict, or an attribute of anything else, until the run is over."""
@@ -131,25 +137,21 @@ class Session(ExitStack):
 
     def find_spec(self, name: str, path: Any = None, *_: Any) -> ModuleSpec | None:
         loader: Any = self
-        if name in ("torch", "torch._dynamo") and self._is_inside:
-            return self._torch_spec(name, path)
-        is_ours = self._is_inside and is_replaced(name)
-        return ModuleSpec(name, loader, is_package=True) if is_ours else None
-
-    def _torch_spec(self, name: str, path: Any) -> ModuleSpec | None:
-        finders = (finder for finder in sys.meta_path if finder is not cast(Any, self))
-        spec: Any = next(
-            filter(None, (finder.find_spec(name, path) for finder in finders)), None
-        )
+        if self._is_inside and is_replaced(name):
+            return ModuleSpec(name, loader, is_package=True)
+        if not self._is_inside or name.partition(".")[0] != "torch":
+            return None
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not loader)
+        spec: Any = next(filter(None, specs), None)
 
         def exec_module(module: ModuleType) -> None:
             del spec.loader.exec_module
-            with self.outside(), self._unpatched():
+            with self.outside():
                 spec.loader.exec_module(module)
-            if self._is_inside and not self._log.finished and hasattr(module, "Tensor"):
+            if name == "torch" and hasattr(module, "Tensor") and not self._log.finished:
                 self.follow_torch()
 
-        if spec and spec.loader:
+        if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader.exec_module = exec_module
         return cast(ModuleSpec | None, spec)
 
@@ -178,12 +180,15 @@ class Session(ExitStack):
 
     def _libraries_that_use_cuda(self) -> list[str]:
         """The installed modules that this run imported, and that hold on to a stand-in."""
+        for_torch = {id(new) for _, new in self._replaced.values()}
         return [
             name
             for name, module in self._new_modules().items()
             if not is_replaced(name) and not self._is_user_module(module)
             if not f"{name}.".startswith(("lablib.tracing.", "torch."))
-            if any(map(is_stand_in, list(names_in(module).values())))
+            if any(
+                is_stand_in(v) and id(v) not in for_torch for v in list(names_in(module).values())
+            )
         ]
 
     def _new_modules(self) -> dict[str, ModuleType]:
@@ -195,7 +200,7 @@ class Session(ExitStack):
         tainted = self._libraries_that_use_cuda()
         originals = {id(new): old for old, new in self._replaced.values()}
         for name, module in self._new_modules().items():
-            if originals and name.startswith("torch."):
+            if originals and not name.startswith("lablib."):
                 names = names_in(module)
                 names.update({n: originals[id(v)] for n, v in names.items() if id(v) in originals})
             if is_replaced(name) or name in tainted or self._is_user_module(module):

@@ -69,7 +69,9 @@ def test_the_caller_reads_a_returned_tensor():
     def download():
         return torch.ones(3, device="cuda").to("cpu", non_blocking=True)
 
-    assert lablib.check(trace_function(download, (), {}, read_result=True).program).verdict == "race"
+    assert (
+        lablib.check(trace_function(download, (), {}, read_result=True).program).verdict == "race"
+    )
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
@@ -100,13 +102,14 @@ import sys, lablib
 from lablib.tracing.limits import limits
 
 def upload():
-    import torch
+    import torch._dynamo
     return torch.ones(3).cuda()
 
 lablib.trace(lambda: __import__("cupy").ones(3))
 assert "torch" not in sys.modules
 limits.seconds, limits.memory = 0.5, 64 << 20
 assert lablib.check(lablib.trace(upload)).verdict == "safe"
-assert not sys.modules["torch"].cuda.is_initialized()
+torch = sys.modules["torch"]
+assert not torch.cuda.is_initialized()
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -31,14 +31,15 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     log = device.log
     if torch.__version__ < "2.11":
         log.stop(f"PyTorch {torch.__version__} is not followed. Install 2.11 or newer.")
-    patch(state, "now", state.State(device))
+    undo.callback(setattr, state, "now", state.now)
+    state.now = state.State(device)
     undo.callback(state.now.owners.clear)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
     log.other_uses = state.now.named_use
     for part in (functions, cuda, autograd, training, loading, unfollowed):
         part.install(patch)
     threads.install(log, patch, following)
-    patch(_device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
+    undo.callback(setattr, _device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
     patch(torch, "_GLOBAL_DEVICE_CONTEXT", type(torch._GLOBAL_DEVICE_CONTEXT)())
 
 

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from enum import IntEnum
-from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
 
+from lablib.tracing import hooks
 from lablib.tracing.device import STATUS, CUDARuntimeError
 from lablib.tracing.log import CAPACITY
 from lablib.tracing.torch import state, streams
@@ -25,6 +25,7 @@ _NOTHING = """init ipc_collect manual_seed manual_seed_all seed seed_all set_rng
     empty_host_cache _record_memory_history _dump_snapshot range_push range_pop range_start
     range_end mark start stop"""
 """These order nothing. Random numbers come from the CPU's generator."""
+_PACKAGES = ("torch.cuda", "torch.accelerator")
 _LEFT_ALONE = ("torch.cuda.amp", "torch.cuda._")
 _RealGenerator = torch.Generator
 cudaError = IntEnum("cudaError", {"success": 0} | STATUS)  # type: ignore[misc]
@@ -109,10 +110,6 @@ def _range(*args: Any, **kwargs: Any) -> Iterator[None]:
     yield
 
 
-def _nothing(*args: Any, **kwargs: Any) -> None:
-    pass
-
-
 def _of_gpu(answer: Callable[[], Any]) -> Callable[..., Any]:
     def ask(device: Any = None, *args: Any, **kwargs: Any) -> Any:
         is_gpu(device)
@@ -136,6 +133,7 @@ _CUDART = _Facts(
     cudaProfilerStop=lambda: cudaError(0),
 )
 _ANSWERS: dict[str, Callable[[], Any]] = {
+    "is_available is_initialized is_tf32_supported": lambda: True,
     "device_count": lambda: 1,
     "current_device current_device_index current_device_idx": lambda: 0,
     "set_device set_device_index set_device_idx": lambda: None,
@@ -162,11 +160,8 @@ NAMES: dict[str, Any] = {
     **{name: _of_gpu(answer) for names, answer in _ANSWERS.items() for name in names.split()},
     **{name: getattr(streams, name) for name in _OWN.split()},
     **{own.__name__: own for own in (device, synchronize, _sleep, empty_cache, check_error)},
-    **{name: partial(_nothing) for name in _NOTHING.split()},
-    **dict.fromkeys(
-        ("is_available", "is_initialized", "is_bf16_supported", "is_tf32_supported"),
-        lambda including_emulation=True: True,
-    ),
+    **{name: lambda *args, **kwargs: None for name in _NOTHING.split()},
+    "is_bf16_supported": lambda including_emulation=True: True,
     "current_accelerator": lambda check_available=False: torch.device("cuda"),
     "stream": streams.StreamContext,
     "get_stream_from_external": streams.ExternalStream,
@@ -177,29 +172,31 @@ NAMES: dict[str, Any] = {
 }
 
 
-def install(patch: Patch) -> None:
+def _reals() -> Iterator[tuple[Any, str, Any]]:
+    """The functions and classes of the two packages, under each name that they have there."""
     for name, module in list(sys.modules.items()):
-        if not f"{name}.".startswith(("torch.cuda.", "torch.accelerator.")):
-            continue
-        for attribute, real in list(vars(module).items()):
-            home = getattr(real, "__module__", "") if isinstance(real, FunctionType | type) else ""
-            if not home.startswith(("torch.cuda", "torch.accelerator")) or home.startswith(
-                _LEFT_ALONE
-            ):
-                continue
-            if attribute in NAMES:
-                patch(module, attribute, NAMES[attribute])
-            if attribute[0] == "_" or attribute.endswith(("Error", "Storage", "Tensor")):
-                continue
-            if isinstance(real, type):
-                patch(real, "__init__", _refusal(f"{home}.{attribute}"))
-                if "__new__" in vars(real):
-                    patch(real, "__new__", _refusal(f"{home}.{attribute}"))
-            elif attribute not in NAMES:
-                patch(module, attribute, _refusal(f"{home}.{attribute}"))
+        if name.startswith(_PACKAGES):
+            for attribute, real in list(vars(module).items()):
+                home = str(real.__module__) if isinstance(real, FunctionType | type) else ""
+                if home.startswith(_PACKAGES) and not home.startswith(_LEFT_ALONE):
+                    yield module, attribute, real
+
+
+def install(patch: Patch) -> None:
+    for module, name, real in list(_reals()):
+        refusal = _refusal(f"{real.__module__}.{name}")
+        is_class = isinstance(real, type)
+        is_refused = name[0] != "_" and not name.endswith(("Error", "Storage"))
+        if name in NAMES or (is_refused and not is_class):
+            patch(module, name, NAMES.get(name, refusal))
+        if is_refused and is_class:
+            hooks.known[id(real)] = NAMES.get(name, refusal)
+            if not name.endswith("Tensor"):
+                patch(real, "__new__" if "__new__" in vars(real) else "__init__", refusal)
     patch(torch, "Stream", streams.Stream)
     patch(torch, "Event", streams.AnyEvent)
     patch(torch, "Generator", Generator)
     patch(torch.cuda, "default_generators", (Generator(CUDA),))
-    for name in ("_get_accelerator", "_accelerator_getAccelerator"):
-        patch(torch._C, name, NAMES["current_accelerator"])
+    patch(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
+    patch(torch._C, "_get_accelerator", lambda check=False: torch.device("cuda"))
+    patch(torch._C, "_accelerator_getAccelerator", lambda: torch.device("cuda"))

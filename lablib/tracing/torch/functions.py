@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import FunctionType, MethodWrapperType
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
+from lablib.tracing import effects, hooks
 from lablib.tracing.torch import operators, state
 from lablib.tracing.torch.state import (
     CUDA,
@@ -296,6 +298,14 @@ def _array_interface(tensor: Any) -> None:
     raise AttributeError("A CPU tensor has no __cuda_array_interface__.")
 
 
+def _as_array(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """`np.asarray` makes a view, while NumPy's other functions read the tensor at once."""
+    if args and isinstance(args[0], Tensor) and not on_device(args[0]):
+        with plainly():
+            args = (args[0].numpy(), *args[1:])
+    return effects.computes(function, *args, **kwargs)
+
+
 def _is_on_device(storage: Any) -> bool:
     owner = state.now.owners.get(storage._cdata)
     return owner is not None and owner.block.memory is DEVICE
@@ -334,6 +344,9 @@ def _attribute(kind: Any, name: str, is_there: Callable[[Any], bool], value: Any
 
 def install(patch: Patch) -> None:
     _unchecked.clear()
+    for function in (np.asarray, np.asanyarray):
+        hooks.known[id(function)] = partial(_as_array, function)
+    hooks.known[id(torch.to_dlpack)] = partial(_shared, torch.to_dlpack)
     for name, value in {"device": CUDA, "is_cuda": True, "is_cpu": False}.items():
         patch(Tensor, name, _attribute(Base, name, on_device, value))
     patch(Tensor, "record_stream", _record_stream)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
@@ -24,12 +25,14 @@ _is_real_gpu = torch._C.TensorBase.is_cuda.__get__
 _NO_ACCESS = """empty empty_like empty_strided empty_permuted new_empty new_empty_strided
     _unsafe_view unsafe_split unsafe_split_with_sizes is_same_size is_set_to resize_ resize_as_
     set_ _has_same_storage_numel _efficientzerotensor _fused_sdp_choice"""
-_OVERWRITE = """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_ geometric_
-    log_normal_ _foreach_zero_"""
+_OVERWRITE = """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_
+    geometric_ log_normal_ _foreach_zero_"""
 _WAIT = """nonzero masked_select _unique _unique2 unique_dim unique_consecutive bincount equal
     allclose _linalg_check_errors _linalg_eigh _linalg_svd linalg_eig linalg_pinv _ctc_loss"""
 """These need a value from the GPU to go on."""
 _INDEX = "index index_put index_put_ _index_put_impl_ _unsafe_index _unsafe_index_put"
+_ALONG_A_DIMENSION = "index_select index_copy_ index_add_ index_fill_"
+_MOST_INDICES, _MOST_RUNS = 4096, 32
 _TAKE_CPU_TENSORS = """_pack_padded_sequence _ctc_loss _ctc_loss_backward _foreach_addcdiv_
     _foreach_addcmul_ _foreach_addcdiv _foreach_addcmul"""
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
@@ -49,6 +52,7 @@ class Plan(NamedTuple):
     is_factory: bool
     has_kernel: bool
     waits: bool
+    picks: bool
     special: Callable[..., Any] | None
 
 
@@ -70,8 +74,8 @@ def _plan(op: Any) -> Plan:
     kernels = op.has_kernel_for_dispatch_key if op.namespace != "prim" else lambda key: False
     if kernels(_COMPOSITE) and not kernels(torch._C.DispatchKey.CPU):
         special = _decompose
-    waits = name in _WAIT.split()
-    return Plan(name, tuple(arguments), is_view, is_factory, has_kernel, waits, special)
+    waits, picks = name in _WAIT.split(), name in f"{_INDEX} {_ALONG_A_DIMENSION}".split()
+    return Plan(name, tuple(arguments), is_view, is_factory, has_kernel, waits, picks, special)
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc]
@@ -135,6 +139,8 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
     memory = DEVICE if gpu else None
     if plan.is_factory:
         memory = now.thread.place or (memory if plan.arguments else _inherited())
+        if kwargs.get("pin_memory"):
+            memory, kwargs = PINNED, {**kwargs, "pin_memory": False}
         if state.is_gpu(kwargs.get("device")):
             memory, kwargs = DEVICE, {**kwargs, "device": "cpu"}
     if memory is not DEVICE:
@@ -144,13 +150,15 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         for tensor in writes:
             _follow_resize(tensor)
         if plan.has_kernel and now.log.host:
-            _on_cpu(reads, writes)
+            _on_cpu(*(_picked(plan, args, t) if plan.picks else t for t in (reads, writes)))
         return result
     for tensor, is_written in on_cpu:
         if (is_written or tensor.dim()) and plan.name not in _TAKE_CPU_TENSORS.split():
             raise RuntimeError(_MIXED)
         _on_cpu([tensor], [])
-    read = _uses([tensor for tensor in reads if on_device(tensor)] if on_cpu else reads)
+    if on_cpu:
+        reads = [tensor for tensor in reads if on_device(tensor)]
+    read = _uses(_picked(plan, args, reads) if plan.picks else reads)
     if waits or plan.waits:
         now.device.queue("launch", now.thread.stream, read)
         download(None)
@@ -165,11 +173,32 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         if not now.owner(tensor) and (plan.name, place) != ("_pack_padded_sequence", 1):
             now.own(tensor.untyped_storage(), DEVICE)
             writes.append(tensor)
+    if plan.picks:
+        writes = _picked(plan, args, writes)
     if plan.has_kernel and writes:
         now.device.queue(
             "launch", now.thread.stream, read, _uses(writes), replay and replay(result)
         )
     return result
+
+
+def _picked(plan: Plan, args: Sequence[Any], tensors: list[Any]) -> list[Any]:
+    """In place of an indexed tensor, the slices that a single tensor of indices picks from it."""
+    whole, now = args[0], state.now
+    axes = [args[1:3]] if plan.name in _ALONG_A_DIMENSION.split() else enumerate(args[1])
+    (axis, index), *others = [(axis, index) for axis, index in axes if index is not None]
+    if others or sum(tensor is whole for tensor in tensors) != 1 or not whole.dim():
+        return tensors
+    can_matter = len(now.log.streams) > 1 or not on_device(whole)
+    is_mask = index.dtype in (torch.bool, torch.uint8)
+    if not can_matter or now.device.captures or index.numel() > _MOST_INDICES or is_mask:
+        return tensors
+    rows = np.unique(index.numpy() % max(whole.size(axis), 1))
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+    if not rows.size or len(runs) > _MOST_RUNS:
+        return tensors
+    slices = [whole.narrow(axis, run[0], len(run)) for run in runs]
+    return slices + [tensor for tensor in tensors if tensor is not whole]
 
 
 def _inherited() -> Any:
