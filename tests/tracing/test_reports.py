@@ -18,8 +18,10 @@ HERE = Path(__file__).parent
 IMPORTS = (
     "import cupy as cp\nimport cupyx\nimport numpy as np\nfrom cuda.bindings import runtime as rt\n"
 )
-REPAIRS = re.findall(
-    r"^=== (.*?): (.*?)\n(.*?)(?=^===|\Z)", (HERE / "repairs.txt").read_text(), re.M | re.S
+TORCH_IMPORTS = "import torch\nfrom torch import nn\n"
+REPAIRS, TORCH_REPAIRS = (
+    re.findall(r"^=== (.*?): (.*?)\n(.*?)(?=^===|\Z)", (HERE / name).read_text(), re.M | re.S)
+    for name in ("repairs.txt", "torch_repairs.txt")
 )
 STEP = re.compile(r"  (Before|After|Replace|Delete) lines? (\d+)(?: to (\d+))?(?: of (\S+\.py))?.*")
 CHECKED = "\n  (Checked: this removes the finding.)"
