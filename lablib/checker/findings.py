@@ -23,9 +23,9 @@ from lablib.checker.rules import (
     HostWait,
     Rule,
 )
-from lablib.checker.traced import access_lines, is_replayed_late, underneath, wrapped
+from lablib.checker.traced import access_lines, both_owners, is_replayed_late, underneath, wrapped
 from lablib.programs.calls import Memory
-from lablib.programs.elements import array_name, elements
+from lablib.programs.elements import elements
 from lablib.programs.listing import describe
 from lablib.programs.model import DEFAULT_STREAM, Program
 
@@ -154,10 +154,8 @@ class Explainer:
         if earlier == later:
             problem = f"one {later} may begin before an earlier one is over"
         if is_reuse := first.buffer.allocation != second.buffer.allocation:
-            old, new = (array_name(self._program, a.buffer.allocation) for a in (first, second))
-            new = f"a later {new}" if new == old and " " not in new else new
             pool = "allocator" if self._program.uses_torch else "pool"
-            problem = f"the {pool} may give {old} and {new} the same memory, and {problem}"
+            problem = f"the {pool} may give {both_owners(self._program, conflict)} the same memory, and {problem}"
         if verdict is Verdict.UNPROMISED:
             cover = self._lucky_call(first, second)
             luck = OBSERVED_RULES[self._situations[cover]]

@@ -1,7 +1,7 @@
 """The lines of traced code where the CPU waits without being asked to, and why it does."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from lablib.checker.traced import api_name, is_upload, where, wrapped
@@ -51,7 +51,7 @@ class HiddenWait(NamedTuple):
 def hidden_waits(program: Program) -> dict[Site, HiddenWait]:
     calls = program.calls
     registered = {c.subject.allocation for c in calls if c.op == "host_register"}
-    reasons: dict[Site, str] = {}
+    reasons: dict[Site, dict[object, str]] = defaultdict(dict)
     times: Counter[Site] = Counter()
     for index, call in enumerate(calls):
         if call.site.line and (call.hidden or _is_slow_upload(program, call, registered)):
@@ -60,9 +60,12 @@ def hidden_waits(program: Program) -> dict[Site, HiddenWait]:
                 continue
             site = call.site._replace(callers=())
             times[site] += 1
-            if site not in reasons:
-                reasons[site] = _reason(program, call, calls[index - 1])
-    return {site: HiddenWait(reason, times[site]) for site, reason in reasons.items()}
+            if (kind := (call.op, call.api)) not in reasons[site]:
+                reasons[site][kind] = _reason(program, call, calls[index - 1])
+    return {
+        site: HiddenWait(" ".join(dict.fromkeys(told.values())), times[site])
+        for site, told in reasons.items()
+    }
 
 
 def _is_slow_upload(program: Program, call: Call, registered: set[int]) -> bool:

@@ -69,7 +69,8 @@ class Fault(NamedTuple):
 
     def with_names(self, program: Program) -> "Fault":
         buffers = [buffer_name(program, access.buffer) for access in self.accesses]
-        names = {"earlier": buffers[0], "buffer": buffers[-1]}
+        is_twin = len({a.buffer.allocation for a in self.accesses}) > len(set(buffers))
+        names = {"earlier": "another " * is_twin + buffers[0], "buffer": buffers[-1]}
         return self._replace(
             problem=self.problem.format_map(names), remedy=self.remedy.format_map(names)
         )

@@ -11,7 +11,7 @@ from lablib.checker.analysis import Analysis
 from lablib.checker.findings import Finding
 from lablib.checker.hidden_waits import HiddenWait, hidden_waits, told_waits
 from lablib.checker.model import Verdict
-from lablib.checker.traced import where
+from lablib.checker.traced import both_lines
 from lablib.programs.model import Program, Site, require_program
 from lablib.units import counted
 
@@ -127,8 +127,8 @@ class Report:
             yield "\n".join([str(first), *heading, *map(self._brief, others)])
 
     def _brief(self, finding: Finding) -> str:
-        places = (where(self.program.calls[access.call].site) for access in finding.accesses)
-        return f"    {finding.verdict} on {finding.elements}: {' and '.join(places)}"
+        sites = [self.program.calls[access.call].site for access in finding.accesses]
+        return f"    {finding.verdict} ({finding.elements}): {both_lines(sites)}"
 
 
 def _finding_data(finding: Finding) -> dict[str, Any]:

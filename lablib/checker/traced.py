@@ -33,18 +33,37 @@ def where(site: Site) -> str:
     return f"{file_name(site.file)}, line {site.line}".removeprefix(", ")
 
 
+def both_lines(sites: Sequence[Site]) -> str:
+    one, other = sites[0], sites[-1]
+    if one.file != other.file or not (one.line and other.line):
+        return f"{where(one)} and {where(other)}"
+    return where(one) if one.line == other.line else f"{where(one)} and line {other.line}"
+
+
+def both_owners(program: Program, conflict: Conflict) -> str:
+    """The two that a pool may give one block. What one line makes twice gets one name."""
+    numbers = [access.buffer.allocation for access in conflict.accesses]
+    old, new = (array_name(program, number) for number in numbers)
+    one, other = (program.allocations[number].site for number in numbers)
+    if new == old or (one and one == other and one.text.startswith(f"{old} = ")):
+        new = f"a later {'one' if ' ' in old else old}"
+    return f"{old} and {new}"
+
+
 def access_lines(program: Program, accesses: Sequence[Access]) -> Iterator[str]:
-    """Each access with the lines that led to it, which are told once if they are the same."""
+    """Each access with the lines that led to it. Those that led to both are told once."""
     calls = [program.calls[access.call] for access in accesses]
     width = max(len(where(call.site)) for call in calls)
-    for access, call in zip(accesses, calls, strict=True):
+    ways = [_callers(call.site) for call in calls]
+    shared = [caller for caller in ways[0] if len(ways) > 1 and caller in ways[1]]
+    for access, call, way in zip(accesses, calls, ways, strict=True):
         yield f"  {where(call.site):<{width}}  {access.verb + ':':<7} {call.site.text}"
         if call.captured:
             yield f"    captured at {where(call.captured)}: {call.captured.text}"
-        shared = len(calls) > 1 and calls[0].site.callers == calls[-1].site.callers
-        if not shared or access is accesses[-1]:
-            for caller in _callers(call.site)[:_CALLERS_SHOWN]:
-                yield f"    {'both ' * shared}called from {where(caller)}: {caller.text}"
+        for caller in [caller for caller in way if caller not in shared][:_CALLERS_SHOWN]:
+            yield f"    called from {where(caller)}: {caller.text}"
+    for caller in shared[:_CALLERS_SHOWN]:
+        yield f"    both called from {where(caller)}: {caller.text}"
 
 
 def _callers(site: Site) -> list[Site]:
@@ -68,20 +87,15 @@ def api_name(call: Call) -> str:
 def underneath(program: Program, accesses: Sequence[Access]) -> str:
     """What the library did for these accesses, and what became of a dropped block."""
     calls = [program.calls[access.call] for access in accesses]
-    told = [_did(program, access) for access in accesses if program.calls[access.call].api]
+    told = [_did(program, a, a is accesses[0]) for a in accesses if program.calls[a.call].api]
     old, *new = sorted({access.buffer.allocation for access in accesses})
-    made = program.allocations[old]
-    if new and made.lease and made.lease.drop:
-        place = f"the {'device' if made.memory is Memory.DEVICE else 'pinned'} pool"
-        if made.lease.stream is not None:
-            place = f"the caching allocator, for {stream_name(program, made.lease.stream)},"
-        told.append(
-            f"The last reference to {array_name(program, old)} goes during line "
-            f"{made.lease.drop.site.line}, and its block returns to {place} at once."
-        )
-    streams = {call.stream for call in calls if call.row.queued}
-    if program.uses_torch and not new and len(streams) > 1 and DEFAULT_STREAM in streams:
-        told.append("PyTorch's side streams are non-blocking.")
+    if new:
+        told.append(_dropped(program, old))
+    queued = [call for call in calls if call.row.queued]
+    if program.uses_torch and len({call.stream == DEFAULT_STREAM for call in queued}) > 1:
+        told += ["PyTorch's side streams are non-blocking."] * (not new)
+        if any(call.thread and call.stream == DEFAULT_STREAM for call in queued):
+            told.append("A new thread starts on the default stream, whichever its maker was on.")
     if any(call.assumed for call in calls):
         told.append(
             "Which elements the kernel touches is assumed: it may read all of each array, "
@@ -90,7 +104,21 @@ def underneath(program: Program, accesses: Sequence[Access]) -> str:
     return " ".join(dict.fromkeys(filter(None, told)))
 
 
-def _did(program: Program, access: Access) -> str:
+def _dropped(program: Program, allocation: int) -> str:
+    made = program.allocations[allocation]
+    if not (made.lease and (drop := made.lease.drop)):
+        return ""
+    goes = f"The last reference to {array_name(program, allocation)} goes during line {drop.site.line}"
+    if made.lease.stream is None:
+        memory = "device" if made.memory is Memory.DEVICE else "pinned"
+        return f"{goes}, and its block returns to the {memory} pool at once."
+    home = stream_name(program, made.lease.stream)
+    named = [stream_name(program, s) for s, _ in drop.awaited if s != made.lease.stream]
+    only = f" record_stream has named only {' and '.join(named)}." * bool(named)
+    return f"{goes}, and the caching allocator gives its block back to {home}, where it was allocated.{only}"
+
+
+def _did(program: Program, access: Access, is_first: bool) -> str:
     call = program.calls[access.call]
     who, on = api_name(call), f" on {stream_name(program, call.stream)}" * call.row.queued
     if call.captured:
@@ -103,9 +131,9 @@ def _did(program: Program, access: Access) -> str:
     more = _UPLOADS.get(call.api, "") * (is_upload(program, call) and access.verb == "reads")
     if call.api in ("ndarray.get", "cupy.asnumpy") and call.op in COPIES:
         more = ", and waits for it afterwards only if blocking is true"
-    elif program.uses_torch and noun(program, access.call) in ("upload", "download"):
+    elif program.uses_torch and is_first and noun(program, access.call) in ("upload", "download"):
         is_waited_for = any(c.hidden for c in program.calls[access.call + 1 : access.call + 2])
-        more = ", and waits for it" if is_waited_for else ", and with non_blocking does not wait"
+        more = "" if is_waited_for else ", and does not wait for it, since non_blocking is true"
     if who == call.row.function:
         return on and f"{who} goes{on}."
     return f"{who} calls {call.row.function}{on}{more}."

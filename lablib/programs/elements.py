@@ -6,18 +6,18 @@ from bisect import bisect_left
 from lablib.programs.parts import CallList, Layout, Region
 
 TEMPORARY, STAGING = "temporary", "CuPy's staging buffer"
+_UNNAMED = TEMPORARY, STAGING, "PyTorch's staging buffer"
 
 
 def is_unnamed(program: CallList, buffer: Region) -> bool:
-    return program.traced and program.allocations[buffer.allocation].name in (TEMPORARY, STAGING)
+    return program.traced and program.allocations[buffer.allocation].name in _UNNAMED
 
 
 def array_name(program: CallList, allocation: int) -> str:
     made = program.allocations[allocation]
     if made.name == TEMPORARY and made.site:
-        return (
-            f"an unnamed {'tensor' if program.uses_torch else 'array'} from line {made.site.line}"
-        )
+        sort = "tensor" if program.uses_torch else "array"
+        return f"an unnamed {sort} from line {made.site.line}"
     return made.name
 
 

@@ -126,7 +126,7 @@ class Draft:
         if any(statement in self._replaced for statement in row):
             yield self._rewritten(row)
         if after:
-            yield _Piece(last + 1, last, -len(indent), after)
+            yield _Piece(last + 1, last, -1 - len(indent), after)
 
     def _rewritten(self, row: list[ast.stmt]) -> _Piece:
         """The row as it is laid out, or only the header of a compound statement."""

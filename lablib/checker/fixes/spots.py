@@ -102,6 +102,14 @@ class Spot:
         name = api.rpartition(".")[2]
         return next((c for c in self.calls if ast.unparse(c.func).split(".")[-1] == name), None)
 
+    def operand(self, api: str) -> ast.expr:
+        """The variable that a method of a tensor reads."""
+        match self.call_of(api):
+            case ast.Call(ast.Attribute(_, "copy_"), [node, *_]) | ast.Call(ast.Attribute(node)):
+                if isinstance(node, ast.Name | ast.Attribute) and ".Tensor." in api:
+                    return node
+        raise NoEdit
+
     def stream_given(self, api: str, name: str = "") -> ast.expr | None:
         """The stream that the line's call is given, or else that of an enclosing `with`.
 

@@ -19,7 +19,7 @@ from lablib.programs.calls import WORK, Memory
 from lablib.programs.listing import stream_name
 from lablib.programs.model import DEFAULT_STREAM
 
-_MOST_WAITS, _MOST_LINES_WRAPPED = 4, 12
+_MOST_PAIRS, _MOST_LINES_ADDED, _MOST_LINES_WRAPPED = 64, 16, 12
 _RECORDS_TRIED, _NARROW_WAITS_TRIED = 2, 6
 _TAKE_BLOCKING = ("ndarray.get", "cupy.asnumpy", "cupy.array", "cupy.asarray")
 
@@ -43,12 +43,14 @@ def ordering_changes(source: TracedSource, ordering: Ordering, item: Conflict) -
             chosen = record if record and pair.needs_record_stream else writer
             sentences.setdefault(chosen, chosen(change, pair))
         change.summary = " ".join(sentences.values())
+        if sum(len(edit.lines) for edit in change.edits) > _MOST_LINES_ADDED:
+            raise NoEdit
         return change
 
     def changes(writers: Iterable[Writer], record: Writer | None = None) -> Iterator[Change]:
         return distinct(partial(write, writer, record) for writer in writers)
 
-    narrow = (_TORCH if ordering.program.uses_torch else _CUPY) * (len(pairs) <= _MOST_WAITS)
+    narrow = (_TORCH if ordering.program.uses_torch else _CUPY) * (len(pairs) <= _MOST_PAIRS)
     if any(pair.needs_record_stream for pair in pairs.values()):
         for record in (_record_stream, partial(_record_stream, elsewhere=True)):
             yield from islice(changes(narrow or _WIDE, record), _RECORDS_TRIED)
@@ -90,9 +92,9 @@ class _Pair:
             raise NoEdit
         return say(change, spot, dialect, what, **names)
 
-    def wait(self, change: Change, spot: Spot, event: str = "") -> str:
+    def wait(self, change: Change, spot: Spot, event: str = "", other: str = "") -> str:
         """The code with which the second access waits for an event, or for the first's stream."""
-        other = event or self.source.stream(change, spot, self.first)
+        other = event or other or self.source.stream(change, spot, self.first)
         if self.on_cpu:
             what = "wait_for_event" if event else "wait_for_stream"
             return self.say(change, spot, what, event=event, stream=other)
@@ -102,10 +104,13 @@ class _Pair:
         return self.say(change, spot, what, stream=stream, event=event, other=other)
 
     @property
+    def waiter(self) -> str:
+        return "the CPU" if self.on_cpu else stream_name(self.program, self.later.stream)
+
+    @property
     def who_waits(self) -> str:
-        who = "the CPU" if self.on_cpu else stream_name(self.program, self.later.stream)
-        line = self.earlier.site.line
-        return f"Make {who} wait for the {noun(self.program, self.first)} on line {line}."
+        what = f"the {noun(self.program, self.first)} on line {self.earlier.site.line}"
+        return f"Make {self.waiter} wait for {what}."
 
 
 def _record_stream(change: Change, pair: _Pair, elsewhere: bool = False) -> str:
@@ -165,19 +170,12 @@ def _new_buffer(change: Change, pair: _Pair) -> str:
 
 def _upload_a_copy(change: Change, pair: _Pair) -> str:
     """For a loop that changes a part of its one buffer, or changes it in place."""
-    spot, is_source = pair.spots[0], pair.conflict.first.verb == "reads"
-    match spot.call_of(pair.earlier.api):
-        case ast.Call(ast.Attribute(_, "copy_"), [node, *_]) | ast.Call(ast.Attribute(node)):
-            if (
-                isinstance(node, ast.Name | ast.Attribute)
-                and is_source
-                and pair.on_cpu
-                and pair.repeats
-            ):
-                code = pair.say(change, spot, "pinned_copy", array=spot.file.segment(node))
-                change[spot.file].replace(node, code)
-                return "Upload a copy, so that the CPU can change the original without waiting."
-    raise NoEdit
+    if pair.conflict.first.verb != "reads" or not (pair.on_cpu and pair.repeats):
+        raise NoEdit
+    spot = pair.spots[0]
+    node = spot.operand(pair.earlier.api)
+    change[spot.file].replace(node, pair.say(change, spot, "pinned_copy", array=ast.unparse(node)))
+    return "Upload a copy, so that the CPU can change the original without waiting."
 
 
 def _same_stream(change: Change, pair: _Pair) -> str:
@@ -224,10 +222,41 @@ def _wait_before(change: Change, pair: _Pair, innermost: bool = False) -> str:
     """A stream's wait is usually written above the `with` that makes it current."""
     one, spot = pair.spots if innermost else pair.meeting
     block = None if innermost or pair.on_cpu else spot.stream_block
-    if block and block not in one.around and not any(i.optional_vars for i in block.items):
+    is_named = block and spot.stream_given("") and not any(i.optional_vars for i in block.items)
+    if block and is_named and block not in one.around:
         spot = spot.at(block)
     change[spot.file].before(spot.statement, pair.wait(change, spot))
     return pair.who_waits
+
+
+def _wait_for_each(change: Change, pair: _Pair) -> str:
+    """For a line that has used the streams of a list."""
+    spot, made = pair.meeting[1], pair.source.maker_of(pair.earlier.stream)
+    if pair.source.is_steady(pair.first) or pair.earlier.site == pair.later.site:
+        raise NoEdit
+    values = [getattr(each, "value", None) for each in made.row]
+    values = getattr(values[-1], "elts", values) if len(made.targets) > 1 else values
+    for target, value in zip(map(ast.unparse, made.targets), values, strict=False):
+        if isinstance(value, ast.List | ast.ListComp) and "Stream" in ast.unparse(value):
+            each = next(spot.file.unused_names("each"))
+            wait = pair.wait(change, spot, other=each)
+            change[spot.file].before(spot.statement, f"for {each} in {target}:\n    {wait}")
+            return f"Make {pair.waiter} wait for every stream of {target}."
+    raise NoEdit
+
+
+def _take_turns(change: Change, pair: _Pair) -> str:
+    """One `with` block runs in several streams, so each round waits for the end of the last."""
+    one, other = pair.spots
+    block = one.stream_block
+    if not block or block is not other.stream_block or pair.on_cpu:
+        raise NoEdit
+    draft, stream = change[one.file], pair.source.stream(change, one, pair.first, True)
+    event = next(one.file.unused_names("done"))
+    draft.before(one.outermost(one.scopes[-1]), f"{event} = {pair.say(change, one, 'new_event')}")
+    draft.before(block.body[0], pair.wait(change, other, event))
+    draft.after(block.body[-1], pair.say(change, one, "record", event=event, stream=stream))
+    return "Record an event at the end of the block, and make the next stream wait for it."
 
 
 def _wait_when_taken(change: Change, pair: _Pair) -> str:
@@ -298,6 +327,7 @@ _CUPY: list[Writer] = [
     partial(_blocking, at_once=True),
     _same_stream,
     _own_event,
+    _wait_for_each,
     partial(_new_event, if_busy=True),
     _wait_before,
     partial(_wait_before, innermost=True),
@@ -310,6 +340,8 @@ _TORCH: list[Writer] = [
     partial(_drop_non_blocking, at_once=True),
     _upload_a_copy,
     _same_stream_in_thread,
+    _take_turns,
+    _wait_for_each,
     _new_event_for_cpu,
     _wait_when_taken,
     _wait_before,

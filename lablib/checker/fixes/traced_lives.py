@@ -86,11 +86,11 @@ def _record_when_made(change: Change, source: TracedSource, made: Allocation, us
 
 
 def _record_when_used(change: Change, source: TracedSource, made: Allocation, use: int) -> None:
-    way = reversed(source.spot_of(use).way)
-    if (spot := next((spot for spot in way if spot.mentions(made.name)), None)) is None:
-        raise NoEdit
-    stream = source.stream(change, spot, use, is_its_line=spot == source.spot_of(use))
-    code = say(change, spot, source.dialect(use), "record_stream", array=made.name, stream=stream)
+    own = source.spot_of(use)
+    spot = next((spot for spot in reversed(own.way) if spot.mentions(made.name)), own)
+    name = made.name if spot.mentions(made.name) else ast.unparse(own.operand(source.api(use)))
+    stream = source.stream(change, spot, use, is_its_line=spot == own)
+    code = say(change, spot, source.dialect(use), "record_stream", array=name, stream=stream)
     change[spot.file].before(spot.statement, code)
 
 
@@ -131,8 +131,9 @@ def _keep_all(source: TracedSource, program: Program, allocation: int, depth: in
     draft = change[spot.file]
     name = draft.new_name("kept")
     draft.before(spot.outermost(spot.scopes[depth]), f"{name} = []")
-    for target in spot.targets:
-        draft.after(spot.statement, f"{name}.append({ast.unparse(target)})")
+    targets, own = list(map(ast.unparse, spot.targets)), program.allocations[allocation].name
+    for target in [own] if own in targets else targets:
+        draft.after(spot.statement, f"{name}.append({target})")
     return change
 
 

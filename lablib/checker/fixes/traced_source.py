@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -15,7 +16,11 @@ from lablib.programs.model import DEFAULT_STREAM, Program, Site
 class TracedSource:
     def __init__(self, program: Program, text_of: Callable[[str], str]) -> None:
         self._program, self._calls, self._text_of = program, program.calls, text_of
-        self._makers = {call.stream: call.api for call in self._calls if call.op == "stream"}
+        self._makers = {call.stream: call for call in self._calls if call.op == "stream"}
+        self._streams: dict[Site, set[int]] = defaultdict(set)
+        for call in self._calls:
+            if call.row.queued:
+                self._streams[call.site].add(call.stream)
 
     def spot(self, site: Site | None) -> Spot:
         if site is None:
@@ -32,10 +37,20 @@ class TracedSource:
     def spot_of(self, index: int) -> Spot:
         return self.spot(self._calls[index].site)
 
+    def maker_of(self, stream: int) -> Spot:
+        return self.spot(self._makers[stream].site if stream in self._makers else None)
+
+    def is_steady(self, index: int) -> bool:
+        """Whether a call's line always uses the same stream."""
+        return len(self._streams[self._calls[index].site]) <= 1
+
+    def api(self, index: int) -> str:
+        return self._calls[index].api
+
     def dialect(self, index: int) -> Dialect:
         """That of the library which made the call's stream."""
         call = self._calls[index]
-        api = self._makers.get(call.stream, call.api)
+        api = self._makers.get(call.stream, call).api
         return dialect_of(self._program, api, self._text_of(call.site.file))
 
     def stream(self, change: Change, spot: Spot, index: int, is_its_line: bool = False) -> str:
@@ -45,7 +60,7 @@ class TracedSource:
         if call.stream == DEFAULT_STREAM:
             is_current = self._program.uses_torch and spot.is_in_default_stream
             return spell("current_stream" if is_current else "default_stream")
-        is_steady = all(c.stream == call.stream for c in self._calls if c.site == call.site)
+        is_steady = self.is_steady(index)
         for own in reversed(self.spot_of(index).way) if is_its_line or is_steady else ():
             if given := own.stream_given(call.api, name):
                 text = ast.unparse(given).removesuffix(".ptr" * (dialect is CUPY))
@@ -54,7 +69,7 @@ class TracedSource:
                 break
         if name == "per-thread default stream":
             return spell("per_thread_stream")
-        if spot.sees(name) and (self._program.uses_torch and is_its_line) <= is_steady:
+        if spot.sees(name) and (is_steady or not is_its_line):
             return name
         if is_its_line or dialect is CUPY:
             return spell("current_stream")
