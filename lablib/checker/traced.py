@@ -108,7 +108,9 @@ def _dropped(program: Program, allocation: int) -> str:
     made = program.allocations[allocation]
     if not (made.lease and (drop := made.lease.drop)):
         return ""
-    goes = f"The last reference to {array_name(program, allocation)} goes during line {drop.site.line}"
+    goes = (
+        f"The last reference to {array_name(program, allocation)} goes during line {drop.site.line}"
+    )
     if made.lease.stream is None:
         memory = "device" if made.memory is Memory.DEVICE else "pinned"
         return f"{goes}, and its block returns to the {memory} pool at once."

@@ -27,6 +27,12 @@ STEP = re.compile(r"  (Before|After|Replace|Delete) lines? (\d+)(?: to (\d+))?(?
 CHECKED = "\n  (Checked: this removes the finding.)"
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """Whether a fix is checked must not depend on how busy this machine is."""
+    monkeypatch.setattr(traced_fixer, "SECONDS", 300)
+
+
 def check_script(path):
     program, error, _ = trace_script(path, [])
     assert error is None
@@ -40,6 +46,18 @@ def checked(tmp_path):
         return check_script(path)
 
     return check
+
+
+@pytest.fixture
+def torch_file(tmp_path):
+    pytest.importorskip("torch")
+
+    def write(source):
+        imports = TORCH_IMPORTS * ("import torch" not in source)
+        (path := tmp_path / "job.py").write_text(imports + source)
+        return path
+
+    return write
 
 
 def paste(printed, path):
@@ -69,11 +87,22 @@ def follow(path):
     return printed
 
 
+FIRST_FIXES = {
+    "torch_early_read_bad": 'on_cpu = packed.to("cpu")',
+    "torch_graph_output_bad": "stream.wait_event(done)",
+    "torch_offload_bad": "activation.record_stream(side)",
+    "torch_prefetcher_bad": "ready.record_stream(torch.cuda.current_stream())",
+    "torch_thread_stream_bad": "with torch.cuda.stream(side):",
+}
+
+
 @pytest.mark.parametrize("script", sorted(HERE.glob("scripts/*_bad.py")), ids=lambda p: p.stem)
 def test_pasted_fixes_make_a_public_bug_safe(script, tmp_path, capsys):
-    (path := tmp_path / script.name).write_text(script.read_text())
+    if script.stem.startswith("torch"):
+        pytest.importorskip("torch")
+    (path := tmp_path / script.name).write_text(script.read_text().replace("1 << 20", "1 << 10"))
     fixes = follow(path)
-    assert fixes
+    assert FIRST_FIXES.get(script.stem, "") in fixes[0].split("Fix:")[1]
     assert capsys.readouterr().out == "ok\n" * (len(fixes) + 1)
 
 
@@ -85,6 +114,15 @@ def test_pasted_fixes_make_any_style_safe(name, words, source, tmp_path):
     assert not re.search(
         r"\b(buffer|stream|event)\d|temporary|cuda\.(?!\w*[A-Z]|get|run|us)", fixes[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "source"), TORCH_REPAIRS, ids=[case[0] for case in TORCH_REPAIRS]
+)
+def test_pasted_fixes_make_any_style_of_pytorch_safe(name, words, source, torch_file):
+    fixes = follow(torch_file(source))
+    assert words in fixes[0].split("Fix:")[1]
+    assert not re.search(r"(?i)cupy|\barray|\bpool|temporary|site-packages", "".join(fixes))
 
 
 def test_pasted_fixes_make_random_programs_safe(tmp_path):
@@ -167,6 +205,61 @@ def test_unasked_waits_are_listed_with_their_reasons(checked):
     assert all(words in reasons[line] for line, words in expected.items())
     assert "job.py, line 6: float(x.sum())" in repr(report)
     assert (report.verdict, report.advice) == ("safe", [])
+
+
+def test_pytorchs_hidden_waits_are_counted_and_explained(torch_file):
+    lines = {
+        "d.sum().item()": "needs the value",
+        "d[0] = 1": "uploads the value",
+        "d[d > 0]": "how many elements",
+        "d[[1, 2]]": "index is on the CPU",
+        "str(d)": "Printing",
+        "if d[0]: pass": "for its test",
+        "d.nonzero()": "how many elements Tensor.nonzero gives",
+        "h.cuda()": "unless it is given non_blocking=True",
+        "h.cuda(non_blocking=True)": "large upload from pageable",
+        "h[:8].copy_(d, non_blocking=True)": "download into pageable",
+        "d.cpu()": "Tensor.cpu waits",
+        "torch.tensor([1.0], device='cuda')": "builds the tensor on the CPU",
+        "d[d > 0] = 0; d.add_(1); torch.cuda.synchronize()": None,
+    }
+    start = "d, h = torch.ones(8, device='cuda'), torch.zeros(1 << 20)\nfor _ in range(3):\n"
+    report = check_script(torch_file(start + "".join(f"    {line}\n" for line in lines)))
+    reasons = {site.text: reason for site, reason in report.hidden_waits.items()}
+    assert list(reasons) == list(lines)[:-1]
+    assert [text for text in reasons if lines[text] not in reasons[text]] == []
+    assert set(report.hidden_wait_counts.values()) == {3}
+    assert "job.py, line 5 (3 times): d.sum().item()" in repr(report)
+    assert report.verdict == "safe" and "CuPy" not in "".join(reasons.values())
+
+
+def test_findings_with_one_cause_get_one_fix_and_one_more_run(torch_file, tmp_path):
+    source = f"with open({str(tmp_path / 'runs')!r}, 'a') as f: f.write('x')\n" + (
+        "side, x = torch.cuda.Stream(), torch.ones(4, 8, device='cuda')\n"
+        "with torch.cuda.stream(side):\n"
+        "    for _ in range(50):\n"
+        "        y = x[:, 3] + 1\n"
+        "        z = x[2] + 1\n"
+    )
+    printed = repr(check_script(torch_file(source)))
+    assert printed.count("Fix:") == 1 and "(x[:, 3])" in printed
+    assert "also removes:\n    race (x[2]): job.py, line 4 and line 8" in printed
+    assert (tmp_path / "runs").read_text() == "xx"
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [
+        ("prefetcher", "Call ready.record_stream(torch.cuda.default_stream()) before"),
+        ("early_read", "call torch.cuda.default_stream().synchronize() between"),
+        ("thread_stream", "call torch.cuda.default_stream().wait_stream(side) between"),
+    ],
+)
+def test_slow_pytorch_code_gets_advice_in_its_words(script, advice, torch_file, monkeypatch):
+    monkeypatch.setattr(traced_fixer, "SECONDS", 0)
+    source = (HERE / f"scripts/torch_{script}_bad.py").read_text().replace("1 << 20", "8")
+    printed = repr(check_script(torch_file(source)))
+    assert advice in printed and "Checked" not in printed
 
 
 def test_slow_code_is_not_run_again_and_its_fix_is_not_called_checked(
