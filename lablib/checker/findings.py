@@ -155,7 +155,8 @@ class Explainer:
             problem = f"one {later} may begin before an earlier one is over"
         if is_reuse := first.buffer.allocation != second.buffer.allocation:
             pool = "allocator" if self._program.uses_torch else "pool"
-            problem = f"the {pool} may give {both_owners(self._program, conflict)} the same memory, and {problem}"
+            both = both_owners(self._program, conflict)
+            problem = f"the {pool} may give {both} the same memory, and {problem}"
         if verdict is Verdict.UNPROMISED:
             cover = self._lucky_call(first, second)
             luck = OBSERVED_RULES[self._situations[cover]]

@@ -117,7 +117,7 @@ def _dropped(program: Program, allocation: int) -> str:
     home = stream_name(program, made.lease.stream)
     named = [stream_name(program, s) for s, _ in drop.awaited if s != made.lease.stream]
     only = f" record_stream has named only {' and '.join(named)}." * bool(named)
-    return f"{goes}, and the caching allocator gives its block back to {home}, where it was allocated.{only}"
+    return f"{goes}, and its block goes back to {home}, which allocated it.{only}"
 
 
 def _did(program: Program, access: Access, is_first: bool) -> str:
