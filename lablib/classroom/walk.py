@@ -20,6 +20,7 @@ Errors = tuple[type[LabError], ...]
 
 def visit_everything(lab: Lab, kernel: Kernel, ignored: Errors = ()) -> list[Request]:
     """Run every cell, every setting of the controls, every suggested edit and the solutions."""
+    lacks_results = False
 
     def visit(cell: Cell, may_fail: bool = False) -> None:
         nonlocal lacks_results
@@ -37,7 +38,6 @@ def visit_everything(lab: Lab, kernel: Kernel, ignored: Errors = ()) -> list[Req
         visit(replace(cell, solved=""), may_fail)
         kernel.call(Observer.restore_variables)
 
-    lacks_results = False
     versions: list[list[Cell]] = []
     for cell in lab.cells:
         if cell.type == "code":
