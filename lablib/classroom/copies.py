@@ -44,6 +44,9 @@ def learner_files(
             f"{error.filename} cannot be read: {error.strerror}.", "Make it readable."
         ) from None
     present = {path for name in [*notebooks, *files] for path in [name, *name.parents]}
+    for notebook in notebooks.values():  # An archive may lose a folder's hidden files.
+        name = "" if course == SHIPPED else course.path.name
+        notebook.metadata["lablib"]["origin"] = {"course": name, "solutions": solutions}
     for cell in (cell for notebook in notebooks.values() for cell in notebook.cells):
         if cell.cell_type == "markdown":
             cell.source = without_pointers(cell.source, present, Path("solutions") in present)

@@ -133,6 +133,13 @@ class Course:
         return [str(item) for item in table.get(name, [])]
 
 
+def is_an_instructors(folder: Path) -> bool:
+    """Whether it holds originals. A learner's notebooks have our names, or an edition's stamp."""
+    own = [path for path in folder.glob("*") if _LAB_NAME.fullmatch(path.name) and path.is_file()]
+    copies = ((SHIPPED.path / p.name).exists() or b'"edition"' in p.read_bytes() for p in own)
+    return (folder / SETTINGS).is_file() or (bool(own) and not any(copies))
+
+
 def _has_number(lab: Lab, typed: str) -> bool:
     if typed.isdecimal():
         return int(typed) == int(lab.number)

@@ -9,7 +9,7 @@ from typing import Any
 
 from lablib.checker.model import Verdict
 from lablib.checker.report import MEANINGS, Report
-from lablib.classroom.course import SETTINGS
+from lablib.classroom.course import is_an_instructors
 from lablib.classroom.statements import run_script
 from lablib.errors import BadType, BadValue, LabError
 from lablib.programs.model import Program
@@ -124,7 +124,7 @@ class Question:
         """The learner's result where it is the question's own, which saves measuring again."""
         key = _key(result)
         made_by_hand = key is None and (hasattr(result, "source") or self._is_from_notebook)
-        is_the_authors = result is not None and Path(SETTINGS).is_file()
+        is_the_authors = result is not None and is_an_instructors(Path())
         if self._experiment is None or made_by_hand or is_the_authors:
             return result
         with backend.intercept(lambda request: lookup.look_up(request, [])):

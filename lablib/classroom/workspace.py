@@ -41,11 +41,30 @@ class Origin(BaseModel):
             return cls(**json.loads((folder / ORIGIN).read_bytes()))
         except (OSError, ValueError, TypeError):
             if not os.path.lexists(folder / ORIGIN):
-                return cls()
+                return cls._by_notebooks(folder)
             raise BadValue(
                 f"{folder / ORIGIN} cannot be read, and it says which course this is a copy of.",
                 "Delete it, and start again with the options that you first used.",
             ) from None
+
+    @classmethod
+    def _by_notebooks(cls, folder: Path) -> "Origin":
+        """Their metadata has only the name of the course, which does not lead to it."""
+        found = {}
+        for path in folder.glob("*.ipynb"):
+            with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+                stamp = json.loads(path.read_bytes())["metadata"]["lablib"]["origin"]
+                found[path.name] = cls(**stamp)
+        course = max((origin.course for origin in found.values()), default="")
+        solutions = all(origin.solutions for origin in found.values())
+        return cls(
+            course=course, solutions=solutions, files=dict.fromkeys(found if course else [], "")
+        )
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        is_there = Path(self.course).is_absolute() and os.access(self.course, os.R_OK)
+        return bool(self.course) and not is_there
 
 
 @dataclass(frozen=True)
@@ -91,9 +110,9 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
     folder = Path(os.path.realpath(settings.path(folder)))
     was = Origin.of(folder)
     solutions = was.solutions if solutions is None else solutions
-    if course is None and was.course and not os.path.isdir(was.course):  # noqa: PTH112
+    if course is None and was.is_out_of_reach:
         labs = [Path(lab.path.name) for lab in Course(folder).labs()]
-        note = f"Its course is no longer at {was.course}, so nothing was added. Name it: --course."
+        note = f"The course {was.course} is not found, so nothing was added. Name it with --course."
         note = "It is an assignment, so nothing was added." if was.course == ASSIGNMENT else note
         return Workspace(folder, labs, [note], kept=[Path(name) for name in was.files])
     course = course or (Course(was.course) if was.course else SHIPPED)
@@ -138,14 +157,14 @@ def _require_same_course(folder: Path, was: Origin, now: Origin, files: Files) -
     if was.course == now.course:
         return
     if was.course:
-        is_gone = not os.path.isdir(was.course)  # noqa: PTH112
-        if is_gone and any(n.suffix == ".ipynb" and n.as_posix() in was.files for n in files):
+        shared = (name for name in files if name.suffix == ".ipynb" and name.name in was.files)
+        if was.is_out_of_reach and any(shared):
             return
     elif not was.files:
         ours = (Path(lab.path.name) for lab in SHIPPED.labs())
         if not any(os.path.lexists(folder / name) and name not in files for name in ours):
             return
-    held = f"the course in {was.course}" if was.course else "the shipped course"
+    held = f"the course {was.course}" if was.course else "the shipped course"
     raise BadValue(f"{folder} is your copy of {held}, and this is another course.", _ELSEWHERE)
 
 

@@ -65,8 +65,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _default_folder(course: Course | None) -> Path:
-    if course is None:
-        return Path("my-labs")
+    from lablib.classroom.workspace import Origin
+
+    if course is None:  # Inside a copy, a second one would bring what the first withholds.
+        return Path("my-labs" if Origin.of(Path()) == Origin() else "")
     is_inside = Path.cwd().is_relative_to(course.path)
     return (course.path.parent if is_inside else Path()) / f"{course.path.name}-labs"
 

@@ -209,6 +209,16 @@ def test_withholding_is_remembered_and_deletes_nothing(mine, capsys):
     assert "are older" not in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_copy_that_lost_its_hidden_files_still_withholds(course, mine, is_ours):
+    start(mine, "--no-solutions", *[] if is_ours else ["--course", course])
+    shutil.rmtree(mine / ".lablib")
+    before = set(everything_in(mine))
+    with chdir(mine):
+        assert main(["start", "--no-server"]) == 0
+    assert set(everything_in(mine)) - {workspace.ORIGIN.as_posix()} == before
+
+
 def test_a_copy_stays_with_its_course_even_after_that_has_moved(course, mine, tmp_path):
     start(mine, "--course", course, "--no-solutions")
     before = everything_in(mine)
