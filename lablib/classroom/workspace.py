@@ -49,17 +49,18 @@ class Origin(BaseModel):
 
     @classmethod
     def _by_notebooks(cls, folder: Path) -> "Origin":
-        """Their metadata has only the name of the course, which does not lead to it."""
+        """Their metadata names the course, but does not lead to it. One may be from elsewhere."""
         found = {}
         for path in folder.glob("*.ipynb"):
-            with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-                stamp = json.loads(path.read_bytes())["metadata"]["lablib"]["origin"]
-                found[path.name] = cls(**stamp)
-        course = max((origin.course for origin in found.values()), default="")
-        solutions = all(origin.solutions for origin in found.values())
-        return cls(
-            course=course, solutions=solutions, files=dict.fromkeys(found if course else [], "")
-        )
+            with suppress(
+                OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError
+            ):
+                stamp = json.loads(path.read_bytes())["metadata"]["lablib"]
+                found[path.name] = cls(**stamp.get("origin", {}))
+        course = min((origin.course for origin in found.values()), default="")
+        are_given = (folder / "solutions").exists() or all(o.solutions for o in found.values())
+        files = dict.fromkeys(found if course else [], "")
+        return cls(course=course, solutions=are_given, files=files)
 
     @property
     def is_out_of_reach(self) -> bool:
@@ -72,12 +73,12 @@ class Workspace:
     """The lists are relative to `folder`. What is `older` or `unreadable` is also `kept`."""
 
     folder: Path
-    labs: list[Path] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     copied: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)
     older: list[Path] = field(default_factory=list)
     unreadable: list[Path] = field(default_factory=list)
+    labs: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         if not self.kept:
@@ -114,7 +115,7 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
         labs = [Path(lab.path.name) for lab in Course(folder).labs()]
         note = f"The course {was.course} is not found, so nothing was added. Name it with --course."
         note = "It is an assignment, so nothing was added." if was.course == ASSIGNMENT else note
-        return Workspace(folder, labs, [note], kept=[Path(name) for name in was.files])
+        return Workspace(folder, kept=list(map(Path, was.files)), labs=labs, notes=[note])
     course = course or (Course(was.course) if was.course else SHIPPED)
     now = Origin(course="" if course == SHIPPED else str(course.path), solutions=solutions)
     files = _files_of(course, solutions)

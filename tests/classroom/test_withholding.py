@@ -219,6 +219,13 @@ def test_a_copy_that_lost_its_hidden_files_still_withholds(course, mine, is_ours
     assert set(everything_in(mine)) - {workspace.ORIGIN.as_posix()} == before
 
 
+def test_a_notebook_from_another_course_does_not_take_a_copy_over(course, mine, tmp_path):
+    start(mine)
+    start(tmp_path / "other", "--course", course, "--no-solutions")
+    shutil.copy(tmp_path / "other" / SAMPLE, mine)
+    assert workspace.Origin.of(mine) == workspace.Origin()
+
+
 def test_a_copy_stays_with_its_course_even_after_that_has_moved(course, mine, tmp_path):
     start(mine, "--course", course, "--no-solutions")
     before = everything_in(mine)
