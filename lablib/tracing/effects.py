@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from types import MethodType, ModuleType
+from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -192,6 +192,10 @@ def starts_process(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     log, name = host.log, ".".join(identify(function))
+    if type(function) is BuiltinFunctionType and not _is_pytorch_or_python(name):
+        uses = filter(None, map(log.other_uses, (*args, *kwargs.values())))
+        if any(use.block.is_pinned(0) or use.block.memory == "device" for use in uses):
+            log.not_followed(f"A tensor is given to the extension {name}, which is not followed.")
     for reference, keeper in kept if log.host else ():
         log.escaped(reference(), f"{keeper}, which kept it")
     given = buffers_in((_owner(function) if is_buffer(type(_owner(function))) else 0, args, kwargs))
@@ -209,6 +213,11 @@ def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if new > old and not is_view(result, array):
             kept.append((weakref.ref(array), name))
     return result
+
+
+def _is_pytorch_or_python(name: str) -> bool:
+    package = name.partition(".")[0]
+    return package == "torch" or package in sys.stdlib_module_names
 
 
 def computes(function: Any, /, *args: Any, **kwargs: Any) -> Any:

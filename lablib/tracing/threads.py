@@ -13,14 +13,27 @@ from concurrent.futures.thread import _WorkItem
 from contextlib import AbstractContextManager
 from functools import wraps
 from itertools import count
+from traceback import walk_stack
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from lablib.tracing import hooks
 from lablib.tracing.log import Log
 
 Mark = dict[int, int]
 Hook = Callable[..., object] | None
+_followed: WeakSet[threading.Thread] = WeakSet()
+
+
+def strangers(is_user: Callable[[str], bool]) -> list[str]:
+    """The other threads that are running the user's code, and were not started in any trace."""
+    frames = sys._current_frames()
+    return [
+        thread.name
+        for thread in set(threading.enumerate()) - {threading.current_thread(), *_followed}
+        if thread is not threading.main_thread() and (top := frames.get(thread.ident or 0))
+        if any(is_user(frame.f_code.co_filename) for frame, _ in walk_stack(top))
+    ]
 
 
 class _Own(threading.local):
@@ -121,6 +134,8 @@ def install(
     def followed(method: Any) -> Any:
         def run(self: object, *args: Any) -> None:
             receive(self)
+            if isinstance(self, threading.Thread):
+                _followed.add(self)
             try:
                 with following():
                     method(self, *args)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,23 @@ def test_the_caller_reads_a_returned_tensor():
     assert (
         lablib.check(trace_function(download, (), {}, read_result=True).program).verdict == "race"
     )
+
+
+def test_threads_that_were_started_before_the_trace():
+    def race(pool):
+        with torch.cuda.Stream():
+            ones = torch.ones(3, device="cuda")
+        pool.submit(ones.neg).result()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        assert lablib.check(lablib.trace(race, pool)).verdict == "race"
+        meeting = threading.Barrier(2)
+        pool.submit(lambda: (meeting.wait(), meeting.wait()))
+        meeting.wait()
+        gaps = lablib.trace(torch.ones, 1, device="cuda").gaps
+        meeting.wait()
+    assert "was started before the trace" in gaps[0].reason
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])

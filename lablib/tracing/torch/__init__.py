@@ -38,6 +38,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     log.other_uses = state.now.named_use
     for part in (functions, cuda, autograd, training, loading, unfollowed):
         part.install(patch)
+    state.now.strangers = threads.strangers(log.sites.is_user)
     threads.install(log, patch, following)
     undo.callback(setattr, _device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
     patch(torch, "_GLOBAL_DEVICE_CONTEXT", type(torch._GLOBAL_DEVICE_CONTEXT)())

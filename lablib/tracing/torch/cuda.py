@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from enum import IntEnum
+from functools import cache
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -186,7 +187,7 @@ def install(patch: Patch) -> None:
     for module, name, real in list(_reals()):
         refusal = _refusal(f"{real.__module__}.{name}")
         is_class = isinstance(real, type)
-        is_refused = name[0] != "_" and not name.endswith(("Error", "Storage"))
+        is_refused = name[0] != "_" and not name.endswith(("Error", "Storage", "graphed_callables"))
         if name in NAMES or (is_refused and not is_class):
             patch(module, name, NAMES.get(name, refusal))
         if is_refused and is_class:
@@ -197,6 +198,8 @@ def install(patch: Patch) -> None:
     patch(torch, "Event", streams.AnyEvent)
     patch(torch, "Generator", Generator)
     patch(torch.cuda, "default_generators", (Generator(CUDA),))
+    patch(torch, "get_device_module", cache(torch.get_device_module.__wrapped__))
+    patch(torch.backends.cuda, "is_built", lambda: True)
     patch(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
     patch(torch._C, "_get_accelerator", lambda check=False: torch.device("cuda"))
     patch(torch._C, "_accelerator_getAccelerator", lambda: torch.device("cuda"))

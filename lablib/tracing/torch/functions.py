@@ -100,6 +100,10 @@ def _make(func: Any, *args: Any, device: Any = None, pin_memory: Any = False, **
     gpu = is_gpu(device)
     if gpu and pin_memory:
         raise RuntimeError("Only dense CPU tensors can be pinned")
+    generator = kwargs.get("generator")
+    if generator and device is not None and is_gpu(generator.device) != gpu:
+        wanted, found = "cuda" if gpu else "cpu", generator.device.type
+        raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
     if device is not None:
         kwargs["device"] = "cpu" if gpu else device
     place = DEVICE if gpu else PINNED if pin_memory else device and PAGEABLE
@@ -265,7 +269,7 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor), _from_data),
     **dict.fromkeys((torch.device, torch._C._nn._parse_to), _with_devices),
     **dict.fromkeys((Tensor.numpy, Tensor.__array__), _numpy),
-    **dict.fromkeys((Tensor.tolist, Tensor.__repr__, Tensor.apply_), _values),
+    **dict.fromkeys((Tensor.tolist, Tensor.__repr__), _values),
     Tensor.new: _new,
     Tensor.to: _to,
     Tensor.cuda: _cuda,
@@ -304,6 +308,13 @@ def _as_array(function: Any, *args: Any, **kwargs: Any) -> Any:
         with plainly():
             args = (args[0].numpy(), *args[1:])
     return effects.computes(function, *args, **kwargs)
+
+
+def _is_instance(value: object, kinds: Any) -> bool:
+    """The old tensor types, such as `torch.FloatTensor`, also ask where a tensor is."""
+    if type(kinds) is type(torch.FloatTensor) and isinstance(value, Tensor):
+        return bool(value.dtype == kinds.dtype and on_device(value) == kinds.is_cuda)
+    return isinstance(value, kinds)
 
 
 def _is_on_device(storage: Any) -> bool:
@@ -346,6 +357,7 @@ def install(patch: Patch) -> None:
     _unchecked.clear()
     for function in (np.asarray, np.asanyarray):
         hooks.known[id(function)] = partial(_as_array, function)
+    hooks.known[id(isinstance)] = _is_instance
     hooks.known[id(torch.to_dlpack)] = partial(_shared, torch.to_dlpack)
     for name, value in {"device": CUDA, "is_cuda": True, "is_cpu": False}.items():
         patch(Tensor, name, _attribute(Base, name, on_device, value))

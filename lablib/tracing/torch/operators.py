@@ -35,6 +35,7 @@ _ALONG_A_DIMENSION = "index_select index_copy_ index_add_ index_fill_"
 _MOST_INDICES, _MOST_RUNS = 4096, 32
 _TAKE_CPU_TENSORS = """_pack_padded_sequence _ctc_loss _ctc_loss_backward _foreach_addcdiv_
     _foreach_addcmul_ _foreach_addcdiv _foreach_addcmul"""
+_UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
 """In training, although the schema does not say so."""
 _MIXED = (
@@ -156,6 +157,8 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         if (is_written or tensor.dim()) and plan.name not in _TAKE_CPU_TENSORS.split():
             raise RuntimeError(_MIXED)
         _on_cpu([tensor], [])
+    if op.namespace not in _UNDERSTOOD:
+        now.log.not_followed(f"The operator {op.name()} is not followed: it is not PyTorch's own.")
     if on_cpu:
         reads = [tensor for tensor in reads if on_device(tensor)]
     read = _uses(_picked(plan, args, reads) if plan.picks else reads)

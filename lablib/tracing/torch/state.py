@@ -30,6 +30,7 @@ Patch = Callable[[Any, str, Any], None]
 """Sets an attribute, or an item of a dict, until the run is over."""
 plainly = torch._C.DisableTorchFunction
 _key, _has_storage = torch._C._storage_id, torch._C._has_storage
+_functorch = torch._C._functorch
 _address = torch._C.StorageBase.data_ptr
 _UNIT, _SMALL, _OWN_SEGMENT = 512, MiB, 10 * MiB
 
@@ -87,6 +88,8 @@ class State:
         self.used = self.peak = 0
         self.after_call: Callable[[Any, Any], None] | None = None
         """Is given each function that the user's code calls, and its result."""
+        self.strangers: list[str] = []
+        """Threads that could be handed a device tensor, and whose operators would not be seen."""
         self._segments: list[Block] = []
 
     def own(self, storage: Any, memory: Memory) -> Owner:
@@ -99,6 +102,11 @@ class State:
             owner.arena = rounded = 1 << (size - 1).bit_length()
             block = self.pools[memory].take(size, rounded, rounded)
         else:
+            while self.strangers:
+                self.log.not_followed(
+                    f"The thread {self.strangers.pop()} was started before the trace, and what it "
+                    "does is not followed."
+                )
             # Blocks are split and joined, so a dropped one may become part of one of any size.
             capture = self.device.captures.get(stream := self.thread.stream)
             owner.arena = stream, size <= _SMALL, capture and self.graph_pools.get(capture.origin)
@@ -118,7 +126,11 @@ class State:
 
     def expose(self, storage: Any) -> None:
         """The user has taken a storage's address, and may pass it on as a number."""
-        if owner := self.owners.get(storage._cdata):
+        owner = self.owners.get(storage._cdata)
+        if owner and owner.block.address not in (0, _address(storage)):  # It has been shared.
+            self.drop(owner)
+            self.own(storage, owner.block.memory)
+        elif owner:
             self._watch(owner.block, storage)
         elif _address(storage) and not self.log.host.find(_address(storage)):
             self.own(storage, PAGEABLE)
@@ -147,7 +159,11 @@ class State:
             self.log.add("free", target=span(self._segments.pop()).region, hidden=True)
 
     def owner(self, tensor: Any) -> Owner | None:
-        return self.owners.get(_key(tensor)) if _has_storage(tensor) else None
+        try:
+            return self.owners.get(_key(tensor))
+        except RuntimeError:  # It is sparse, or a wrapper that torch.func has made.
+            is_wrapper = _functorch.is_functorch_wrapped_tensor(tensor)
+            return self.owner(_functorch.get_unwrapped(tensor)) if is_wrapper else None
 
     def use(self, tensor: Any, adopt: bool = False) -> Use | None:
         """The elements of a tensor, if its memory is watched. `adopt` starts to watch it."""

@@ -20,6 +20,8 @@ _STOPS = {
     "DataParallel": "nn.DataParallel.__init__ nn.parallel.data_parallel",
     "Work in another process": "multiprocessing.spawn multiprocessing.start_processes",
     "TorchScript": "jit.load _C.ScriptFunction.__call__ _C.ScriptMethod.__call__",
+    "The profiler": "autograd.profiler.profile.__init__ profiler.profile.__init__",
+    "set_default_tensor_type": "set_default_tensor_type",
     "torch.export": "export.export export.load",
 }
 """The run ends at any of these names in `torch`."""
