@@ -192,10 +192,10 @@ def starts_process(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     log, name = host.log, ".".join(identify(function))
-    if type(function) is BuiltinFunctionType and not _is_pytorch_or_python(name):
+    if type(function) is BuiltinFunctionType and not _is_pytorch_or_python(function):
         uses = filter(None, map(log.other_uses, (*args, *kwargs.values())))
         if any(use.block.is_pinned(0) or use.block.memory == "device" for use in uses):
-            log.not_followed(f"A tensor is given to the extension {name}, which is not followed.")
+            log.not_followed(f"The extension's function {function.__name__} is not followed.")
     for reference, keeper in kept if log.host else ():
         log.escaped(reference(), f"{keeper}, which kept it")
     given = buffers_in((_owner(function) if is_buffer(type(_owner(function))) else 0, args, kwargs))
@@ -215,8 +215,8 @@ def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _is_pytorch_or_python(name: str) -> bool:
-    package = name.partition(".")[0]
+def _is_pytorch_or_python(function: Any) -> bool:
+    package = (function.__module__ or identify(function)[0]).partition(".")[0]
     return package == "torch" or package in sys.stdlib_module_names
 
 
