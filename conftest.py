@@ -9,7 +9,9 @@ from importlib.util import find_spec
 import nbval.kernel
 import pytest
 
+from lablib.classroom.course import Lab
 from lablib.errors import Unavailable
+from lablib.installation import has_torch
 from lablib.recordings import measuring
 from lablib.views import choices
 
@@ -54,14 +56,23 @@ def pytest_collectstart(collector):
         collector.skip_compare += ("text/html",)
 
 
+def _lab_of(item):
+    """The lab that is this item's notebook, or its parameter."""
+    if item.path.suffix == ".ipynb":
+        return Lab(item.path)
+    return item.callspec.params.get("lab") if hasattr(item, "callspec") else None
+
+
 def pytest_runtest_setup(item):
+    if not has_torch() and isinstance(lab := _lab_of(item), Lab) and "torch" in lab.needs:
+        pytest.skip(f"lab {lab.number}'s verdicts need PyTorch, which is not installed")
     for marker in item.iter_markers("gpu"):
         try:
-            features = measuring.this_machine()[1].features
+            measuring.this_machine()
         except Unavailable as lack:
             pytest.skip(f"needs a GPU: {lack.cause}")
-        if lacking := set(marker.args) - set(features):
-            pytest.skip(f"this machine lacks {', '.join(sorted(lacking))}")
+        for lack in filter(None, map(measuring.lack_of, marker.args)):
+            pytest.skip(lack.cause)
 
 
 @pytest.fixture(autouse=True)

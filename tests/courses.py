@@ -19,8 +19,9 @@ requests_of = functools.cache(recorder.requests_of)
 
 @functools.cache
 def solved_marks():
-    """A solved mark for each exercise, those of the first release included."""
+    """A solved mark for each exercise that needs no PyTorch, the first release's included."""
     labs = [*Course(Path(__file__).parent / "released").labs(), *SHIPPED.labs()]
+    labs = [lab for lab in labs if "torch" not in lab.needs]
     with contextlib.redirect_stdout(io.StringIO()):
         marks = [mark for lab in labs for mark in runpy.run_path(lab.solutions)["marks"]]
     return list({id(mark.exercise): mark for mark in marks}.values())

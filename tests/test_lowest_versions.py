@@ -169,7 +169,7 @@ def test_a_colab_copy_runs_with_its_questions_answered_and_controls_moved(
 def test_the_handouts_are_typeset(python, tmp_path):
     output_of(python, "-m", "lablib", "handouts", "--paper=a4", cwd=tmp_path)
     made = [path.read_bytes()[:5] for path in (tmp_path / "handouts" / "a4").iterdir()]
-    assert made == [b"%PDF-"] * (len(course.labs()) + 2)
+    assert made == [b"%PDF-"] * (len(course.labs()) + 3)
 
 
 @pytest.mark.usefixtures("changes_by_install_cell")

@@ -18,7 +18,7 @@ def numbered(addresses: list[int]) -> list[int]:
 
 
 def without_comment(line: str) -> str:
-    return line.partition("  #")[0].strip()
+    return line.partition("  #")[0].rstrip()
 
 
 def lines_that_wait(function: Callable[[], object]) -> list[dict[str, Any]]:

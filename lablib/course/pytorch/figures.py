@@ -1,6 +1,9 @@
 """Lab 10's figures."""
 
 from statistics import median
+from textwrap import dedent
+
+from matplotlib.transforms import blended_transform_factory
 
 from lablib.checker.report import Report
 from lablib.course.pytorch.experiments import without_comment
@@ -39,7 +42,7 @@ def blocks(epoch: Result, repair: str) -> Drawing:
     every = range(len(steps))
     axes.set(xticks=every, xlim=(-0.6, len(steps) - 0.4), xlabel="batch given to the model")
     axes.set(yticks=every, ylim=(len(steps) - 0.4, -0.6), ylabel="block of GPU memory")
-    told = f"{counted(len(set(epoch['blocks'])), 'block')}. The model saw {_wrong(epoch)} wrong."
+    told = f"{counted(len(set(epoch['blocks'])), 'block')}. Wrong batches: {_wrong(epoch)}."
     subtitle(figure, told)
     each = "; ".join(f"batch {batch}: block {block}, saw {seen}" for batch, (block, seen) in steps)
     return figure, f"{title}. {told} {each}."
@@ -68,16 +71,18 @@ def repairs(epochs: dict[str, Result], reports: dict[str, Report]) -> Drawing:
 @view
 def lines(measured: Result, report: Report) -> Drawing:
     listed = {without_comment(site.text) for site in report.hidden_waits}
+    code = dedent("\n".join(row["line"] for row in measured)).splitlines()
     rows = {
-        row["line"]: [
-            _waits(row["waits"]),
-            _waits(row["line"] in listed) if has_torch() else _NO_VERDICT,
-        ]
-        for row in measured
+        line: [_waits(row["waits"]), _waits(line.strip() in listed) if has_torch() else _NO_VERDICT]
+        for line, row in zip(code, measured, strict=True)
     }
     title = "What the CPU does at each line of the loop"
     figure, alt = grid(title, ["measured", "by the checker"], rows, 4.3, 0.26)
-    return figure, alt
+    (axes,) = figure.axes
+    for label in (text for text in axes.texts if text.get_text() in rows):
+        across = blended_transform_factory(figure.transFigure, axes.transData)
+        label.set(x=0.012, transform=across, ha="left", family="monospace", size=9)
+    return figure, " ".join(alt.split())
 
 
 @view
@@ -91,4 +96,9 @@ def logging(times: dict[int, Result]) -> Drawing:
         )
         for every, result in times.items()
     ]
-    return bars("The time of a step, by how often loss.item() is called", "ms", rows, 1.4)
+    return bars(
+        "The time of a step, by how often loss.item() is called",
+        "median time of a step (ms)",
+        rows,
+        1.4,
+    )

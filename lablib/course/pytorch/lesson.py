@@ -1,5 +1,6 @@
 """Lab 10's questions, and the marking of its exercises."""
 
+from bisect import bisect
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ waiting_transfers = Question(
         f"may. There it goes as follows.\n\n{_ONLY_PYTORCHS_WAIT}",
     },
     name="pytorch.waiting_transfers",
-    experiment=as_written("10", "transfers(size=16 * MiB, non_blocking=True)"),
+    experiment=as_written("10", "transfers(size=16 * MiB, flag=True)"),
 )
 
 _NO_MEMORY_OF_THE_COPY = (
@@ -121,6 +122,9 @@ hidden = Question(
 )
 
 
+_STEPS = 6
+
+
 def _losses(inputs: Any, targets: Any, _: object) -> list[float]:
     weights, losses = np.zeros(inputs.shape[-1]), []
     for x, y in zip(inputs, targets, strict=True):
@@ -133,19 +137,22 @@ def _losses(inputs: Any, targets: Any, _: object) -> list[float]:
 
 def _examples(case: int) -> tuple[Any, ...]:
     """About a fifth of the targets are missing. The gradient is clipped in the first steps only."""
-    inputs, targets = sample(case, 6 + case, 256, 16), sample(case, 6 + case, 256)
+    inputs, targets = sample(case, _STEPS + case, 128, 16), sample(case, _STEPS + case, 128)
     return inputs / 1000, targets * (targets > 200) / 500, cpu_work
 
 
 def _hint_for_waits(program: Program) -> str | None:
     """The driver may wait at any copy of pageable memory, so such a copy counts."""
-    kernels = Schedule(program).steps("kernel")
-    for call in program.calls[kernels[0] : kernels[-1]]:
-        where = f"line {call.site.line}"
+    loads = [i for i, call in enumerate(program.calls) if call.op == "host_work" and call.ms]
+    steps = {bisect(loads, kernel) for kernel in Schedule(program).steps("kernel")}
+    if len(loads) != _STEPS or not steps.issuperset(range(1, _STEPS)):
+        return "Call load once in each step, so that a step's kernels come between two calls."
+    for call in program.calls[loads[0] : loads[-1]]:
+        line = f"line {call.site.line}"
         if call.op in HOST_WAITS:
-            return f"Between two steps' kernels, the CPU waits on {where}:\n  {call.site.text}"
+            return f"The CPU waits on {line}:\n  {call.site.text}"
         if call.op in COPIES and Memory.PAGEABLE in map(program.memory_of, call.buffers):
-            return f"The copy on {where} uses pageable memory, so it may wait:\n  {call.site.text}"
+            return f"The copy on {line} uses pageable memory, so it may wait:\n  {call.site.text}"
     return None
 
 
