@@ -82,6 +82,9 @@ class Reuse:
         if (number, stream) not in self._first_uses:
             self._first_uses.add((number, stream))
             earlier = [use for s, use in self._to_follow[number] if use.call > before.item(s)]
+            if access.verb == "writes" and self._is_all(access):
+                # Whatever does not follow this write races with it, which says more.
+                self._to_follow[number] = []
         is_late = number in self._reusable
         if is_late or pool.late_uses:
             if any(newest > before.item(s) for s, newest in pool.newest.items()):
@@ -99,6 +102,10 @@ class Reuse:
         elif stream is not None:
             self._last_uses[number][stream] = access
         return [Conflict(Verdict.LIFETIME, first, access) for first in earlier] if earlier else []
+
+    def _is_all(self, access: Access) -> bool:
+        buffer = access.buffer
+        return not buffer.strided and len(buffer) == self._allocations[buffer.allocation].size
 
     def _take(self, number: int) -> None:
         for dropped in self._drops.pop(number, ()):

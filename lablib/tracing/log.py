@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from threading import get_ident
 from types import FrameType
 from typing import Any, NoReturn
@@ -103,8 +104,8 @@ class Log:
         self.finished = False
         self.thread_fields: Callable[[], dict[str, Any]] | None = None
         """Where threads are followed, it gives what a call says about its own."""
-        self.other_uses: Callable[[object], Use | None] = lambda value: None
-        """The memory of a library's own array, such as a tensor, for finding its name."""
+        self.parts: Callable[[str, Any], Iterable[tuple[str, Use]]] = lambda name, value: ()
+        """The memory in a library's own objects, such as a tensor or a module, with its names."""
         self._thread = get_ident()
         self._asked: Counter[Any] = Counter()
         self._searches: Counter[int] = Counter()
@@ -376,13 +377,12 @@ class Log:
                 found, name = self.pointers[value], name.removesuffix(".ptr")
             elif type(value) is int and (block := self.host.find(value)):
                 found, name = span(block, value - block.address), name.removesuffix(".ptr")
-            else:
-                found = self.other_uses(value)
-            if isinstance(found, Handle):
-                found.name = found.name or name
-            elif found and not found.block.name and _is_all(*found):
-                found.block.name = name
-                found.block.layout = found.region.layout or found.block.layout
+            for label, each in [(name, found)] if found else self.parts(name, value):
+                if isinstance(each, Handle):
+                    each.name = each.name or label
+                elif not each.block.name and _is_all(*each):
+                    each.block.name = label
+                    each.block.layout = each.region.layout or each.block.layout
 
     def finish(self) -> Program:
         """The program so far. Whatever happens afterwards is not written down."""
@@ -416,14 +416,28 @@ def _is_all(block: Block, region: Region) -> bool:
     return not region.strided and not region.lo and region.hi >= size
 
 
+def _likeness(thing: Block | Handle) -> object:
+    return id(thing.site), getattr(thing, "size", 0)
+
+
 def _names(things: Sequence[Block | Handle], sort: str) -> list[str]:
-    """What was not found in a variable is named after others from its line, or after that line."""
-    usual = {id(thing.site): thing.name for thing in things if thing.name and "[" not in thing.name}
+    """What was not found in a variable is named after its like from its line, or after that line.
+
+    A line that calls a model makes many tensors, and only the last can be what it assigns.
+    """
+    usual: dict[object, str] = {}
+    for thing in (thing for thing in things if thing.name):
+        is_alone = usual.get(key := _likeness(thing), thing.name) == thing.name
+        usual[key] = thing.name if is_alone and "[" not in thing.name else ""
     names = []
-    for thing in things:
-        name = thing.name or usual.get(id(thing.site))
+    for thing, following in zip_longest(things, things[1:]):
+        name = thing.name or usual.get(_likeness(thing))
         lease = getattr(thing, "lease", None)
-        if not name and not (lease and lease.drop and lease.drop.site[:2] == thing.site[:2]):
+        is_inner = lease and (
+            (lease.drop and lease.drop.site[:2] == thing.site[:2])
+            or (lease.stream is not None and following and following.site is thing.site)
+        )
+        if not name and not is_inner:
             name = assigned_name(thing.site.text)
         names.append(name or (f"the {sort} from line {thing.site.line}" if sort else "temporary"))
     return names

@@ -19,6 +19,7 @@ from lablib.tracing.torch import (
     cuda,
     functions,
     loading,
+    names,
     operators,
     state,
     training,
@@ -35,7 +36,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     state.now = state.State(device)
     undo.callback(state.now.owners.clear)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
-    log.other_uses = state.now.named_use
+    log.parts = names.parts
     for part in (functions, cuda, autograd, training, loading, unfollowed):
         part.install(patch)
     state.now.strangers = threads.strangers(log.sites.is_user)

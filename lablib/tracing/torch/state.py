@@ -193,11 +193,6 @@ class State:
             owner.last = view, use
         return use
 
-    def named_use(self, value: object) -> Use | None:
-        with plainly():
-            owner = self.owner(value) if issubclass(type(value), torch.Tensor) else None
-            return self.use(value) if owner and owner.block.size else None
-
 
 now = State(Device(Log("no run", lambda file: False)))
 now.log.finished = True
