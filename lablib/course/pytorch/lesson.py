@@ -108,15 +108,22 @@ prefetched = Question(
     experiment=as_written("10", "prefetch(size=32 * MiB, model_ms=1)"),
 )
 
-hidden = Question(
-    "No line of the training loop says synchronize. How many of its lines make the CPU wait?",
-    ["none", "one", "two or three", "four or more"],
-    _hidden,
+_THREE_REASONS = (
     "A line waits for one of three reasons. **Python needs a value:** `item` does, and so does "
     "an `if` on a tensor. **PyTorch needs a shape:** the length of `x[known]` depends on the "
     "mask, which is on the GPU. **An upload is blocking:** `labels` is pinned but lacks the flag, "
     "and assigning a number to one element uploads that number. The heavy lines, which run the "
-    "model, the backward pass and the optimizer, only queue kernels.",
+    "model, the backward pass and the optimizer, only queue kernels."
+)
+hidden = Question(
+    "No line of the training loop says synchronize. How many of its lines make the CPU wait?",
+    ["none", "one", "two or three", "four or more"],
+    _hidden,
+    {
+        "four or more": _THREE_REASONS,
+        None: "This version of PyTorch waits less often than the one that we measured, where it "
+        f"goes as follows.\n\n{_THREE_REASONS}",
+    },
     name="pytorch.hidden",
     experiment=as_written("10", "waits_in_train()"),
 )
