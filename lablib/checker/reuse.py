@@ -96,7 +96,7 @@ class Reuse:
         if is_late:
             pool.late_uses.append((access, stream))
             if stream is not None:
-                pool.dropped[stream].add(lease.size, access)
+                pool.dropped[stream].add(lease.room, access)
         elif call.holds and access.verb == "reads":
             self._last_uses[number].pop(call.stream, None)
         elif stream is not None:
@@ -115,7 +115,7 @@ class Reuse:
                 awaited = old.drop.awaited if old.drop else ()
                 is_over = any(stream == s and use.call <= call for s, call in awaited)
                 if dropped not in self._freed and not is_over:
-                    self._pools[old.pool].dropped[stream].add(old.size, use)
+                    self._pools[old.pool].dropped[stream].add(old.room, use)
         if lease := self._allocations[number].lease:
             pool = self._pools[lease.pool]
             self._to_follow[number] = [
@@ -175,7 +175,7 @@ class Reuse:
             if (
                 lease.drop
                 and lease.drop.next_allocation <= new
-                and lease.size >= self._lease(new).size
+                and lease.room >= self._lease(new).size
             ):
                 yield use
 

@@ -121,6 +121,8 @@ class Drop(NamedTuple):
     site: Site
     awaited: tuple[tuple[int, int], ...] = ()
     """Streams, each with a call. The pool withholds the block until those calls are over."""
+    joined: int = 0
+    """The size of the largest block that it may become part of, in a pool that joins them."""
 
 
 class Lease(NamedTuple):
@@ -131,6 +133,11 @@ class Lease(NamedTuple):
     drop: Drop | None = None
     stream: int | None = None
     """The stream that PyTorch's caching allocator gives the block back to."""
+
+    @property
+    def room(self) -> int:
+        """The largest new block that may share memory with this one, once it is dropped."""
+        return max(self.size, self.drop.joined if self.drop else 0)
 
 
 class Allocation(NamedTuple):

@@ -135,8 +135,8 @@ class Log:
         site, api = self.sites.here()
         if self.thread_fields:
             fields |= self.thread_fields()
-        elif get_ident() != self._thread:
-            self.not_followed("This runs in another thread, and threads are not followed.")
+        if get_ident() != self._thread and not (self.thread_fields and api[:6] in ("", "torch.")):
+            self.not_followed("This runs in another thread, and CuPy's threads are not followed.")
         if self._host_function is not None:
             self.not_followed("A host function must not make CUDA calls.")
         if len(self.calls) >= self.max_calls:

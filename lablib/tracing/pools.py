@@ -33,14 +33,16 @@ class Pool:
             self.free_blocks[arena] = max(self.free_blocks[arena] - 1, self.free_bytes[arena] > 0)
         return block
 
-    def drop(self, block: Block, arena: Hashable, streams: Sequence[int] = ()) -> None:
+    def drop(
+        self, block: Block, arena: Hashable, streams: Sequence[int] = (), joined: int = 0
+    ) -> None:
         """The pool withholds the block until `streams` have done the work that they have now."""
         log, lease = self._log, block.lease
         if lease and not log.finished:
             awaited = [(stream, len(log.calls)) for stream in streams]
             if len(log.streams) > 2 and self._memory is Memory.DEVICE:
                 awaited += [work for s in streams for work in log.completion.pending(s).items()]
-            drop = Drop(len(log.calls), len(log.blocks), log.site(), tuple(awaited))
+            drop = Drop(len(log.calls), len(log.blocks), log.site(), tuple(awaited), joined)
             block.lease = lease._replace(drop=drop)
             self.used_bytes -= lease.size
             self.free_bytes[arena] += lease.size

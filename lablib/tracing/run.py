@@ -7,7 +7,6 @@ import linecache
 import logging
 import os
 import sys
-import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -23,7 +22,7 @@ from lablib.checker.report import Report
 from lablib.installation import NO_TORCH
 from lablib.programs.model import Gap, Program, Site
 from lablib.programs.origin import Edited, Retrace, remember
-from lablib.tracing import hooks, host, sources
+from lablib.tracing import hooks, host, sources, threads
 from lablib.tracing.limits import enforced, limits
 from lablib.tracing.log import Log, NotFollowed
 from lablib.tracing.session import Session
@@ -88,15 +87,11 @@ def trace_script(path: Path, arguments: list[str], source: str | bytes | None = 
         session.set(sys, "argv", [str(path), *arguments])
         session.callback(os.chdir, Path.cwd())
         sys.path.insert(0, str(path.resolve().parent))
-        threads = set(threading.enumerate())
         try:
             exec(sources.compiled(text, file), vars(main))
         except SystemExit as end:
             if end.code not in (None, 0):
                 raise
-        for thread in set(threading.enumerate()) - threads:
-            if not thread.daemon and not thread.name.startswith("ThreadPoolExecutor"):
-                thread.join()
 
     linecache.checkcache()
     texts = {}
@@ -197,7 +192,7 @@ def _run(name: str, start: Site, body: Body, slow: tuple[Site, ...] | None) -> O
         try:
             if sys.modules.get("torch"):
                 session.follow_torch()
-            with enforced():
+            with enforced(), threads.finishing():
                 value = body(session, slow != ())
         except NotFollowed:
             pass
@@ -287,7 +282,8 @@ def _on_host(value: Any) -> Any:
         return type(value)(map(_on_host, value))
     if type(value) is dict:
         return {key: _on_host(item) for key, item in value.items()}
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())) and not host.log.finished:
+    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+    if issubclass(type(value), tensor) and not host.log.finished:
         return value.detach().cpu().clone()
     is_array = hooks.is_stand_in(value) and hasattr(type(value), "__cuda_array_interface__")
     return value.get() if is_array else value

@@ -152,7 +152,7 @@ class Session(ExitStack):
                 self.follow_torch()
 
         if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader.exec_module = exec_module
+            vars(spec.loader)["exec_module"] = exec_module
         return cast(ModuleSpec | None, spec)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:

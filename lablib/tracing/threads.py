@@ -7,10 +7,10 @@ import queue
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
-from concurrent.futures.thread import _WorkItem
-from contextlib import AbstractContextManager
+from concurrent.futures.thread import _threads_queues, _WorkItem
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from itertools import count
 from traceback import walk_stack
@@ -23,6 +23,19 @@ from lablib.tracing.log import Log
 Mark = dict[int, int]
 Hook = Callable[..., object] | None
 _followed: WeakSet[threading.Thread] = WeakSet()
+_submitted: WeakSet[futures.Future[Any]] = WeakSet()
+
+
+@contextmanager
+def finishing() -> Iterator[None]:
+    """Waits for the threads and the futures that Python would wait for before it exits."""
+    before = set(threading.enumerate())
+    _submitted.clear()
+    yield
+    for thread in set(threading.enumerate()) - before:
+        if not thread.daemon and thread not in _threads_queues:
+            thread.join()
+    futures.wait([future for future in list(_submitted) if not future.done()])
 
 
 def strangers(is_user: Callable[[str], bool]) -> list[str]:
@@ -69,6 +82,10 @@ class Threads:
         self._are_several = True
         self.send(thread)
 
+    def submit(self, item: object, future: futures.Future[Any]) -> None:
+        _submitted.add(future)
+        self.start(item)
+
     def send(self, carrier: object, *_: object) -> None:
         old, new = self._marks.get(carrier, {}), self._mark()
         self._marks[carrier] = old | {t: n for t, n in new.items() if n > old.get(t, 0)}
@@ -90,6 +107,8 @@ class Threads:
     def got(self, carrier: object, item: object) -> None:
         if marks := self._line(carrier, id(item)):
             self._learn(marks.popleft())
+        if not marks:
+            del self._lines[carrier][id(item)]
         if getattr(carrier, "maxsize", 0) > 0:
             self._line(carrier, "room").append(self._mark())
 
@@ -164,7 +183,7 @@ def install(
         (queue.Queue, "join", None, receive),
         (futures.Future, "set_result set_exception", send, None),
         (futures.Future, "result exception done", None, receive),
-        (_WorkItem, "__init__", lambda item, *_: threads.start(item), None),
+        (_WorkItem, "__init__", threads.submit, None),
     ]
     for kind, names, before, after in hand_overs:
         # The standard library's own locks are taken in an order that is only luck.

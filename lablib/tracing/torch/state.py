@@ -32,7 +32,9 @@ plainly = torch._C.DisableTorchFunction
 _key, _has_storage = torch._C._storage_id, torch._C._has_storage
 _functorch = torch._C._functorch
 _address = torch._C.StorageBase.data_ptr
-_UNIT, _SMALL, _OWN_SEGMENT = 512, MiB, 10 * MiB
+_UNIT, _SMALL = 512, MiB
+_OWN_SEGMENT, _SHARED_SEGMENT, _STEP = 10 * MiB, 20 * MiB, 2 * MiB
+"""The caching allocator cuts its blocks from segments that it gets from CUDA."""
 
 
 class ThreadState(threading.local):
@@ -85,12 +87,18 @@ class State:
         self.graph_pools: dict[int, Hashable] = {}
         """The private pool of each capture, by the stream that began it."""
         self.streams: dict[Hashable, Any] = {}
-        self.used = self.peak = 0
+        self.peak = 0
         self.after_call: Callable[[Any, Any], None] | None = None
         """Is given each function that the user's code calls, and its result."""
         self.strangers: list[str] = []
         """Threads that could be handed a device tensor, and whose operators would not be seen."""
         self._segments: list[Block] = []
+        self._largest: dict[Hashable, int] = {}
+        """Each arena's largest segment. A dropped block is joined to the free ones beside it."""
+
+    @property
+    def used(self) -> int:
+        return self.pools[DEVICE].used_bytes
 
     def own(self, storage: Any, memory: Memory) -> Owner:
         """Gives a storage a new block, in the current stream."""
@@ -107,11 +115,12 @@ class State:
                     f"The thread {self.strangers.pop()} was started before the trace, and what it "
                     "does is not followed."
                 )
-            # Blocks are split and joined, so a dropped one may become part of one of any size.
             capture = self.device.captures.get(stream := self.thread.stream)
             owner.arena = stream, size <= _SMALL, capture and self.graph_pools.get(capture.origin)
-            block = self.pools[memory].take(size, owner.arena, min(size, 1), stream)
-            self.used += -(-size // _UNIT) * _UNIT
+            rounded = -(-size // _UNIT) * _UNIT
+            block = self.pools[memory].take(size, owner.arena, rounded, stream)
+            segment = _SHARED_SEGMENT if size < _OWN_SEGMENT else -(-size // _STEP) * _STEP
+            self._largest[owner.arena] = max(self._largest.get(owner.arena, 0), segment)
             self.peak = max(self.peak, self.used)
         owner.block, self.owners[owner.key] = block, owner
         block.owner, block.fills = owner.bytes, None
@@ -147,11 +156,11 @@ class State:
             if block.address:
                 log.release(block)
                 block.address = 0
-            if block.memory is DEVICE:
-                self.used -= -(-block.size // _UNIT) * _UNIT
-                self._segments += [block] * (block.size >= _OWN_SEGMENT and not block.in_graph)
+            if block.memory is DEVICE and block.size >= _OWN_SEGMENT and not block.in_graph:
+                self._segments.append(block)
             if block.lease:
-                self.pools[block.memory].drop(block, owner.arena, owner.streams)
+                joined = self._largest.get(owner.arena, 0)
+                self.pools[block.memory].drop(block, owner.arena, owner.streams, joined)
 
     def empty_cache(self) -> None:
         """Only a large block is sure to fill its segment, and so to go back to CUDA."""
