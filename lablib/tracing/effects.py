@@ -193,7 +193,7 @@ def starts_process(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     log, name = host.log, ".".join(identify(function))
     if type(function) is BuiltinFunctionType and not _is_pytorch_or_python(function):
-        uses = filter(None, map(log.other_uses, (*args, *kwargs.values())))
+        uses = (use for value in (*args, *kwargs.values()) for _, use in log.parts("", value))
         if any(use.block.is_pinned(0) or use.block.memory == "device" for use in uses):
             log.not_followed(f"The extension's function {function.__name__} is not followed.")
     for reference, keeper in kept if log.host else ():
