@@ -37,7 +37,7 @@ from lablib.tracing import host
 from lablib.tracing.device import Device, Tamper
 from lablib.tracing.limits import limits
 from lablib.tracing.run import trace_function
-from lablib.units import format_ms
+from lablib.units import counted, format_ms
 
 CASES = 3
 LIMITS = {"seconds": 5, "calls": 2000}
@@ -85,7 +85,8 @@ class TracedMark(Mark):
             return self.real_failure and f"It could not be run on the GPU. {self.real_failure}"
         if run.crash:
             return f"On a real GPU, its process died of {run.crash}.\n[{run.source}]"
-        luck = "" if run["wrong"] or self.criteria[SAFE] else " That does not make it safe."
+        is_lucky = self.program is not None and not (run["wrong"] or self.criteria[SAFE])
+        luck = " That does not make it safe." * is_lucky
         return (
             f"On a real GPU, {run['wrong']} of {run['trials']} calls gave a wrong result.{luck} "
             f"The median call took {format_ms(median(run['total_ms']))}.\n[{run.source}]"
@@ -154,7 +155,7 @@ class TracedExercise(Exercise):
         return TracedMark(self, hint if is_followed else hints[SAFE], None, first, criteria)
 
     def _wrong_values(self, answer: Any, programs: list[Program]) -> Iterator[str]:
-        wanted = [self.expected(*self.inputs(case)) for case in range(CASES)]
+        wanted = [as_arrays(self.expected(*self.inputs(case))) for case in range(CASES)]
         for case, program in enumerate(programs):
             if not all(right_parts(program.value, wanted[case])):
                 given = described(self.inputs(case))
@@ -205,7 +206,7 @@ class TracedExercise(Exercise):
 
 
 def _rows(arguments: tuple[Any, ...]) -> int:
-    return next((len(value) for value in arguments if isinstance(value, list | np.ndarray)), 0)
+    return next((len(v) for v in arguments if isinstance(v, list) or getattr(v, "ndim", 0)), 0)
 
 
 def _difference(got: Any, wanted: Any) -> str:
@@ -218,10 +219,16 @@ def _difference(got: Any, wanted: Any) -> str:
             f"{parts.count(False):,} of the result's {len(parts):,} {unit} came out wrong. "
             f"Follow the data of result[{parts.index(False)}] from buffer to buffer."
         )
-    got, wanted = (described(v) if getattr(v, "ndim", 0) else describe(v) for v in (got, wanted))
+    got, wanted = _in_brief(got), _in_brief(wanted)
     if got == wanted:
         return "the result has the right shape, but wrong values."
     return f"your function gives {got}, and should give {wanted}."
+
+
+def _in_brief(value: Any) -> str:
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
+        return f"{counted(len(value), 'array')} of {described(value[0])}"
+    return described(value) if getattr(value, "ndim", 0) else describe(value)
 
 
 def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:

@@ -116,7 +116,8 @@ EDITS = [
     ("weigh_all", {"weights, results =": "up = main; weights, results ="}, {OVERLAP}, "upload"),
     ("weigh_all", {"down.wait_stream(main)": "down.wait_stream(main); i = len(results); i < 5 or "
                    "torch.cuda.synchronize()"}, {OVERLAP}, "With the arguments"),
-    ("weigh_all", {"x * weights": "x + weights"}, {VALUES}, "came out wrong"),
+    ("weigh_all", {"x * weights": "(x * weights).bfloat16()"}, {VALUES}, "came out wrong"),
+    ("weigh_all", {"return results": "return results[1:]"}, {VALUES}, "give 5 arrays of float32"),
     ("weigh_all", {"batches.pin": "(batches * weights.cpu() - 1).pin", "x * weights": "x + 1"},
      {VALUES}, "CPU computes"),
     ("weigh_all", {"x * weights": "x + 0", "return results": "return [r * weights.cpu() for r in "

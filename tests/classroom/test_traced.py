@@ -152,6 +152,18 @@ def test_the_cpu_may_move_convert_and_mask_the_inputs_but_not_compute(result, is
 
 
 @pytest.mark.parametrize(
+    ("result", "is_right"), [("rows.cuda().mul_(2).cpu()", True), ("(rows * 4).cuda() / 2", False)]
+)
+def test_inputs_and_results_may_be_tensors(result, is_right):
+    torch = pytest.importorskip("torch")
+    exercise = TracedExercise(
+        "double it", lambda case: (torch.from_numpy(sample(case, 3, 8)),), lambda rows: rows * 2
+    )
+    mark = exercise.judge(defined(f"def mine(rows):\n    return {result}\n", "mine"))
+    assert mark.criteria == {"right values": is_right, "safe": True}
+
+
+@pytest.mark.parametrize(
     ("line", "hint"),
     [
         ("1 / 0", "raises ZeroDivisionError"),

@@ -36,8 +36,14 @@ def right_parts(got: Any, wanted: Any) -> list[bool]:
     return [*map(bool, np.ravel(close.all(axis=tuple(range(1, close.ndim)))))]
 
 
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def for_each_array(change: Callable[[Any], Any], value: Any) -> Any:
-    """Changes each NumPy array in a value, also inside its lists and tuples."""
+    """Changes each array in a value, also in its lists and tuples. A tensor stays a tensor."""
+    if _is_tensor(value) and isinstance(array := as_arrays(value), np.ndarray):
+        return sys.modules["torch"].as_tensor(change(array))
     if type(value) in (list, tuple):
         return type(value)(for_each_array(change, part) for part in value)
     return change(value) if isinstance(value, np.ndarray) else value
@@ -53,8 +59,12 @@ def as_arrays(value: Any) -> Any:
     """The value with each tensor as a NumPy array. One in host memory is not copied."""
     if type(value) in (list, tuple):
         return type(value)(map(as_arrays, value))
-    is_tensor = "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-    return value.numpy(force=True) if is_tensor else value
+    if not _is_tensor(value):
+        return value
+    try:
+        return value.numpy(force=True)
+    except (TypeError, RuntimeError):  # NumPy lacks its type, such as bfloat16, or its layout.
+        return f"a tensor of {value.dtype}"
 
 
 def request_for(
@@ -65,14 +75,15 @@ def request_for(
     code, job = identity(answer), Job.of(answer, {})
     sent = {"answer": job.function, "exercise": cloudpickle.dumps((inputs, expected))}
     job = job._replace(function=pickle.dumps(run_trials), arguments={**sent, "tensors": tensors})
-    key, needs = experiment_key(code, arguments), frozenset(["torch"] if tensors else [])
+    uses_torch = tensors or "torch" in answer.__code__.co_names
+    key, needs = experiment_key(code, arguments), frozenset(["torch"] * uses_torch)
     return Request(answer.__name__, key, arguments, job, code, needs)
 
 
 def described(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"({', '.join(map(described, value))})"
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) or _is_tensor(value):
         return f"{value.dtype}{list(value.shape)}"
     return str(getattr(value, "__name__", value))
 

@@ -11,7 +11,7 @@ from lablib.installation import has_torch
 from lablib.recordings.result import Result
 from lablib.units import counted, format_ms, format_size
 from lablib.views.picture import Drawing, view
-from lablib.views.style import ALARM, Bar, bars, canvas, filled, grid, subtitle
+from lablib.views.style import ALARM, INK, LOOKS, Bar, bars, canvas, grid, subtitle
 
 _NO_VERDICT = "needs PyTorch", False
 
@@ -35,9 +35,8 @@ def blocks(epoch: Result, repair: str) -> Drawing:
     figure, axes = canvas(title, 3.7, top=0.65)
     steps = list(enumerate(zip(epoch["blocks"], epoch["seen"], strict=True)))
     for batch, (block, seen) in steps:
-        look = filled("device") | {"hatch": ""} | ({} if seen == batch else {"facecolor": ALARM})
-        axes.barh(block, 0.9, 0.85, batch - 0.45, **look)
-        colour = "black" if seen == batch else "white"
+        fill, colour = (LOOKS["device"].fill, INK) if seen == batch else (ALARM, "white")
+        axes.barh(block, 0.9, 0.85, batch - 0.45, facecolor=fill, edgecolor=INK, linewidth=0.8)
         axes.text(batch, block, f"saw {seen}", ha="center", va="center", size=9, color=colour)
     every = range(len(steps))
     axes.set(xticks=every, xlim=(-0.6, len(steps) - 0.4), xlabel="batch given to the model")
