@@ -3,8 +3,10 @@
 import dis
 from collections import Counter
 from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import lru_cache
 from itertools import islice
+from numbers import Number
 from types import CodeType, FrameType, ModuleType
 
 Identity = tuple[str, int]
@@ -96,9 +98,16 @@ def _flatten(name: str, value: object, depth: int) -> Iterator[tuple[str, object
 
 def _members(value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, dict):
-        yield from ((f"[{key!r}]", item) for key, item in value.items())
+        # The text of any other key, such as a tensor, could take a download to make.
+        yield from ((f"[{key!r}]", item) for key, item in value.items() if _is_literal(key))
     elif isinstance(value, list | tuple):
         yield from ((f"[{index}]", item) for index, item in enumerate(value))
     elif not isinstance(value, type):
         attributes = getattr(value, "__dict__", {}).items()
         yield from ((f".{key}", item) for key, item in attributes if not key.startswith("_"))
+
+
+def _is_literal(key: object) -> bool:
+    if isinstance(key, tuple):
+        return all(map(_is_literal, key))
+    return isinstance(key, str | bytes | Number | Enum | None)

@@ -304,6 +304,7 @@ reads: operator: abs add and_ contains eq floordiv ge gt index invert le lt matm
     not_ or_ pow sub truediv truth xor
 compares: builtins collections: count index remove
 serializes: pickle: *
+serializes: torch: save
 serializes: copy dataclasses: asdict astuple deepcopy
 consumes: builtins io math: all any fsum join max min prod sort sorted sum writelines
 collects: builtins collections: Counter deque extend extendleft frozenset list set tuple
@@ -319,7 +320,7 @@ packs: struct: pack_into unpack_from
 seeks: mmap: read read_byte readline write write_byte
 takes_address: array ctypes: addressof buffer_info byref from_buffer
 takes_address: torch: as_tensor asarray from_numpy frombuffer
-reads: torch: new_tensor tensor
+reads: torch: ByteTensor DoubleTensor FloatTensor IntTensor LongTensor Tensor new_tensor tensor
 calls_c: ctypes: string_at
 loads_library: ctypes: CDLL LoadLibrary WinDLL
 starts_process: joblib mpi4py multiprocessing subprocess: *

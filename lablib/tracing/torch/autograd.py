@@ -104,6 +104,8 @@ class Pass(TorchDispatchMode):  # type: ignore[misc]
         node, place = edge
         if gradient is None or node is None or not _is_needed(node):
             return gradient
+        if not torch._C._has_storage(gradient):
+            state.refuse("A batched or sparse gradient in a backward pass with several streams")
         stream, event = self._streams[node], None
         if on_device(gradient) != (stream is not None):
             gradient = functions._to(None, gradient, "cpu" if stream is None else state.CUDA)

@@ -171,6 +171,7 @@ def _transfer(tensor: Any, non_blocking: bool = False, **options: Any) -> Any:
     """A copy on the other side. A download that does not block gets pinned memory."""
     if tensor.layout != torch.strided or tensor.is_nested:
         state.refuse("A sparse or nested tensor on the GPU")
+    tensor = tensor.data if torch.nn.parameter.is_lazy(tensor) else tensor
     if tensor.is_meta:
         raise NotImplementedError("Cannot copy out of meta tensor; no data!")
     with setting(place=(PINNED if non_blocking else PAGEABLE) if on_device(tensor) else DEVICE):
@@ -239,7 +240,9 @@ def _values(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _without_waits(func: Any, tensor: Any, num_classes: int = -1) -> Any:
     """On the CPU, `one_hot` checks its input's range. A GPU needs it only to count the classes."""
-    with setting(waits=num_classes == -1):
+    if num_classes == -1 and tensor.numel():
+        num_classes = int(tensor.max()) + 1
+    with setting(waits=False):
         return func(tensor, num_classes)
 
 

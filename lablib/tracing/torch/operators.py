@@ -28,13 +28,19 @@ _NO_ACCESS = """empty empty_like empty_strided empty_permuted new_empty new_empt
 _OVERWRITE = """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_
     geometric_ log_normal_ _foreach_zero_"""
 _WAIT = """nonzero masked_select _unique _unique2 unique_dim unique_consecutive bincount equal
-    allclose _linalg_check_errors _linalg_eigh _linalg_svd linalg_eig linalg_pinv _ctc_loss"""
+    allclose _linalg_check_errors _linalg_eigh _linalg_svd linalg_eig linalg_pinv _ctc_loss
+    _nested_tensor_from_mask_left_aligned"""
 """These need a value from the GPU to go on."""
 _INDEX = "index index_put index_put_ _index_put_impl_ _unsafe_index _unsafe_index_put"
 _ALONG_A_DIMENSION = "index_select index_copy_ index_add_ index_fill_"
 _MOST_INDICES, _MOST_RUNS = 4096, 32
 _TAKE_CPU_TENSORS = """_pack_padded_sequence _ctc_loss _ctc_loss_backward _foreach_addcdiv_
     _foreach_addcmul_ _foreach_addcdiv _foreach_addcmul"""
+_PRODUCTS = {
+    getattr(aten, name).default
+    for name in ("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward")
+}
+"""Most CPUs are many times slower at these in 16 bits than in 32."""
 _UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
 """In training, although the schema does not say so."""
@@ -261,6 +267,8 @@ def download(source: Use | None) -> None:
 def _compute(op: Any, args: Any, kwargs: Any, writes: Sequence[Any]) -> tuple[Any, Any]:
     """The result. In a capture, inputs stay as they were, and the means to replay come too."""
     if state.now.thread.stream not in state.now.device.captures:
+        if op in _PRODUCTS and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
+            return _widened(op, args, kwargs), None
         return op(*args, **kwargs), None
     before = [(tensor, tensor.clone()) for tensor in writes]
     result = op(*args, **kwargs)
@@ -273,6 +281,13 @@ def _compute(op: Any, args: Any, kwargs: Any, writes: Sequence[Any]) -> tuple[An
         return partial(_replay, op, given, named, outputs)
 
     return result, replay
+
+
+def _widened(op: Any, args: Any, kwargs: Any) -> Any:
+    narrow = args[0].dtype
+    args = tree_map_only(Tensor, Tensor.float, args)
+    result = op(*args, **kwargs)
+    return tree_map_only(Tensor, lambda tensor: tensor.to(narrow), result)
 
 
 def _replay(op: Any, *captured: Any) -> None:

@@ -1,11 +1,14 @@
-"""What optimizers, gradient clipping and autocast ask of PyTorch's C++, which sees only the CPU."""
+"""What modules, optimizers and autocast ask of PyTorch's C++, which sees only CPU tensors."""
 
 import threading
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_map_only
 
+from lablib.tracing.torch import functions
 from lablib.tracing.torch.state import Patch, on_device
 
 _group = torch._C._group_tensors_by_device_and_dtype
@@ -22,6 +25,54 @@ def _grouped(lists: Any, with_indices: bool = False) -> dict[Any, Any]:
         key: ([each and [each[i] for i in chosen] for each in lists], chosen * with_indices)
         for key, chosen in places.items()
     }
+
+
+def _attend(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """The user may have allowed only kernels that the CPU lacks."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        return func(*args, **kwargs)
+
+
+def _lstm(func: Any, *args: Any) -> Any:
+    """oneDNN has no LSTM for 16 bits on most CPUs."""
+    before = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(before and not _GET["enabled"]("cuda"))
+    try:
+        return func(*args)
+    finally:
+        torch._C._set_mkldnn_enabled(before)
+
+
+def _ctc_loss(func: Any, *args: Any) -> Any:
+    """The lengths may be given on either side."""
+    with functions.mode:
+        lengths = [n.reshape(-1).tolist() if torch.is_tensor(n) else n for n in args[2:4]]
+    return func(*args[:2], *lengths, *args[4:])
+
+
+def _in_float32(func: Any, *args: Any, **kwargs: Any) -> Any:
+    if _GET["enabled"]("cuda") and "out" not in kwargs:
+        args = tree_map_only(torch.Tensor, _widened, args)
+    return func(*args, **kwargs)
+
+
+def _widened(tensor: Any) -> Any:
+    is_narrow = tensor.dtype in (torch.float16, torch.bfloat16)
+    return tensor.float() if is_narrow and on_device(tensor) else tensor
+
+
+def _profile_cpu(profile: Any, plain: Any, *args: Any, **kwargs: Any) -> None:
+    """The profiler still waits for the device when it stops."""
+    plain(profile, *args, **kwargs)
+    profile.kineto_activities = {torch.profiler.ProfilerActivity.CPU}
+    profile.profiler_kind = torch.autograd.ProfilerState.KINETO
+
+
+def _unpacked(func: Any, *args: Any) -> Any:
+    """The lengths of packed sequences stay on the CPU."""
+    padded, lengths = func(*args)
+    with torch._C._DisableTorchDispatch():
+        return padded, lengths.clone()
 
 
 class _Autocast(threading.local):
@@ -46,11 +97,30 @@ class _Autocast(threading.local):
 
 _GET = {"enabled": torch.is_autocast_enabled, "dtype": torch.get_autocast_dtype}
 _SET = {"enabled": torch.set_autocast_enabled, "dtype": torch.set_autocast_dtype}
+_FLOAT32 = """softmax log_softmax layer_norm group_norm sum cumsum prod cumprod logsumexp exp expm1
+    log log2 log10 log1p pow reciprocal rsqrt cosine_similarity mv addmv dot cross bilinear
+    scatter_add index_put"""
+"""CUDA's autocast takes mixed types for these, or gives float32, and the CPU's does not."""
+_HANDLERS = {
+    **{
+        getattr(owner, name): _in_float32
+        for name in _FLOAT32.split()
+        for owner in (torch, torch._C.TensorBase)
+        if hasattr(owner, name)
+    },
+    torch.nn.functional.scaled_dot_product_attention: _attend,
+    torch.lstm: _lstm,
+    torch.ctc_loss: _ctc_loss,
+    torch._pad_packed_sequence: _unpacked,
+}
 
 
 def install(patch: Patch) -> None:
     patch(torch._C, "_group_tensors_by_device_and_dtype", _grouped)
-    patch(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
+    for function, handler in _HANDLERS.items():
+        patch(functions.HANDLERS, function, handler)
+    profile = torch.autograd.profiler.profile
+    patch(profile, "__init__", partialmethod(_profile_cpu, profile.__init__))
     autocast = _Autocast()
     for name in _GET:
         patch(torch, _GET[name].__name__, partial(_Autocast.get, autocast, name))

@@ -14,13 +14,12 @@ from lablib.tracing.torch.state import Patch
 
 _STOPS = {
     "torch.distributed": """distributed.init_process_group distributed.rpc.init_rpc
-        distributed.distributed_c10d.init_process_group distributed.device_mesh.init_process_group
-        distributed.distributed_c10d._get_default_group""",
+        distributed.distributed_c10d.init_process_group
+        distributed.device_mesh.init_process_group""",
     "DistributedDataParallel": "nn.parallel.DistributedDataParallel.__init__",
     "DataParallel": "nn.DataParallel.__init__ nn.parallel.data_parallel",
     "Work in another process": "multiprocessing.spawn multiprocessing.start_processes",
     "TorchScript": "jit.load _C.ScriptFunction.__call__ _C.ScriptMethod.__call__",
-    "The profiler": "autograd.profiler.profile.__init__ profiler.profile.__init__",
     "set_default_tensor_type": "set_default_tensor_type",
     "torch.export": "export.export export.load",
 }
@@ -28,26 +27,27 @@ _STOPS = {
 _COMPILERS = ("compile", "jit.script", "jit.trace", "jit.trace_module")
 
 
-def _note(name: str) -> None:
+def _noted(name: str, model: Any) -> Any:
     state.now.log.not_followed(f"torch.{name} is not followed. The code was run without it.")
+    return model
 
 
 def _uncompiled(name: str, model: Any = None, *args: Any, **kwargs: Any) -> Any:
     """A library may compile functions as it is imported. Those count only if they run."""
-    if state.now.log.sites.is_user(sys._getframe(1).f_code.co_filename) or isinstance(
-        model, torch.nn.Module
-    ):
-        _note(name)
-    elif isinstance(model, FunctionType):
-        return wraps(model)(lambda *args, **kwargs: _note(name) or model(*args, **kwargs))
-    return partial(_uncompiled, name) if model is None else model
+    model = next((kwargs[key] for key in ("func", "obj", "mod") if key in kwargs), model)
+    is_library = not state.now.log.sites.is_user(sys._getframe(1).f_code.co_filename)
+    if is_library and isinstance(model, FunctionType):
+        return wraps(model)(lambda *args, **kwargs: _noted(name, model)(*args, **kwargs))
+    if is_library and isinstance(model, type):
+        return model
+    if model is None:
+        return partial(_uncompiled, name)
+    return _noted(name, model)
 
 
 def _set_eval_frame(plain: Callable[[Any], Any], callback: Any) -> Any:
     """What was compiled before the trace began gives itself away here."""
-    if callback:
-        _note("compile")
-    return plain(None)
+    return plain(_noted("compile", None) if callback else None)
 
 
 def install(patch: Patch) -> None:
