@@ -51,7 +51,7 @@ class Question:
                 "A question takes its text, a list of options, and a function that judges.",
                 'Write Question("Which?", ["this", "that"], lambda result: ...).',
             )
-        options = [str(option) for option in options]
+        self._offered, options = list(options), [str(option) for option in options]
         self.text, self.options, self.why, self.name = text, options, why, name or text
         self._judge, self._experiment = judge, experiment
         self._measured: Any = None
@@ -95,8 +95,8 @@ class Question:
     def reveal(self, result: Any = None) -> "Reveal":
         """The learner's prediction beside what the question's own experiment gave."""
         own = self._own(result)
-        source = getattr(own, "source", None)
-        if isinstance(source, Source) and source.machine is None:
+        source: Any = own.source if isinstance(getattr(own, "source", None), Source) else ""
+        if source and source.machine is None:
             return Reveal(self, None, "", str(source), unrecorded=_if_unrecorded(own))
         try:
             answer, evidence = self._read(own)
@@ -110,10 +110,10 @@ class Question:
             self.buttons.disabled = self.guess is not None
         edit = self._about_the_edit(result, own)
         unrecorded = _if_unrecorded(result) if edit else None
-        heading = "Measured" if isinstance(source, Source) else "Answer"
+        heading = "Measured" if source else "Answer"
         if isinstance(own, Report | Program):
             heading, source = "The checker says", "by the checker; nothing was measured"
-        return Reveal(self, answer, evidence, str(source or ""), edit, unrecorded, heading)
+        return Reveal(self, answer, evidence, str(source), edit, unrecorded, heading)
 
     def explanation(self, answer: str) -> str:
         if isinstance(self.why, str):
@@ -142,12 +142,13 @@ class Question:
     def _read(self, result: Any) -> tuple[str, str]:
         judged = self._judge(result)
         option, evidence = judged if isinstance(judged, tuple) else (judged, "")
-        if isinstance(option, str) and option not in self.options:
-            raise BadValue(
-                f"The question's judge gave {option!r}, which is not an option.",
-                f"Return one of: {', '.join(map(repr, self.options))}.",
-            )
-        return option if isinstance(option, str) else self.options[option], evidence
+        for known in (self._offered, self.options, range(len(self.options))):
+            if option in known:
+                return self.options[list(known).index(option)], evidence
+        raise BadValue(
+            f"The question's judge gave {option!r}, which is not an option.",
+            f"Return one of {', '.join(map(repr, self.options))}, or its index.",
+        )
 
     def _about_the_edit(self, result: Any, own: Any) -> str:
         if result is own or _name(result) is None or _name(result) != _name(own):

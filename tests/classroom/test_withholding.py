@@ -7,13 +7,14 @@ from contextlib import chdir
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 
 from lablib.classroom import Course, originals, workspace
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import SHIPPED, Lab
 from lablib.classroom.exercises import Mark
-from lablib.classroom.predictions import Reveal
+from lablib.classroom.predictions import Question, Reveal
 from lablib.cli import main
 from lablib.errors import BadValue
 from lablib.recordings import format, store
@@ -65,6 +66,16 @@ def test_new_replaces_nothing(course):
     (course / SAMPLE).write_text("my work")
     assert main(["new", str(course)]) == 0
     assert (course / SAMPLE).read_text() == "my work"
+
+
+@pytest.mark.parametrize(
+    ("options", "judged", "answer"),
+    [([1, 2, 3], 1, "1"), (["a", "b"], np.True_, "b"), (["a", "b"], ("b", "So."), "b")],
+)
+def test_a_judge_gives_an_option_or_its_index(options, judged, answer):
+    assert Question("?", options, lambda _: judged).reveal().answer == answer
+    with pytest.raises(BadValue, match="gave -1, which is not an option"):
+        Question("?", options, lambda _: -1).reveal()
 
 
 def test_a_prediction_is_judged_by_the_instructors_program(course, mine):
