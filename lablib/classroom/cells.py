@@ -100,6 +100,7 @@ def _with_inferred_tags(cells: list[Cell]) -> list[Cell]:
             tags[index].append("solution")
         if {"no-handout", "solution"} & set(tags[index]):
             continue
+        called["exercise"] -= marked  # To mark an answer again sets no new exercise.
         tags[index] += [tag for tag, on in called.items() if on]
         marked |= called["exercise"]
         if cell.type == "markdown":

@@ -1,10 +1,8 @@
 """What a learner gets of a lab that is a single notebook."""
 
-import json
 import re
 import shutil
 from contextlib import chdir
-from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -278,4 +276,6 @@ def test_tags_are_inferred(course):
     tags = [cell.tags for cell in Course(course).lab("1").cells if cell.tags]
     asked, exercise = ["experiment", "question", "reveal"], ["exercise-statement", "exercise"]
     assert tags == [(tag,) for tag in ["opening", *asked, *exercise * 2, "remember"]]
-    assert json.loads(Path(course, SAMPLE).read_bytes())["cells"][3]["metadata"] == {}
+    for lab in SHIPPED.labs():  # One of them marks an answer twice.
+        written = [tuple(cell.metadata.get("tags", [])) for cell in lab.notebook.cells]
+        assert [cell.tags for cell in lab.cells] == written
