@@ -106,7 +106,10 @@ def mismatch(idiom: Idiom, row: dict[str, Any]) -> str:
         return ""  # CuPy's versions differ here, so the stand-in makes no claim.
     if program.gaps:
         return f"The stand-in did not follow it. {program.gaps[0].reason}"
-    seen, traced = driver_steps(row), traced_steps(program, line)
+    lines = [call.site.line for call in program.calls]  # The idiom may call a function above it.
+    calls = program.calls[lines.index(line - 1) : lines.index(line + 1)]
+    seen = driver_steps(idiom, row)
+    traced = traced_steps(idiom, program, (call for call in calls if call.site.line != line - 1))
     if _ONLY_WAITS in idiom.code:
         seen, traced = ([step for step in steps if "waits" in step] for steps in (seen, traced))
     if seen != traced:

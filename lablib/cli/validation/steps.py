@@ -1,17 +1,20 @@
 """An idiom's copies, work and waits in the same words, from CUPTI's calls or from a trace.
 
 What cannot change a verdict is left out: how many kernels and memsets follow one another in a
-stream, how many scalars a function fetches in a row, and the events that a library keeps to itself.
+stream, how many scalars a function fetches in a row, and the events that nothing waits for.
 """
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
+from lablib.cli.validation.idioms import Idiom
 from lablib.programs.calls import Action
-from lablib.programs.model import Program, Region
+from lablib.programs.model import Call, Program, Region
 
 _USERS_ARRAYS = {name: name for name in "hprde"} | {"hm": "h", "pm": "p", "m": "d"}
+_STREAMS = ("null", "s", "t", "b", "ptds")
+"""In the order in which the idioms first have them."""
 _SCALAR_BYTES = 8
 _REPEATS = re.compile(r"^(work on \w+\n(?:fetch a scalar .*\n.*\n)?)\1+", re.MULTILINE)
 _DRIVER_CALLS = {
@@ -27,85 +30,102 @@ _DRIVER_CALLS = {
 }
 
 
-def driver_steps(row: dict[str, Any]) -> list[str]:
+class _Step(NamedTuple):
+    """`words` has a place for the stream, and for the stream on which the event was recorded."""
+
+    words: str
+    stream: str
+    event: int | None = None
+
+
+def driver_steps(idiom: Idiom, row: dict[str, Any]) -> list[str]:
+    return _worded(_driver(idiom, row))
+
+
+def traced_steps(idiom: Idiom, program: Program, calls: Iterable[Call]) -> list[str]:
+    return _worded(_traced(idiom, program, calls))
+
+
+def _driver(idiom: Idiom, row: dict[str, Any]) -> Iterator[_Step]:
     streams = {handle: name for name, handle in row["streams"].items()}
-    uses_events = _uses_events(row["idiom"])
-    steps, recorded_on, capturing = [], {}, False
+    capturing = False
 
     def end(address: int) -> str:
         owners = [name for name, (lo, hi) in row["arrays"].items() if lo <= address < hi]
         return str(owners[0] if owners else row["memory"][str(address)])
 
     for call in row["calls"]:
-        name, stream = call["call"], streams[call.get("stream", 0)]
+        name, stream = call["call"], streams.get(call.get("stream", 0), "another")
+        is_pools_query = name == "cuEventQuery" and not re.search("done|[qQ]uery", idiom.code)
         if "Capture" in name:
             capturing = "Begin" in name
-        elif capturing or call["status"] or ("Event" in name and not uses_events):
+        elif capturing or call["status"] or is_pools_query:
             continue
         elif "Memcpy" in name:
             ends = end(call["from"]), end(call["to"])
-            steps.append(_copy(*ends, call["bytes"], stream, "Async" in name))
+            yield _Step(_copy(idiom, *ends, call["bytes"], "Async" in name), stream)
         else:
-            if "Record" in name:
-                recorded_on[call["event"]] = stream
             words = (words for calls, words in _DRIVER_CALLS.items() if re.match(calls, name))
-            event = recorded_on.get(call.get("event"))
-            steps.append(next(words, name).format(stream=stream, event=event))
-    return _merged(steps)
+            yield _Step(next(words, name), stream, call.get("event"))
 
 
-def traced_steps(program: Program, line: int) -> list[str]:
-    return _merged(list(_traced(program, line)))
-
-
-def _traced(program: Program, line: int) -> Iterator[str]:
-    streams = ["null", "s", "t", "b", "ptds"]  # In the order in which the idioms first have them.
-    recorded_on = {}
+def _traced(idiom: Idiom, program: Program, calls: Iterable[Call]) -> Iterator[_Step]:
+    streams = dict(enumerate(_STREAMS))
 
     def end(region: Region) -> str:
         allocation = program.allocations[region.allocation]
         return _USERS_ARRAYS.get(allocation.name, allocation.memory.value)
 
-    for call in program.calls:
-        if call.site.line != line:
-            continue
-        row, stream = call.row, streams[call.stream]
+    for call in calls:
+        row, stream = call.row, streams.get(call.stream, "another")
         match row.action:
             case Action.COPY:
                 (source,), (target,) = call.reads, call.writes
                 size = min(len(source), len(target))
-                yield _copy(end(source), end(target), size, stream, row.takes_stream)
+                words = _copy(idiom, end(source), end(target), size, row.takes_stream)
             case Action.KERNEL | Action.FILL:
-                yield f"work on {stream}"
-            case Action.RECORD if _uses_events(call.site.text):
-                recorded_on[call.event] = stream
-                yield f"record on {stream}"
+                words = "work on {stream}"
+            case Action.RECORD:
+                words = "record on {stream}"
             case Action.WAIT:
-                event = f"the event on {recorded_on.get(call.event)}"
-                what = {"event": event, "stream": stream}.get(row.waits_for or "", "the device")
-                yield f"{stream if row.queued else 'CPU'} waits for {what}"
+                objects = {"event": "the event on {event}", "stream": "{stream}"}
+                what = objects.get(row.waits_for or "", "the device")
+                words = f"{'{stream}' if row.queued else 'CPU'} waits for {what}"
             case Action.ALLOCATE if row.queued:
-                yield f"allocate on {stream}"
+                words = "allocate on {stream}"
             case Action.FREE:
-                yield f"free on {stream}" if row.queued else "free"
+                words = "free on {stream}" if row.queued else "free"
+            case _:
+                continue
+        yield _Step(words, stream, call.event)
 
 
-def _uses_events(code: str) -> bool:
-    return "record" in code.lower()
-
-
-def _copy(source: str, target: str, size: int, stream: str, is_async: bool) -> str:
-    """An end is one of the user's arrays, or else the kind of memory that CuPy made for it."""
-    if source == target == "device":
-        return f"work on {stream}"
-    if (source, target) == ("device", "pageable") and size <= _SCALAR_BYTES:
-        return f"fetch a scalar on {stream}"
+def _copy(idiom: Idiom, source: str, target: str, size: int, is_async: bool) -> str:
+    """An end is one of the user's arrays, or else the kind of memory that the library made."""
+    is_torch = idiom.library == "torch"
+    if target == "device" and (source == "device" or (is_torch and source in "de")):
+        return "work on {stream}"
+    if source == "device" and target in ("pageable", "pinned") and size <= _SCALAR_BYTES:
+        return "fetch a scalar on {stream}"
     how = "async" if is_async else "blocking"
-    return f"{how} copy of {size} bytes from {source} to {target} on {stream}"
+    return f"{how} copy of {size} bytes from {source} to {target} on {{stream}}"
 
 
-def _merged(steps: list[str]) -> list[str]:
-    text = "".join(f"{step}\n" for step in steps)
+def _worded(steps: Iterable[_Step]) -> list[str]:
+    """A record appears only once something waits for it, and then in its own place."""
+    lines: list[str] = []
+    records: dict[int | None, tuple[int, str]] = {}
+    for words, stream, event in steps:
+        if words.startswith("record"):
+            records[event] = len(lines), stream
+            lines.append("")
+        elif "{event}" not in words:
+            lines.append(words.format(stream=stream))
+        elif event in records:
+            place, recorded_on = records[event]
+            lines[place] = f"record on {recorded_on}"
+            lines.append(words.format(stream=stream, event=recorded_on))
+    text = "".join(f"{line}\n" for line in lines if line)
     for _ in range(2):  # Runs of work first, and then runs of fetches.
         text = _REPEATS.sub(r"\1", text)
     return text.splitlines()
