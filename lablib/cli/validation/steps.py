@@ -16,7 +16,7 @@ _USERS_ARRAYS = {name: name for name in "hprde"} | {"hm": "h", "pm": "p", "m": "
 _STREAMS = ("null", "s", "t", "b", "ptds")
 """In the order in which the idioms first have them."""
 _SCALAR_BYTES = 8
-_REPEATS = re.compile(r"^(work on \w+\n(?:fetch a scalar .*\n.*\n)?)\1+", re.MULTILINE)
+_REPEATS = re.compile(r"^(work .*\n|(?:work .*\n)?fetch .*\n.*\n)\1+", re.MULTILINE)
 _DRIVER_CALLS = {
     "cuLaunch|cuMemset|cuGraphLaunch": "work on {stream}",
     "cuEventRecord": "record on {stream}",
@@ -102,8 +102,8 @@ def _traced(idiom: Idiom, program: Program, calls: Iterable[Call]) -> Iterator[_
 
 def _copy(idiom: Idiom, source: str, target: str, size: int, is_async: bool) -> str:
     """An end is one of the user's arrays, or else the kind of memory that the library made."""
-    is_torch = idiom.library == "torch"
-    if target == "device" and (source == "device" or (is_torch and source in "de")):
+    on_device = {"device", "d", "e"} if idiom.library == "torch" else {"device"}
+    if {source, target} <= on_device:
         return "work on {stream}"
     if source == "device" and target in ("pageable", "pinned") and size <= _SCALAR_BYTES:
         return "fetch a scalar on {stream}"
@@ -126,6 +126,6 @@ def _worded(steps: Iterable[_Step]) -> list[str]:
             lines[place] = f"record on {recorded_on}"
             lines.append(words.format(stream=stream, event=recorded_on))
     text = "".join(f"{line}\n" for line in lines if line)
-    for _ in range(2):  # Runs of work first, and then runs of fetches.
+    for _ in range(2):  # Runs of one step first, and then runs of work with a fetch.
         text = _REPEATS.sub(r"\1", text)
     return text.splitlines()
