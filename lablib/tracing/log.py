@@ -417,7 +417,7 @@ def _is_all(block: Block, region: Region) -> bool:
 
 
 def _likeness(thing: Block | Handle) -> object:
-    return id(thing.site), getattr(thing, "size", 0)
+    return id(thing.site), getattr(thing, "size", 0), getattr(thing, "memory", None)
 
 
 def _names(things: Sequence[Block | Handle], sort: str) -> list[str]:

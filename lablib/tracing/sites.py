@@ -22,6 +22,8 @@ _LINES_OF_A_STATEMENT = 3
 class _Called(threading.local):
     api = ""
     """What the user has called, for a library whose functions have no frames of a stand-in."""
+    site: Site | None = None
+    """In a worker, its last line of the user's, or else the line that gave it its task."""
 
 
 class Sites:
@@ -56,10 +58,12 @@ class Sites:
                 entry = code
             frame = frame.f_back
         if not key and self.last:
-            return self.last[0], self.called.api
+            return self.called.site or self.last[0], self.called.api
         key += (id(entry),)
         known = self._known.get(key) or self._known.setdefault(key, self._describe(entry))
         self.last = known
+        if self.called.site:
+            self.called.site = known[0]
         return known[0], self.called.api or known[1]
 
     def _describe(self, entry: CodeType | None) -> tuple[Site, str, list[CodeType]]:

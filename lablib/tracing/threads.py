@@ -17,6 +17,7 @@ from traceback import walk_stack
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from lablib.programs.model import Site
 from lablib.tracing import hooks
 from lablib.tracing.log import Log
 
@@ -60,6 +61,7 @@ class Threads:
         self._marks: WeakKeyDictionary[object, Mark] = WeakKeyDictionary()
         self._lines: WeakKeyDictionary[object, dict[object, deque[Mark]]] = WeakKeyDictionary()
         self._are_several = False
+        self.started_at: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
 
     def fields(self) -> dict[str, Any]:
         """`Call.thread` and `Call.after` for the current thread's next call."""
@@ -79,7 +81,7 @@ class Threads:
         own.news |= news
 
     def start(self, thread: object) -> None:
-        self._are_several = True
+        self._are_several, self.started_at[thread] = True, self._log.site()
         self.send(thread)
 
     def submit(self, item: object, future: futures.Future[Any]) -> None:
@@ -155,6 +157,7 @@ def install(
             receive(self)
             if isinstance(self, threading.Thread):
                 _followed.add(self)
+            log.sites.called.site = threads.started_at.get(self)
             try:
                 with following():
                     method(self, *args)

@@ -133,7 +133,7 @@ def _from_data(func: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
         if hasattr(type(data), "__cuda_array_interface__"):
             state.refuse("A tensor on another library's device memory")
         for tensor in tensors_in(data):
-            operators.read(tensor)
+            operators.read(tensor, PINNED)
         with setting(given=(), waits=False):
             result = func(
                 *args, device="cpu" if device is None or is_gpu(device) else device, **kwargs
@@ -238,12 +238,18 @@ def _values(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         return func(tensor, *args, **kwargs)
 
 
-def _without_waits(func: Any, tensor: Any, num_classes: int = -1) -> Any:
+def _one_hot(func: Any, tensor: Any, num_classes: int = -1) -> Any:
     """On the CPU, `one_hot` checks its input's range. A GPU needs it only to count the classes."""
     if num_classes == -1 and tensor.numel():
         num_classes = int(tensor.max()) + 1
     with setting(waits=False):
         return func(tensor, num_classes)
+
+
+def _without_waits(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """It checks its arguments' values only on the CPU."""
+    with setting(waits=False):
+        return func(*args, **kwargs)
 
 
 def _pointer(func: Any, tensor: Any) -> Any:
@@ -284,7 +290,10 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.get_device: lambda func, tensor: 0 if on_device(tensor) else func(tensor),
     Tensor.data_ptr: _pointer,
     Tensor.__dlpack__: _shared,
-    torch.nn.functional.one_hot: _without_waits,
+    torch.nn.functional.one_hot: _one_hot,
+    **dict.fromkeys(
+        (torch.quantile, torch.nanquantile, Tensor.quantile, Tensor.nanquantile), _without_waits
+    ),
 }
 """Each is called in place of its function, with that function and its arguments."""
 

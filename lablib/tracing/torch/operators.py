@@ -14,9 +14,18 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from lablib.programs.calls import Memory
 from lablib.tracing.memory import Use, span
 from lablib.tracing.torch import state
-from lablib.tracing.torch.state import DEVICE, PINNED, is_pinned, on_device, plainly, tensors_in
+from lablib.tracing.torch.state import (
+    DEVICE,
+    PAGEABLE,
+    PINNED,
+    is_pinned,
+    on_device,
+    plainly,
+    tensors_in,
+)
 
 aten, Tensor = torch.ops.aten, torch.Tensor
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -27,10 +36,12 @@ _NO_ACCESS = """empty empty_like empty_strided empty_permuted new_empty new_empt
     set_ _has_same_storage_numel _efficientzerotensor _fused_sdp_choice"""
 _OVERWRITE = """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_
     geometric_ log_normal_ _foreach_zero_"""
-_WAIT = """nonzero masked_select _unique _unique2 unique_dim unique_consecutive bincount equal
-    allclose _linalg_check_errors _linalg_eigh _linalg_svd linalg_eig linalg_pinv _ctc_loss
-    _nested_tensor_from_mask_left_aligned"""
+_WAIT = """nonzero masked_select unique_dim unique_dim_consecutive bincount equal allclose
+    _linalg_check_errors linalg_eig linalg_pinv _ctc_loss _nested_tensor_from_mask_left_aligned"""
 """These need a value from the GPU to go on."""
+_WAIT_LAST = "_unique _unique2 unique_consecutive _linalg_eigh _linalg_svd"
+"""These fetch a value after their last kernel."""
+_FILL_WITH_A_VALUE = "masked_fill masked_fill_ index_fill index_fill_"
 _INDEX = "index index_put index_put_ _index_put_impl_ _unsafe_index _unsafe_index_put"
 _ALONG_A_DIMENSION = "index_select index_copy_ index_add_ index_fill_"
 _MOST_INDICES, _MOST_RUNS = 4096, 32
@@ -184,7 +195,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
             writes.append(tensor)
     if plan.picks:
         writes = _picked(plan, args, writes)
-    if plan.has_kernel and writes:
+    if plan.has_kernel and (writes or plan.name == "_assert_async"):
         now.device.queue(
             "launch", now.thread.stream, read, _uses(writes), replay and replay(result)
         )
@@ -241,21 +252,21 @@ def resized(storage: Any) -> None:
         now.drop(old)
 
 
-def read(tensor: Any) -> None:
-    """Python takes the values of a tensor."""
+def read(tensor: Any, into: Memory = PAGEABLE) -> None:
+    """Python takes the values of a tensor. Only single numbers go through pinned memory."""
     with state.now.lock, plainly():
         if not on_device(tensor):
             _on_cpu([tensor], [])
         elif tensor.numel():
-            download(state.now.use(tensor))
+            download(state.now.use(tensor), into)
 
 
-def download(source: Use | None) -> None:
+def download(source: Use | None, into: Memory = PINNED) -> None:
     """PyTorch fetches values, or a count that a kernel has left, and waits for them."""
     now = state.now
     if now.thread.waits:
         source = source or span(now.log.allocate(DEVICE, 8))
-        target = now.log.allocate(PINNED, len(source.region))
+        target = now.log.allocate(into, len(source.region))
         target.name = "PyTorch's staging buffer"
         now.device.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
         now.device.synchronize(now.thread.stream, hidden=True)
@@ -389,7 +400,7 @@ def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> 
 
 
 def _scalar(op: Any, tensor: Any) -> Any:
-    read(tensor)
+    read(tensor, PINNED)
     return op(tensor)
 
 
@@ -405,7 +416,7 @@ def _index(op: Any, tensor: Any, indices: Any, *more: Any, **kwargs: Any) -> Any
     masks = [i for i in given if i.dtype in (torch.bool, torch.uint8) and on_device(i)]
     is_scalar = bool(more) and not on_device(more[0]) and more[0].numel() == 1
     is_fill = is_scalar and len(given) == 1 and bool(masks) and not any(more[1:2])
-    indices = [i if i is None or on_device(i) else _upload(i) for i in indices]
+    indices = [part for index in indices for part in _on_gpu(index)]
     if is_scalar and not is_fill:
         more = (_upload(more[0]), *more[1:])
     elif is_fill:
@@ -413,13 +424,42 @@ def _index(op: Any, tensor: Any, indices: Any, *more: Any, **kwargs: Any) -> Any
     return run(op, (tensor, indices, *more), kwargs, waits=bool(masks) and not is_fill)
 
 
-def _upload(tensor: Any) -> Any:
+def _on_gpu(index: Any) -> Sequence[Any]:
+    """The CPU finds the places in its own mask, and they go up from pinned memory with no wait."""
+    if index is None or on_device(index):
+        return [index]
+    if index.dtype not in (torch.bool, torch.uint8):
+        return [_upload(index)]
+    _on_cpu([index], [])
+    places = index.nonzero().contiguous()
+    state.now.own(places.untyped_storage(), PINNED)
+    return list(_upload(places, non_blocking=True).unbind(1))
+
+
+def _upload(tensor: Any, non_blocking: bool = False) -> Any:
     with state.setting(place=DEVICE):
-        return _copy(aten.copy_.default, run(aten.empty_like.default, (tensor,), {}), tensor)
+        target = run(aten.empty_like.default, (tensor,), {})
+    return _copy(aten.copy_.default, target, tensor, non_blocking)
 
 
-def _repeat(op: Any, *args: Any, **kwargs: Any) -> Any:
-    return run(op, args, kwargs, waits=kwargs.get("output_size") is None)
+def _wait_if(needs_value: Callable[..., bool], op: Any, *args: Any, **kwargs: Any) -> Any:
+    return run(op, args, kwargs, waits=needs_value(*args, **kwargs))
+
+
+def _wait_last(op: Any, *args: Any, **kwargs: Any) -> Any:
+    if op is aten.unique_consecutive.default and len(args) > 3 and args[3] is not None:
+        return run(op, args, kwargs, waits=True)
+    result = run(op, args, kwargs)
+    if on_device(args[0]) and args[0].numel():
+        download(None)
+    return result
+
+
+def _fill(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """The kernel takes a number, so a value that is on the device is fetched first."""
+    if isinstance(args[-1], Tensor) and on_device(args[-1]):
+        read(args[-1], PINNED)
+    return run(op, args, kwargs)
 
 
 _SPECIAL: dict[str, Callable[..., Any]] = {
@@ -428,6 +468,10 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "clone": _clone,
     "_to_copy": _clone,
     "_local_scalar_dense": _scalar,
-    "repeat_interleave": _repeat,
+    "repeat_interleave": partial(_wait_if, lambda *args, output_size=None: output_size is None),
+    "histc": partial(_wait_if, lambda tensor, bins=0, low=0, high=0, **_: low == high),
+    "normal": partial(_wait_if, lambda mean, std=1, *_, **__: isinstance(std, Tensor)),
+    **dict.fromkeys(_WAIT_LAST.split(), _wait_last),
+    **dict.fromkeys(_FILL_WITH_A_VALUE.split(), _fill),
     **dict.fromkeys(_INDEX.split(), _index),
 }

@@ -7,6 +7,8 @@ from collections.abc import Hashable
 from itertools import count
 from typing import Any, Self
 
+import torch
+
 from lablib.programs.model import DEFAULT_STREAM
 from lablib.tracing.device import Graph
 from lablib.tracing.log import Handle, Traced
@@ -201,6 +203,7 @@ class CUDAGraph(_OfOneRun):
         if now.thread.stream == DEFAULT_STREAM:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         self._take(now.thread.stream)
+        torch.zeros(2, dtype=torch.int64, device=CUDA)  # The state of the random number generator.
         now.device.begin_capture(self._number)
         self._pool = now.graph_pools[self._number] = pool or graph_pool_handle()
 
