@@ -10,21 +10,37 @@ from lablib.cli.validation import cupti, outcomes, real, stand_in
 from lablib.cli.validation.idioms import idioms
 from lablib.errors import ExperimentFailed, Unavailable
 
-MACHINE, *OUTCOMES = real.load(Path(__file__).with_name("random_cupy.jsonl"))
-TRACES = {row["idiom"]: row for row in real.load(Path(__file__).with_name("cupy_idioms.jsonl"))[1:]}
+FOLDER = Path(__file__).parent
+PROGRAMS = {name: real.load(FOLDER / f"random_{name}.jsonl") for name in stand_in.LIBRARIES}
+RECORDED = {name: real.load(FOLDER / f"{name}_idioms.jsonl")[1:] for name in stand_in.LIBRARIES}
+MACHINE, *OUTCOMES = PROGRAMS["cupy"]
+TRACES = {row["idiom"]: row for row in RECORDED["cupy"]}
 IDIOMS = {idiom.name: idiom for idiom in idioms("cupy")}
-ONLY_REUSE_OF_POOL_MEMORY = (63, 101, 129, 233, 237)
+SAMPLES = {"cupy": [*range(40), 63, 101, 129, 233, 237], "torch": [*range(20)]}
+"""The single seeds go wrong only through the reuse of a pool's memory."""
 DOWNLOAD = "Downloads: d.get(out=p)"
 
 
-def test_every_idiom_is_recorded():
-    """On a GPU: python -m lablib.cli.validation.cupti tests/validation/cupy_idioms.jsonl"""
-    assert list(TRACES) == list(IDIOMS)
+@pytest.mark.parametrize("library", stand_in.LIBRARIES)
+def test_every_idiom_is_recorded(library):
+    """docs/measurements.md says how to record them again."""
+    assert [row["idiom"] for row in RECORDED[library]] == [idiom.name for idiom in idioms(library)]
 
 
-@pytest.mark.parametrize("name", TRACES)
-def test_the_stand_in_does_what_cupti_saw(name):
-    assert stand_in.mismatch(IDIOMS[name], TRACES[name]) == ""
+@pytest.mark.parametrize(
+    ("idiom", "row"),
+    [
+        pytest.param(idiom, row, id=f"{library}: {idiom.name}")
+        for library, rows in RECORDED.items()
+        for idiom, row in zip(idioms(library), rows, strict=False)
+    ],
+)
+def test_the_stand_in_does_what_cupti_saw(idiom, row):
+    if idiom.library == "torch":
+        version = pytest.importorskip("torch").__version__
+        if "save_on_cpu" in idiom.code and not version.startswith("2.11."):
+            pytest.skip("PyTorch's own code for this has changed since the trace was made.")
+    assert stand_in.mismatch(idiom, row) == ""
 
 
 @pytest.mark.parametrize(
@@ -46,12 +62,15 @@ def test_each_kind_of_difference_is_noticed(spoil, words):
     assert words in stand_in.mismatch(IDIOMS[DOWNLOAD], row)
 
 
-def test_no_random_program_that_is_called_safe_went_wrong_on_the_gpu():
-    sample = OUTCOMES[:40] + [OUTCOMES[seed] for seed in ONLY_REUSE_OF_POOL_MEMORY]
-    report = stand_in.compare_programs("cupy", sample)
+@pytest.mark.parametrize("library", stand_in.LIBRARIES)
+def test_no_random_program_that_is_called_safe_went_wrong_on_the_gpu(library):
+    if library == "torch":
+        pytest.importorskip("torch")
+    sample = [PROGRAMS[library][1 + seed] for seed in SAMPLES[library]]
+    report = stand_in.compare_programs(library, sample)
     assert report["safe_seeds_that_went_wrong"] == report["seeds_that_did_not_run"] == []
     counts = {row["verdict"]: row["programs"] for row in report["verdicts"]}
-    assert counts["safe"] >= 20  # Every even seed is safe by construction.
+    assert counts["safe"] >= sum(seed % 2 == 0 for seed in SAMPLES[library])  # By construction.
     assert {"race", "lifetime"} <= set(counts) <= {"safe", "unpromised", "race", "lifetime"}
 
 
@@ -100,6 +119,12 @@ def test_verify_waives_the_idioms_without_cupti(gpu):
     text, holds = stand_in.verify("cupy", 1, 0)
     assert holds
     assert "Waived: CuPy's idioms. No CUPTI. Install it." in text
+
+
+def test_verify_waives_pytorch_where_it_has_no_gpu(gpu):
+    gpu[outcomes] = Unavailable("It has no CUDA.", "Install it.")
+    waived = "Waived: the stand-in for PyTorch. It has no CUDA. Install it."
+    assert stand_in.verify("torch", 1, 0) == (waived, True)
 
 
 def test_a_lack_in_the_other_process_keeps_its_reason(monkeypatch):

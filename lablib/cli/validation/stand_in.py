@@ -35,6 +35,7 @@ _DOWNLOADS = {
         "cp.cuda.Device().synchronize()",
     ),
     "torch": (
+        "h.data_ptr(); d.copy_(e); "  # So that the trace learns their names.
         "flag, flags = torch.empty(1, device='cuda'), torch.empty(3, 1, pin_memory=True)",
         "with torch.cuda.stream({stream}): flags[{place}].copy_(flag, non_blocking=True)",
         "torch.cuda.synchronize()",
