@@ -45,7 +45,12 @@ def both_owners(program: Program, conflict: Conflict) -> str:
     numbers = [access.buffer.allocation for access in conflict.accesses]
     old, new = (array_name(program, number) for number in numbers)
     one, other = (program.allocations[number].site for number in numbers)
-    if new == old or (one and one == other and one.text.startswith(f"{old} = ")):
+    is_one_attribute = "." in old and old.partition(".")[2] == new.partition(".")[2]
+    if (
+        new == old
+        or is_one_attribute
+        or (one and one == other and one.text.startswith(f"{old} = "))
+    ):
         new = f"a later {'one' if ' ' in old else old}"
     return f"{old} and {new}"
 
@@ -78,8 +83,8 @@ def wrapped(text: str) -> str:
 
 
 def api_name(call: Call) -> str:
-    """What the user called. An operator has no name that they would know, so it is the line."""
-    if re.search(r"\.__\w+__$", call.api):
+    """What the user called. For an operator or a private function, that is the line."""
+    if re.search(r"\._\w+$", call.api):
         return f"Line {call.site.line}"
     return re.sub(r"^runtime\.|^torch\.(\w+\.)*(?=[A-Z]\w*\.)", "", call.api)
 
@@ -126,8 +131,9 @@ def _did(program: Program, access: Access, is_first: bool) -> str:
     if call.captured:
         return f"{who} queues the captured work{on}, with the addresses that it had at the capture."
     if call.op == "launch":
-        is_backward = call.api.endswith((".backward", "autograd.grad"))
-        return f"{who} queues a kernel{on}{', the stream of its forward operation' * is_backward}."
+        if call.api.endswith((".backward", "autograd.grad")):
+            return f"The backward pass queues a kernel{on}, where its forward operation ran."
+        return f"{who} queues a kernel{on}."
     if call.row.action is Action.HOST_CODE and not on:
         return f"{who} uses the host memory during the call."
     more = _UPLOADS.get(call.api, "") * (is_upload(program, call) and access.verb == "reads")
@@ -189,8 +195,8 @@ def advice(program: Program, conflict: Conflict) -> str:
     what = "wait_for_stream" if starts_on_cpu(second, conflict.second) else "wait_stream"
     code = TORCH.spell(what, stream=other if what == "wait_for_stream" else stream, other=other)
     if needs_record_stream(program, conflict):
-        name = _code(array_name(program, conflict.first.buffer.allocation))
-        record = TORCH.spell("record_stream", array=name, stream=other)
+        name = array_name(program, conflict.first.buffer.allocation)
+        record = TORCH.spell("record_stream", array="tensor" if " " in name else name, stream=other)
         return (
             f"Call {record} before {name} is dropped, and likewise for the tensors that are made "
             f"with it. Or call {code} before line {second.site.line}."

@@ -233,6 +233,20 @@ def test_pytorchs_hidden_waits_are_counted_and_explained(torch_file):
     assert report.verdict == "safe" and "CuPy" not in "".join(reasons.values())
 
 
+@pytest.mark.parametrize(
+    ("case", "verdict", "elements", "lines"),
+    [
+        ("an optimizer on a side stream", "race", "model.weight.grad", (7, 9)),
+        ("a checkpoint that the next step overwrites", "race", "model.weight", (10, 7)),
+        ("a hook on gradients", "lifetime", "model[0].weight.grad", (8, 13)),
+    ],
+)
+def test_a_finding_in_training_names_the_users_tensor(case, verdict, elements, lines, torch_file):
+    (source,) = (source for name, _, source in TORCH_REPAIRS if name == case)
+    (finding,) = check_script(torch_file(source)).findings
+    assert (finding.verdict, finding.elements, finding.lines) == (verdict, elements, lines)
+
+
 def test_findings_with_one_cause_get_one_fix_and_one_more_run(torch_file, tmp_path):
     source = f"with open({str(tmp_path / 'runs')!r}, 'a') as f: f.write('x')\n" + (
         "side, x = torch.cuda.Stream(), torch.ones(4, 8, device='cuda')\n"

@@ -51,7 +51,7 @@ class Draft:
     def delete(self, statement: ast.stmt) -> None:
         self._deleted.add(statement)
 
-    def replace(self, node: ast.expr, code: str) -> None:
+    def replace(self, node: Node, code: str) -> None:
         self._replaced[self.file.statements(node)[0]][node] = code
 
     def wrap(self, statements: list[ast.stmt], context: str) -> None:
@@ -154,7 +154,8 @@ class Draft:
 
     def _added(self, codes: Mapping[ast.stmt, Iterable[str]], statement: ast.stmt) -> list[Line]:
         indent = self._indent(statement)
-        return [(NEW, indent + t) for code in codes.get(statement, ()) for t in code.split("\n")]
+        added = sorted(codes.get(statement, ()), key=lambda code: code.startswith("return "))
+        return [(NEW, indent + t) for code in added for t in code.split("\n")]
 
     def _indent(self, statement: ast.stmt) -> str:
         """The indentation that a statement has, or would have on a line of its own."""

@@ -10,7 +10,7 @@ from lablib.checker.fixes.source import Change, NoEdit
 from lablib.checker.fixes.spots import Spot
 from lablib.checker.fixes.syntax import end, start
 from lablib.checker.fixes.traced_lives import record_streams
-from lablib.checker.fixes.traced_source import TracedSource, say, wrap
+from lablib.checker.fixes.traced_source import TracedSource, add_after, say, wrap
 from lablib.checker.model import Conflict
 from lablib.checker.nouns import noun
 from lablib.checker.ordering import Ordering
@@ -100,6 +100,8 @@ class _Pair:
             return self.say(change, spot, what, event=event, stream=other)
         is_its_line = any(spot.statement in own.around for own in self.spots[1].way)
         stream = self.source.stream(change, spot, self.second, is_its_line)
+        if stream == other:
+            raise NoEdit
         what = "wait_event" if event else "wait_stream"
         return self.say(change, spot, what, stream=stream, event=event, other=other)
 
@@ -219,14 +221,30 @@ def _own_event(change: Change, pair: _Pair) -> str:
 
 
 def _wait_before(change: Change, pair: _Pair, innermost: bool = False) -> str:
-    """A stream's wait is usually written above the `with` that makes it current."""
-    one, spot = pair.spots if innermost else pair.meeting
-    block = None if innermost or pair.on_cpu else spot.stream_block
-    is_named = block and spot.stream_given("") and not any(i.optional_vars for i in block.items)
-    if block and is_named and block not in one.around:
-        spot = spot.at(block)
+    spot = pair.spots[1] if innermost else pair.meeting[1]
     change[spot.file].before(spot.statement, pair.wait(change, spot))
     return pair.who_waits
+
+
+def _wait_above_block(change: Change, pair: _Pair, otherwise: Writer = _wait_before) -> str:
+    """A stream's wait is usually written above the `with` that makes it current."""
+    one, other = pair.spots
+    for spot in () if pair.on_cpu else reversed(other.way):
+        if (block := spot.stream_block) and spot.stream_given(""):
+            is_made_there = any(item.optional_vars for item in block.items)
+            if not is_made_there and not any(block in each.around for each in one.way):
+                change[spot.file].before(block, pair.wait(change, spot.at(block)))
+                return pair.who_waits
+    return otherwise(change, pair)
+
+
+def _wait_below_block(change: Change, pair: _Pair) -> str:
+    """For a stream that has a name only in the function that has its `with` block."""
+    for spot in reversed(pair.spots[0].way):
+        if block := spot.stream_block:
+            add_after(change, spot, block, pair.wait(change, spot.at(block)))
+            return pair.who_waits
+    raise NoEdit
 
 
 def _wait_for_each(change: Change, pair: _Pair) -> str:
@@ -255,7 +273,8 @@ def _take_turns(change: Change, pair: _Pair) -> str:
     event = next(one.file.unused_names("done"))
     draft.before(one.outermost(one.scopes[-1]), f"{event} = {pair.say(change, one, 'new_event')}")
     draft.before(block.body[0], pair.wait(change, other, event))
-    draft.after(block.body[-1], pair.say(change, one, "record", event=event, stream=stream))
+    record = pair.say(change, one, "record", event=event, stream=stream)
+    add_after(change, one, block.body[-1], record)
     return "Record an event at the end of the block, and make the next stream wait for it."
 
 
@@ -269,15 +288,6 @@ def _wait_when_taken(change: Change, pair: _Pair) -> str:
                 change[spot.file].before(statement, pair.wait(change, taker))
                 return pair.who_waits
     raise NoEdit
-
-
-def _wait_after_block(change: Change, pair: _Pair) -> str:
-    """For a stream that has a name only where the first access is made."""
-    spot = next((spot for spot in reversed(pair.spots[0].way) if spot.stream_block), None)
-    if spot is None or spot.stream_block is None:
-        raise NoEdit
-    change[spot.file].after(spot.stream_block, pair.wait(change, spot.at(spot.stream_block)))
-    return pair.who_waits
 
 
 def _new_event(change: Change, pair: _Pair, if_busy: bool = False, depth: int = 0) -> str:
@@ -310,8 +320,8 @@ def _new_event_for_cpu(change: Change, pair: _Pair) -> str:
 def _wait_after(change: Change, pair: _Pair) -> str:
     spot = pair.source.spot_of(pair.first)
     stream = pair.source.stream(change, spot, pair.first, is_its_line=True)
-    change[spot.file].after(
-        spot.statement, pair.say(change, spot, "wait_for_stream", stream=stream)
+    add_after(
+        change, spot, spot.statement, pair.say(change, spot, "wait_for_stream", stream=stream)
     )
     return f"Wait for the {noun(pair.program, pair.first)} as soon as it is queued."
 
@@ -330,6 +340,7 @@ _CUPY: list[Writer] = [
     _wait_for_each,
     partial(_new_event, if_busy=True),
     _wait_before,
+    _wait_above_block,
     partial(_wait_before, innermost=True),
     _new_event,
     _blocking,
@@ -344,8 +355,9 @@ _TORCH: list[Writer] = [
     _wait_for_each,
     _new_event_for_cpu,
     _wait_when_taken,
+    _wait_above_block,
     _wait_before,
-    _wait_after_block,
+    partial(_wait_above_block, otherwise=_wait_below_block),
     partial(_new_event, depth=-1),
     partial(_wait_before, innermost=True),
     _drop_non_blocking,

@@ -2,19 +2,27 @@
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from lablib.checker.dialects import CUPY, dialect_of
 from lablib.checker.fixes.source import Attempt, Change, NoEdit
 from lablib.checker.fixes.spots import Spot
 from lablib.checker.fixes.syntax import LOOPS
-from lablib.checker.fixes.traced_source import TracedSource, say, wrap
+from lablib.checker.fixes.traced_source import (
+    TracedSource,
+    add_after,
+    result_name,
+    returned,
+    say,
+    wrap,
+)
 from lablib.checker.model import Access, Fault
 from lablib.programs.elements import array_name
 from lablib.programs.listing import stream_name
 from lablib.programs.model import Allocation, Program
 
-_MOST_RECORDED = 6
+_MOST_RECORDED = 16
 
 
 def fault_attempts(source: TracedSource, program: Program, fault: Fault) -> Iterator[Attempt]:
@@ -36,45 +44,39 @@ def record_streams(
     That is done where a side stream makes them, or else where they are used. `elsewhere` swaps.
     """
     stream, blamed = program.calls[use.call].stream, program.allocations[use.buffer.allocation]
-    assert blamed.lease
-    shared: dict[object, tuple[Allocation, int]] = {}
+    shared = {(blamed.site, blamed.size): (blamed, use.call)}
     for index, call in enumerate(program.calls):
         for buffer in call.buffers if call.stream == stream and call.row.queued else ():
             made = program.allocations[buffer.allocation]
-            is_reused = (
-                made.lease
-                and made.lease.drop
-                and made.lease.drop.next_allocation < len(program.allocations)
-            )
-            if is_reused and made.lease and made.lease.stream == blamed.lease.stream:
-                shared.setdefault((made.site, made.name.partition("[")[0]), (made, index))
-    if len(shared) > _MOST_RECORDED:
-        shared = {0: (blamed, use.call)}
+            if _home(program, made) == _home(program, blamed) and len(shared) < _MOST_RECORDED:
+                shared.setdefault((made.site, made.size), (made, index))
     for made, index in shared.values():
-        is_made_aside = any(spot.stream_block for spot in source.spot(made.site).way)
-        (_record_when_made if is_made_aside != elsewhere else _record_when_used)(
-            change, source, made, index
-        )
+        with suppress(*[NoEdit] * (made is not blamed)):
+            is_made_aside = any(spot.stream_block for spot in source.spot(made.site).way)
+            record = _record_when_made if is_made_aside != elsewhere else _record_when_used
+            record(change, source, made, index)
     name = array_name(program, use.buffer.allocation)
     return f"Tell the allocator that {stream_name(program, stream)} uses {name} too."
 
 
+def _home(program: Program, made: Allocation) -> int | None:
+    """The stream that gets a block back, if anything is allocated after that."""
+    if made.lease and (drop := made.lease.drop) and drop.next_allocation < len(program.allocations):
+        return made.lease.stream
+    return None
+
+
 def _record_when_made(change: Change, source: TracedSource, made: Allocation, use: int) -> None:
-    way = [spot for spot in reversed(source.spot(made.site).way) if spot.targets]
+    way = source.spot(made.site).way[::-1]
+    way = [spot for spot in way if spot.targets or (spot.stream_block and returned(spot.statement))]
     if not way:
         raise NoEdit
     spot = next((spot for spot in way if spot.stream_block), way[0])
-    anchor, block = spot.statement, spot.stream_block
-    if block and not any(isinstance(n, ast.Return | ast.Yield) for n in ast.walk(block)):
-        anchor = block
-    siblings = spot.file.blocks[anchor]
-    for following in siblings[siblings.index(anchor) + 1 :][:1]:
-        if isinstance(following, ast.Expr) and ".wait_" in ast.unparse(following):
-            anchor = following
+    anchor = _end_of_making(spot)
     stream = source.stream(change, spot.at(anchor), use)
     record = partial(say, change, spot, source.dialect(use), "record_stream", stream=stream)
-    value = getattr(spot.row[-1], "value", None) if len(spot.targets) == 1 else None
-    for target in map(ast.unparse, spot.targets):
+    value = getattr(spot.row[-1], "value", None) if len(spot.targets) < 2 else None
+    for target in [*map(ast.unparse, spot.targets)] or [result_name(spot)]:
         key = made.name.removeprefix(target) if made.name.startswith(f"{target}[") else ""
         is_dict = isinstance(value, ast.Dict | ast.DictComp) or key.startswith("['")
         if key or is_dict or isinstance(value, ast.List | ast.Tuple | ast.ListComp):
@@ -82,7 +84,19 @@ def _record_when_made(change: Change, source: TracedSource, made: Allocation, us
             code = f"for {each} in {target}{'.values()' * is_dict}:\n    {record(array=each)}"
         else:
             code = record(array=target)
-        change[spot.file].after(anchor, code)
+        add_after(change, spot, anchor, code)
+
+
+def _end_of_making(spot: Spot) -> ast.stmt:
+    """The line's `with` block unless that yields, or the wait that follows it."""
+    anchor, block = spot.statement, spot.stream_block
+    if block and not any(isinstance(node, ast.Yield) for node in ast.walk(block)):
+        anchor = block
+    siblings = spot.file.blocks[anchor]
+    for following in siblings[siblings.index(anchor) + 1 :][:1]:
+        if isinstance(following, ast.Expr) and ".wait_" in ast.unparse(following):
+            return following
+    return anchor
 
 
 def _record_when_used(change: Change, source: TracedSource, made: Allocation, use: int) -> None:

@@ -40,6 +40,10 @@ class TracedSource:
     def maker_of(self, stream: int) -> Spot:
         return self.spot(self._makers[stream].site if stream in self._makers else None)
 
+    def _targets_in(self, owner: ast.ClassDef, stream: int) -> list[ast.expr]:
+        maker = self.maker_of(stream) if stream in self._makers else None
+        return maker.targets if maker and maker.owner is owner else []
+
     def is_steady(self, index: int) -> bool:
         """Whether a call's line always uses the same stream."""
         return len(self._streams[self._calls[index].site]) <= 1
@@ -69,6 +73,9 @@ class TracedSource:
                 break
         if name == "per-thread default stream":
             return spell("per_thread_stream")
+        attribute = f"self.{name.partition('.')[2]}"
+        if spot.owner and attribute in map(ast.unparse, self._targets_in(spot.owner, call.stream)):
+            name = attribute
         if spot.sees(name) and (is_steady or not is_its_line):
             return name
         if is_its_line or dialect is CUPY:
@@ -93,6 +100,26 @@ def say(change: Change, spot: Spot, dialect: Dialect, what: str, **names: str) -
     if not getattr(dialect, what):
         raise NoEdit
     return dialect.spell(what, user_name, **names)
+
+
+def add_after(change: Change, spot: Spot, statement: ast.stmt, code: str) -> None:
+    """A `return` that ends the statement moves below the new code."""
+    draft = change[spot.file]
+    draft.after(statement, code)
+    if (value := returned(statement)) is not None:
+        name = result_name(spot)
+        draft.replace(spot.file.statements(value)[0], f"{name} = {spot.file.segment(value)}")
+        draft.after(statement, f"return {name}")
+
+
+def returned(statement: ast.stmt) -> ast.expr | None:
+    while isinstance(statement, ast.With):
+        statement = statement.body[-1]
+    return statement.value if isinstance(statement, ast.Return) else None
+
+
+def result_name(spot: Spot) -> str:
+    return next(spot.file.unused_names("result"))
 
 
 def wrap(change: Change, spot: Spot, statements: list[ast.stmt], context: str) -> None:
