@@ -96,7 +96,9 @@ def _with_inferred_tags(cells: list[Cell]) -> list[Cell]:
             tag: {on for statement in cell.statements for on, _ in statement.calls(method)}
             for method, tag in _TAG_FOR_METHOD.items()
         }
-        if marked & called["exercise"] and "BEGIN SOLUTION" in cell.source.strip().split("\n")[0]:
+        marked -= {name for statement in cell.statements for name in statement.sets}
+        first_line = cell.source.strip().partition("\n")[0].upper()
+        if marked & called["exercise"] and "BEGIN SOLUTION" in first_line:
             tags[index].append("solution")
         if {"no-handout", "solution"} & set(tags[index]):
             continue

@@ -39,13 +39,7 @@ class Statement:
 
     @cached_property
     def uses(self) -> set[str]:
-        """The names that it reads, but for a function's own variables."""
-        names = [node for node in ast.walk(self.node) if isinstance(node, ast.Name)]
-        if not isinstance(self.node, ast.FunctionDef):
-            return names_read(self.node)
-        own = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-        own |= {node.arg for node in ast.walk(self.node.args) if isinstance(node, ast.arg)}
-        return (names_read(self.node) - own) | names_read(self.node.args)
+        return names_read(self.node)
 
     @cached_property
     def sets(self) -> set[str]:
@@ -89,8 +83,21 @@ def statements(source: str) -> list[Statement]:
 
 
 def names_read(tree: ast.AST) -> set[str]:
+    """The names that it reads, but for the own variables of its functions and comprehensions."""
+    if isinstance(tree, ast.Name):
+        return {tree.id} if isinstance(tree.ctx, ast.Load) else set()
+    read = {name for child in ast.iter_child_nodes(tree) for name in names_read(child)}
+    if isinstance(tree, ast.FunctionDef | ast.Lambda):
+        own = {node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)}
+        return (read - own - _names_stored(tree)) | names_read(tree.args)
+    for loop in reversed(getattr(tree, "generators", [])):
+        read = (read - _names_stored(loop.target)) | names_read(loop.iter)
+    return read
+
+
+def _names_stored(tree: ast.AST) -> set[str]:
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return {node.id for node in names if isinstance(node.ctx, ast.Load)}
+    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
 
 
 def _names_set(node: ast.AST) -> Iterator[str]:

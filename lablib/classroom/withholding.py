@@ -17,7 +17,7 @@ from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.statements import Definition, Statement, names_read, needed_for, script
 
 _MARK = re.compile(
-    r"([ \t]*)[#=<!/*\- \t]*(BEGIN|END)[ _]+(SOLUTION|HIDDEN TESTS|MARK SCHEME)\b", re.IGNORECASE
+    r"([ \t]*)[#=<!/*\- \t]*(BEGIN|END) +(SOLUTION|HIDDEN TESTS|MARK SCHEME)\b", re.IGNORECASE
 )
 """nbgrader's marks, in a comment of Python, C or Markdown."""
 _MARK_AFTER_CODE = re.compile(r"#+ *(BEGIN|END) SOLUTION")

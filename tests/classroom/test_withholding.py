@@ -150,6 +150,13 @@ def test_a_reference_that_only_a_solution_shares_is_hidden(tmp_path):
     assert "SECRET" not in str(workspace.blank_copy(lab))
 
 
+def test_a_name_may_be_used_again_for_another_exercise_or_a_parameter(tmp_path):
+    exercise = code("x = Exercise('x', lambda answer: [n for n in answer])")
+    starter = code("### BEGIN SOLUTION\nanswer = n = 1\n### END SOLUTION\nx.mark(answer)")
+    cells = write_lab(tmp_path, *(code(c.source) for c in [exercise, starter] * 2)).cells
+    assert [cell.tags for cell in cells] == [(), ("exercise",)] * 2
+
+
 def test_learners_get_the_files_that_a_lab_names_and_no_others(tmp_path, mine):
     given = ["helpers.py", "more.py", "data/a.csv", "b c.txt", "my plot.png", "part-1.npy"]
     private = ["answers.py", "marks.csv", "homework/source/01_lab.ipynb", "instructor/a.md"]
