@@ -89,7 +89,7 @@ def test_a_prediction_is_judged_by_the_instructors_program(course, mine):
     [
         ['# SECRET\nq = Question("?", ["a", "b"], lambda _: 1, "SECRET")  # SECRET'],
         ['WHY = "SECRET"\ndef judge(_): return "b", WHY', 'q = Question("?", ["a", "b"], judge)'],
-        ['def make(w): return Question("?", [1, "b"], lambda _: 1, w)', 'q = make("SECRET")'],
+        ['def make(w): return Question("?", ["a", "b"], bool, w)', 'q = make("SECRET")'],
         ['from lablib.classroom import Question as Q\nq = Q("?", ["a", "b"], bool, "SECRET")'],
         ['%%time\nn = 1; q = Question("?", ["a", "b"], lambda _: n, "SECRET")\r\nq.ask()'],
         ['q, = [Question("?", ["a", "b"], bool, why) for why in ["SECRET"]]'],
