@@ -179,14 +179,12 @@ def _scored(finding: Finding, starter: Finding, answer: Value) -> Marked:
     criteria, hint = finding.criteria, finding.hint
     if hint is None:
         return Marked("", "", answer, criteria, criteria)
-    if not criteria:
-        return Marked(hint, " ".join(hint.split())[:300], answer)
     earned = _credited(criteria)
     if earned and earned <= _credited(starter.criteria):
         is_starter = finding.calls == starter.calls
         earned = set() if is_starter else {VALUES}
         hint = "It makes the same CUDA calls as the starter.\n" * is_starter + hint
-    return Marked(hint, "", answer, criteria, earned)
+    return Marked(hint, "" if earned else " ".join(hint.split())[:200], answer, criteria, earned)
 
 
 def _credited(criteria: Mapping[str, bool]) -> set[str]:

@@ -159,9 +159,9 @@ def as_csv(rows: list[dict[str, Any]]) -> bytes:
 
 
 def _plain_text(text: str) -> str:
-    """Markdown in which the text's own HTML, Markdown and TeX have no effect."""
+    """HTML in which the text's own HTML, Markdown and TeX have no effect."""
     escaped = html.escape(text).replace("$", "&#36;").replace("\\", "&#92;").replace("\n", "<br>")
-    return f'<pre style="white-space:pre-wrap">{escaped}</pre>'
+    return f'<pre style="white-space:pre-wrap;word-break:normal">{escaped}</pre>'
 
 
 def _show(cell: Any, mark: Marked) -> None:
@@ -175,8 +175,9 @@ def _show(cell: Any, mark: Marked) -> None:
         + (", but it earns no points yet" if met and name not in mark.earned else "")
         for name, met in mark.criteria.items()
     ]
-    text = "\n\n".join(filter(None, ["\n".join(lines), mark.hint or "Solved."]))
-    cell.outputs = [notebooks.new_output("stream", name="stdout", text=printable(text))]
+    text = printable("\n\n".join(filter(None, ["\n".join(lines), mark.hint or "Solved."])))
+    shown = {"text/plain": text, "text/html": _plain_text(text)}
+    cell.outputs = [notebooks.new_output("display_data", shown)]
 
 
 class MarkAnswers(NbGraderPreprocessor):  # type: ignore[misc]
