@@ -24,6 +24,8 @@ from lablib.programs.model import Program
 from lablib.recordings.keys import program_key
 from lablib.tracing.hooks import is_replaced
 
+_LONGEST_HINT = 5000
+
 
 class Finding(NamedTuple):
     """`criteria` is empty if the answer could not be run, and then `hint` says why.
@@ -54,7 +56,7 @@ def try_answer(exercise: Value, answer: Value, folder: str, seconds: float) -> F
         finding = Finding({}, failure) if failure else _judge(own, value)
     if any(vars(owner).get(name) is not part for owner, name, part in marker):
         return Finding({}, "Your code changes the marker, so it cannot be marked.")
-    return finding
+    return finding._replace(hint=finding.hint and str(finding.hint)[:_LONGEST_HINT])
 
 
 def _is_ours(answer: Any) -> bool:

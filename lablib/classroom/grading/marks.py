@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from lablib.classroom.grading.assignment import Source
 from lablib.classroom.grading.attempt import Finding, imported, is_installed, try_answer
 from lablib.classroom.grading.code import Value
-from lablib.classroom.grading.submissions import Submitted, notebooks_in
+from lablib.classroom.grading.submissions import Submitted, notebooks_in, printable
 from lablib.classroom.grading.tasks import Task
 from lablib.classroom.marking import guard
 from lablib.classroom.marking.rubric import SAFE, VALUES
@@ -78,11 +79,19 @@ class Marker:
             self._starters[lab.name, name] = self._try(lab, task, task.starter, None, limits)
 
     def mark(self, folder: Path, labs: list[Source] | None = None) -> list[Work]:
-        found = list(notebooks_in(folder))
-        works = [self._work(lab, found) for lab in labs or self._labs]
+        try:
+            found = list(notebooks_in(folder))
+            works = [self._work(lab, found) for lab in labs or self._labs]
+        except Exception as error:  # Whatever one submission holds, it must stop no other.
+            return [Work(lab, [], [_trouble(error)]) for lab in labs or self._labs]
         for work in works:
-            if work.copies:
-                work.marks = {name: self._marked(work, name) for name in work.lab.tasks}
+            for name in work.lab.tasks if work.copies else ():
+                try:
+                    work.marks[name] = self._best(work, name)
+                except CancelledError:
+                    raise
+                except Exception as error:
+                    work.marks[name] = Marked(_trouble(error), _trouble(error))
         return works
 
     def _work(self, lab: Source, found: list[Submitted]) -> Work:
@@ -114,13 +123,6 @@ class Marker:
             if lab.name.casefold() in Path(copy.name).name.casefold()
             or any(any(task.named_answers(copy.code)) for task in lab.tasks.values())
         ]
-
-    def _marked(self, work: Work, name: str) -> Marked:
-        try:
-            return self._best(work, name)
-        except (LabError, RecursionError, MemoryError) as error:
-            note = f"It could not be marked: {brief(error)}."
-            return Marked(note, note)
 
     def _best(self, work: Work, name: str) -> Marked:
         task, starter = work.lab.tasks[name], self._starters[work.lab.name, name]
@@ -154,13 +156,17 @@ class Marker:
                 outcome = call((task.exercise, answer, folder, limits.cpu_seconds))
         if isinstance(error := outcome.value, LabError):
             raise LabError(f"{lab.name} cannot be marked. {error.cause}", error.remedy)
-        if isinstance(outcome.value, Finding):
-            return outcome.value
+        if isinstance(finding := outcome.value, Finding):
+            return finding._replace(hint=finding.hint and printable(finding.hint))
         did = {
             guard.ENDLESS: f"was stopped at the limit of {limits.cpu_seconds:g} s",
             "takes too much memory": f"was stopped at {format_size(limits.memory)} of memory",
         }.get(str(outcome.failure), outcome.failure)
-        return Finding({}, f"Your answer {did}.")
+        return Finding({}, printable(f"Your answer {did}."))
+
+
+def _trouble(error: Exception) -> str:
+    return printable(f"It could not be marked: {brief(error)}.")
 
 
 def _own_answers(task: Task, copies: list[Submitted]) -> Iterator[tuple[Submitted, Value, bool]]:

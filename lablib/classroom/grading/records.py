@@ -175,7 +175,7 @@ def _show(cell: Any, mark: Marked) -> None:
         + (", but it earns no points yet" if met and name not in mark.earned else "")
         for name, met in mark.criteria.items()
     ]
-    text = printable("\n\n".join(filter(None, ["\n".join(lines), mark.hint or "Solved."])))
+    text = "\n\n".join(filter(None, ["\n".join(lines), mark.hint or "Solved."]))
     shown = {"text/plain": text, "text/html": _plain_text(text)}
     cell.outputs = [notebooks.new_output("display_data", shown)]
 
