@@ -13,7 +13,7 @@ from lablib.classroom import traced
 from lablib.classroom.course import SHIPPED
 from lablib.classroom.exercises import Exercise
 from lablib.classroom.grading import marks
-from lablib.classroom.grading.attempt import try_answer
+from lablib.classroom.grading.attempt import Examiner
 from lablib.classroom.grading.release import assign
 from lablib.cli.benchmarks.grading_speed import solution_of, waiting
 
@@ -41,7 +41,7 @@ def marker(assignment, lab):
             patch.setattr("os.environ", {})
             patch.setattr(Exercise, "judge", Exercise.judge)
             patch.setitem(traced.LIMITS, "seconds", 5)
-            finding = try_answer(task.exercise, answer, str(lab.path.parent), 20)
+            finding = Examiner(task.exercise, task.starter, str(lab.path.parent), 20)(answer)
         sys.modules["__main__"] = modules["__main__"]
         for name in sys.modules.keys() - modules.keys():
             if name.startswith("cupy"):
@@ -104,6 +104,7 @@ FOUND = {
     "star import": ["from math import *", swap("host_work(1)", "host_work(sqrt(1))")],
     "scratch cells": ["%pip install x", "input()", "while True: pass", "1 / 0", "((", "RIGHT"],
     "junk in its cell": [lambda code: f"!ls\nimport nothing\n{code}\nwhy is this ((wrong\nexit()"],
+    "a magic inside it": [swap("cuda.host_work(1)", "%pip install x\n    cuda.host_work(1)")],
     "timed": [lambda code: f"%%time\n{code}"],
     "lesson rebound": ["lesson = None", "RIGHT", MARK],
 }

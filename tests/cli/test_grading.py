@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-import subprocess
 import sys
 
 import psutil
@@ -44,16 +43,17 @@ def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
     )
     loops = f"open({str(pid)!r}, 'w').write(str({start}.pid))\n    while True: print('x' * 999)"
     kinds = {NAME: KINDS["colab"], "007": KINDS["missing"], "cut": KINDS["truncated"]}
+    kinds["half"] = Kind(lambda _: 0, beginning_with(r"raise ValueError('\udc80')"))
     kinds["loops"] = Kind(edit=beginning_with(loops), breaks_first=True)
     expected = {name: submit(assignment, folder / name, kind) for name, kind in kinds.items()}
     before = contents(folder)
-    assert run("grade", root, folder, "--csv", table, "--seconds", 4) == 0
+    assert run("grade", root, folder, "--csv", table, "--seconds", 2) == 0
     marks = rows(table)
     for name, points in expected.items():
         row = marks[f"'{name}" if name == NAME else name]
         assert {exercise: float(row[exercise]) for exercise in points} == points
         assert float(row["points"]) == sum(points.values())
-    assert "limit of 4 s" in marks["loops"]["notes"] and "missing" in marks["007"]["notes"]
+    assert "limit of 2 s" in marks["loops"]["notes"] and "missing" in marks["007"]["notes"]
     left = int(pid.read_text())
     assert not psutil.pid_exists(left) or psutil.Process(left).status() == psutil.STATUS_ZOMBIE
     assert contents(folder) == before
@@ -160,15 +160,14 @@ def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, cap
         assert run(*arguments) == 1
         assert reason in capsys.readouterr().err
     assert run("grade", root, folder) == 1
-    assert "without absent_package" in capsys.readouterr().err
+    assert "needs absent_package" in capsys.readouterr().err
     assert not (root / "marks.csv").exists()
 
 
-def test_without_nbgrader_the_commands_name_the_extra():
-    script = "import sys, lablib.cli as c; sys.modules['nbgrader'] = None"
-    script += "; c.main(['assign', 'x']); c.main(['grade', 'x', 'y'])"
-    told = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert told.count('pip install ".[grading]"') == 2
+def test_without_nbgrader_the_commands_name_the_extra(monkeypatch, capsys, tmp_path):
+    monkeypatch.setitem(sys.modules, "nbgrader", None)
+    assert run("assign", tmp_path) == run("grade", tmp_path, tmp_path) == 1
+    assert capsys.readouterr().err.count('pip install ".[grading]"') == 2
 
 
 def test_the_instructors_answer_is_marked_and_else_that_of_most_reveals():

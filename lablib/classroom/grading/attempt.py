@@ -5,9 +5,9 @@ import inspect
 import os
 import sys
 from contextlib import redirect_stdout
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from IPython.display import display
@@ -20,11 +20,15 @@ from lablib.classroom.marking.child import attempt
 from lablib.classroom.marking.rubric import VALUES, Rubric
 from lablib.classroom.statements import Definition, run_code
 from lablib.errors import LabError
+from lablib.installation import brief
 from lablib.programs.model import Program
 from lablib.recordings.keys import program_key
 from lablib.tracing.hooks import is_replaced
 
 _LONGEST_HINT = 5000
+_NO_VALUE = object()
+_SHELL = SimpleNamespace(run_line_magic=lambda *_: None, system=lambda *_: None)
+"""Inside an answer, `%pip` and `!ls` do nothing."""
 
 
 class Finding(NamedTuple):
@@ -38,25 +42,52 @@ class Finding(NamedTuple):
     calls: str = ""
 
 
-def try_answer(exercise: Value, answer: Value, folder: str, seconds: float) -> Finding | LabError:
-    """Gives an error where the fault is the instructor's, or this machine's."""
-    os.chdir(folder)
-    sys.path.append(folder)
-    os.environ.update(LABLIB_MODE="recorded", CUDA_VISIBLE_DEVICES="", MPLBACKEND="agg")
-    traced.LIMITS["seconds"] = max(traced.LIMITS["seconds"], round(seconds / 2))
-    with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
-        own, failure = _evaluate(exercise, "the instructor's ")
-        if not isinstance(own, Exercise):
-            problem = failure or f"{exercise.expression} is not an exercise."
-            return LabError(problem, "Install what it lacks, or mend the lab and assign it again.")
-        marker = _marker(own)
-        value, failure = _evaluate(answer, "")
-        if _is_ours(value):
-            failure = "This is the course's own function. Write the answer in your notebook."
-        finding = Finding({}, failure) if failure else _judge(own, value)
-    if any(vars(owner).get(name) is not part for owner, name, part in marker):
-        return Finding({}, "Your code changes the marker, so it cannot be marked.")
-    return finding._replace(hint=finding.hint and str(finding.hint)[:_LONGEST_HINT])
+class Examiner:
+    """Call it with an answer. It gives an error if this machine cannot mark the exercise."""
+
+    def __init__(self, exercise: Value, starter: Value, folder: str, seconds: float) -> None:
+        os.chdir(folder)
+        sys.path.append(folder)
+        os.environ.update(LABLIB_MODE="recorded", CUDA_VISIBLE_DEVICES="", MPLBACKEND="agg")
+        traced.LIMITS["seconds"] = max(traced.LIMITS["seconds"], round(seconds / 2))
+        self._exercise, failures = _evaluate(exercise, "the instructor's ")
+        modules = [name for statement in starter.statements for name in _imported(statement)]
+        modules += ["torch"] if getattr(self._exercise, "tensors", False) else []
+        self._error = next(filter(None, map(_not_installed, modules)), None)
+        if not self._error and not isinstance(self._exercise, Exercise):
+            problem = " ".join(failures) or f"{exercise.expression} is not an exercise."
+            self._error = LabError(problem, "Install what it lacks, or mend it and assign again.")
+
+    def __call__(self, answer: Value) -> Finding | LabError:
+        if self._error:
+            return self._error
+        marker = _marker(self._exercise)
+        with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
+            value, failures = _evaluate(answer, "")
+            if _is_ours(value):
+                return Finding({}, "This is the course's own function. Write your own.")
+            finding = Finding({}, "") if value is _NO_VALUE else _judge(self._exercise, value)
+        if any(vars(owner).get(name) is not part for owner, name, part in marker):
+            return Finding({}, "Your code changes the marker, so it cannot be marked.")
+        if finding.hint is None:
+            return finding
+        hint = "\n".join([*failures, str(finding.hint)]).strip()
+        return finding._replace(hint=hint[:_LONGEST_HINT])
+
+
+def _not_installed(module: str) -> LabError | None:
+    """Imports a library that the starter uses. CuPy has a stand-in, and is never needed."""
+    package = module.partition(".")[0]
+    if is_replaced(module) or Path(package).is_dir() or Path(f"{package}.py").is_file():
+        return None
+    try:
+        import_module(package)
+    except Exception as error:  # A broken installation can raise anything.
+        return LabError(
+            f"It needs {'PyTorch' if package == 'torch' else package} ({brief(error)}).",
+            f"Install {package}, and grade again. No GPU is needed.",
+        )
+    return None
 
 
 def _is_ours(answer: Any) -> bool:
@@ -81,31 +112,33 @@ def _judge(exercise: Exercise, answer: Any) -> Finding:
     return Finding(criteria, mark.hint, program_key(mark.program))
 
 
-def _evaluate(value: Value, whose: str) -> tuple[Any, str | None]:
+def _evaluate(value: Value, whose: str) -> tuple[Any, list[str]]:
     """As in a notebook, a statement that fails does not stop the next."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     scope, failures = vars(main), []
-    scope["display"] = display
+    scope.update(display=display, get_ipython=lambda: _SHELL)
     for statement in value.statements:
         if not isinstance(statement.node, Definition):
-            for module in filter(is_replaced, imported(statement.node)):
+            for module in filter(is_replaced, _imported(statement)):
                 _stand_for(module)
         place = f"{whose}{statement.place}, line {statement.lines.start + 1}"
         code = "\n" * statement.lines.start + statement.code
         if did := attempt(run_code, (code, f"<{place}>", scope))[1]:
             failures.append(f"In {whose}{statement.place}, `{_first_line(statement)}` {did}.")
     result, did = attempt(eval, (value.expression, scope))
-    return result, did and " ".join([*failures, f"`{value.expression[:60]}` {did}."])
+    if did:
+        return _NO_VALUE, [*failures, f"`{value.expression[:60]}` {did}."]
+    return result, failures
 
 
 def _first_line(statement: Statement) -> str:
     return next(line for line in statement.code.split("\n") if not line.startswith("@"))[:60]
 
 
-def imported(node: ast.AST) -> list[str]:
+def _imported(statement: Statement) -> list[str]:
     """The modules that a statement imports, with `lablib.gpu` however it is written."""
     modules = []
-    for part in ast.walk(node):
+    for part in ast.walk(statement.node):
         if isinstance(part, ast.Import):
             modules += [alias.name for alias in part.names]
         elif isinstance(part, ast.ImportFrom) and part.module == "lablib":
@@ -113,10 +146,6 @@ def imported(node: ast.AST) -> list[str]:
         elif isinstance(part, ast.ImportFrom) and part.module:
             modules.append(part.module)
     return modules
-
-
-def is_installed(module: str) -> bool:
-    return is_replaced(module) or find_spec(module.partition(".")[0]) is not None
 
 
 def _stand_for(name: str) -> ModuleType:

@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lablib.classroom.grading.assignment import Source
-from lablib.classroom.grading.attempt import Finding, imported, is_installed, try_answer
+from lablib.classroom.grading.attempt import Examiner, Finding
 from lablib.classroom.grading.code import Value
 from lablib.classroom.grading.submissions import Submitted, notebooks_in, printable
 from lablib.classroom.grading.tasks import Task
@@ -26,7 +25,6 @@ LIMITS = guard.Limits(cpu_seconds=20, wait_seconds=20, memory=2 * GiB)
 MOST_TRIES = 6
 _ALIKE = 0.3
 """A notebook with this share of its cells from a lab is a copy of that lab."""
-_PYTORCH = {"torch": "PyTorch"}
 
 
 class Marked(NamedTuple):
@@ -58,6 +56,16 @@ class Work:
         return max(self.copies, key=lambda copy: len(copy.notebook.cells)).readable
 
 
+class _MadeThere:
+    """Is unpickled as an `Examiner`, so that loading the exercise costs the answer no time."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Examiner, self._arguments
+
+
 class Marker:
     def __init__(self, labs: list[Source], limits: guard.Limits) -> None:
         self._labs, self._limits = labs, limits
@@ -66,17 +74,7 @@ class Marker:
     def prepare(self, lab: Source) -> None:
         """Marks the starters, which also shows that this machine can mark the lab at all."""
         for name, task in lab.tasks.items():
-            statements = [*task.exercise.statements, *task.starter.statements]
-            for module in (m for s in statements for m in imported(s.node)):
-                top = module.partition(".")[0]
-                if not is_installed(module) and not any(lab.path.parent.glob(f"{top}*")):
-                    raise LabError(
-                        f"{lab.name} cannot be marked without {_PYTORCH.get(top, top)}, "
-                        "which is not installed. Nothing was marked.",
-                        f"Install it: pip install {top}. No GPU is needed.",
-                    )
-            limits = self._limits._replace(cpu_seconds=120, wait_seconds=120, memory=4 * GiB)
-            self._starters[lab.name, name] = self._try(lab, task, task.starter, None, limits)
+            self._starters[lab.name, name] = self._try(lab, task, task.starter)
 
     def mark(self, folder: Path, labs: list[Source] | None = None) -> list[Work]:
         try:
@@ -128,7 +126,7 @@ class Marker:
         task, starter = work.lab.tasks[name], self._starters[work.lab.name, name]
         best = None
         for copy, answer, is_named in islice(_own_answers(task, work.copies), MOST_TRIES):
-            finding = self._try(work.lab, task, answer, copy.folder, self._limits)
+            finding = self._try(work.lab, task, answer, copy.folder)
             marked = _scored(finding, starter, answer)
             if marked.share > (best.share if best else 0) or (is_named and not best):
                 best = marked
@@ -141,21 +139,20 @@ class Marker:
             return Marked(hint, "The starter is unchanged.", task.starter)
         return Marked(hint="No answer was found.", note="No answer was found.")
 
-    def _try(
-        self, lab: Source, task: Task, answer: Value, beside: Path | None, limits: guard.Limits
-    ) -> Finding:
+    def _try(self, lab: Source, task: Task, answer: Value, beside: Path | None = None) -> Finding:
         """The learner's modules are copied first, so that the instructor's files replace them."""
+        limits = self._limits
         with tempfile.TemporaryDirectory(prefix="lablib-", ignore_cleanup_errors=True) as folder:
             for module in beside.glob("*.py") if beside else ():
                 with suppress(OSError):
                     if module.is_file() and not module.is_symlink():
                         shutil.copyfile(module, Path(folder, module.name))
             shutil.copytree(lab.path.parent, folder, dirs_exist_ok=True)
-            # Unlike a plain function, a partial is sent by its name.
-            with guard.apart(partial(try_answer), limits) as call:
-                outcome = call((task.exercise, answer, folder, limits.cpu_seconds))
+            examiner: Any = _MadeThere(task.exercise, task.starter, folder, limits.cpu_seconds)
+            with guard.apart(examiner, limits) as call:
+                outcome = call((answer,))
         if isinstance(error := outcome.value, LabError):
-            raise LabError(f"{lab.name} cannot be marked. {error.cause}", error.remedy)
+            raise LabError(f"{lab.name} cannot be marked here. {error.cause}", error.remedy)
         if isinstance(finding := outcome.value, Finding):
             return finding._replace(hint=finding.hint and printable(finding.hint))
         did = {

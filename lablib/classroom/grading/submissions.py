@@ -121,7 +121,7 @@ def _read(name: str, folder: Path, content: bytes) -> Submitted:
             how = (
                 f"over {format_size(LARGEST)}" if len(content) == LARGEST else "cut off or damaged"
             )
-            damage = f"{name} is {how}: only its first {counted(len(cells), 'cell')} could be read."
+            damage = f"{name} is {how}. Its first {counted(len(cells), 'cell')} could be read."
         elif ".ipynb" in name.lower():
             damage = f"{name} is {'not a notebook, or is damaged' if text.strip() else 'empty'}."
     return Submitted(name, folder, content, _plain(cells), _picks(cells), damage)
