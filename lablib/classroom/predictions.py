@@ -113,7 +113,7 @@ class Question:
         heading = "Measured" if source else "Answer"
         if isinstance(own, Report | Program):
             heading, source = "The checker says", "by the checker; nothing was measured"
-        return Reveal(self, answer, evidence, str(source), edit, unrecorded, heading)
+        return Reveal(self, answer, evidence, str(source), edit, unrecorded, heading, own)
 
     def explanation(self, answer: str) -> str:
         if isinstance(self.why, str):
@@ -283,6 +283,7 @@ class Reveal:
     edit: str = ""
     unrecorded: Unrecorded | None = None
     heading: str = "Measured"
+    result: Any = None
 
     @property
     def right(self) -> bool | None:

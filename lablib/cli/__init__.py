@@ -15,13 +15,18 @@ from lablib.cli import (
     handouts,
     new,
     record,
+    slides,
     start,
     verify,
 )
 from lablib.errors import LabError
 from lablib.recordings import store
 
-COMMANDS = [start, check, colab, doctor, new, record, handouts, assign, grade, bench, verify]
+COMMANDS = [
+    *(start, check, colab, doctor),
+    *(new, record, handouts, slides, assign, grade),
+    *(bench, verify),
+]
 _FOR_ANY_COURSE = {"start", "colab", "doctor", "record", "handouts", "slides", "assign"}
 
 

@@ -1,28 +1,51 @@
-"""Make the worksheets, the answer key and the wall card, as PDFs, from the recording in use."""
+"""Make the worksheets, the answer key and the wall cards, as PDFs, from the recording in use."""
 
 import argparse
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lablib import settings
-from lablib.classroom.handouts.typeset import PAPERS
+from lablib.classroom.handouts.typeset import PAPERS, typesetter
+from lablib.units import counted
+
+if TYPE_CHECKING:
+    from lablib.classroom.handouts.build import Troubles
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        type=settings.path,
-        default=Path("handouts"),
-        metavar="DIR",
-        help="default: ./handouts",
-    )
+    add_out(parser, "handouts")
     parser.add_argument("--paper", choices=list(PAPERS), type=str.lower, help="default: both")
 
 
-def run(options: argparse.Namespace) -> int:
-    from lablib.classroom.handouts.build import CARD, KEY, build
+def add_out(parser: argparse.ArgumentParser, folder: str) -> None:
+    parser.add_argument(
+        "--out",
+        type=settings.path,
+        default=Path(folder),
+        metavar="DIR",
+        help=f"default: ./{folder}",
+    )
 
-    labs, papers = options.course.labs(), [options.paper] if options.paper else list(PAPERS)
-    build(labs, options.out, papers)
-    for paper in papers:
-        print(f"{options.out / paper}: {len(labs)} worksheets, {KEY} and {CARD}")
-    return 0
+
+def run(options: argparse.Namespace) -> int:
+    typesetter()
+    from lablib.classroom.handouts.build import Troubles, build
+
+    papers, troubles = [options.paper] if options.paper else list(PAPERS), Troubles()
+    files = build(options.course.labs(), options.out, papers, troubles)
+    for folder in dict.fromkeys(file.parent for file in files):
+        names = [file.name for file in files if file.parent == folder]
+        others = [name for name in names if not name.startswith("worksheet")]
+        print(f"{folder}: {counted(len(names) - len(others), 'worksheet')}, {', '.join(others)}")
+    return finish(troubles)
+
+
+def finish(troubles: "Troubles") -> int:
+    """Tell what went wrong, and give the exit status."""
+    for warning in troubles.warnings:
+        print(f"lablib: warning: {warning}", file=sys.stderr)
+    for lab, error in troubles.failures.items():
+        cause = error.cause if lab.path.name in error.cause else f"{lab.path.name}: {error.cause}"
+        print(f"lablib: {cause}\n{error.remedy} This lab was left out.", file=sys.stderr)
+    return int(bool(troubles.failures))

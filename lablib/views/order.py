@@ -44,6 +44,9 @@ def order(report: Report, title: str = "", note: str = "") -> Drawing:
         " ".join(filter(None, [_overlaps(layout), _left_out(layout, report), note])),
     ]
     notes = wrapped("\n".join(sentences), 130)
+    if PAGE.get().is_terse:
+        opening = "What CUDA allows, not a measurement. Read downwards: each box gives its line."
+        notes = " ".join([opening, _left_out(layout, report), note])
     top = 0.72 + _LINE * len(notes.splitlines())
     height = top + _ROW * layout.rows + 0.5
 
@@ -213,7 +216,7 @@ class _Chart:
             self.legend["findings, in the report's order"] = box
             tag = {"boxstyle": "round,pad=0.22", "facecolor": ALARM, "edgecolor": "white"}
             look = {"size": 7, "color": "white", "weight": "bold", "ha": "right", "zorder": 6}
-            x, y = self._side(step, 1) + 0.03, step.top * _ROW + _GAP / 2
+            x, y = self._side(step, 1) - 0.02, step.top * _ROW
             _write(self._axes, x, y, ",".join(map(str, found)), bbox=tag, **look)
 
     def _join(self, first: Step, second: Step) -> None:
@@ -221,7 +224,7 @@ class _Chart:
         y0, y1 = ((step.top + 0.5) * _ROW for step in (first, second))
         if first.lane == second.lane:
             x = self._side(first, 1)
-            points = [(x, y0), (x + 0.25, y0), (x + 0.25, y1), (x, y1)]
+            points = [(x, y0), (x + 0.17, y0), (x + 0.17, y1), (x, y1)]
         else:
             points = [(self._side(first, direction), y0), (self._side(second, -direction), y1)]
         look: dict[str, Any] = {"color": ALARM, "linestyle": (0, (2, 1.2)), "linewidth": 1.8}

@@ -18,10 +18,14 @@ INK, FAINT, ALARM, GOOD = "#1a1a1a", "#dddddd", "#b2182b", "#f1f1f1"
 
 
 class Page(NamedTuple):
-    """What a figure is drawn for: its width in inches, and its smallest type in points."""
+    """What a figure is drawn for: its width in inches, and its smallest type in points.
+
+    A terse page has little room for notes.
+    """
 
     width: float = WIDTH
     smallest: float = 7
+    is_terse: bool = False
 
     def characters(self, inches: float, size: float) -> float:
         """About how many fit into that width, in type of that size or else the smallest."""

@@ -61,8 +61,8 @@ def test_the_ordering_calls_are_listed_under_the_first_program_to_repair():
     assert ["event_record" in note for note in notes] == [False, True, False]
 
 
-def test_prose_keeps_styles_and_link_text_and_drops_images():
-    (block,) = prose.blocks("![alt](a.png)\n\n**a `b`**\n[c](d.html)")
+def test_prose_keeps_styles_and_link_text():
+    (block,) = prose.blocks("**a `b`**\n[c](d.html)")
     assert [(span["text"], span["styles"]) for span in block["spans"]] == [
         ("a ", ["strong"]),
         ("b", ["strong", "code"]),

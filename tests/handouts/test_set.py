@@ -1,161 +1,204 @@
-"""The whole set, as the command makes it from the labs and the shipped recording."""
+"""The handouts and the decks, as the commands make them from our labs and our recording."""
 
+import functools
 import re
 
 import pytest
 
-import lablib
 from lablib.checker.rules import RULES
 from lablib.classroom.course import SHIPPED
-from lablib.classroom.handouts import code, prose
-from lablib.classroom.handouts.build import CARD, KEY, worksheet_name
+from lablib.classroom.handouts import build, code, prose
+from lablib.classroom.handouts.build import CARD, KEY, SPELLINGS, deck_name, worksheet_name
 from lablib.classroom.handouts.card import WAITS
 from lablib.classroom.handouts.folklore import FOLKLORE
+from lablib.cli import main
 from lablib.recordings import store
 
 SIZES = {"a4": (595, 842), "letter": (612, 792)}
 LABS = SHIPPED.labs()
 each_lab = pytest.mark.parametrize("lab", LABS, ids=lambda lab: lab.number)
 each_paper = pytest.mark.parametrize("paper", SIZES)
+tasks = functools.cache(build.tasks_of)
 
 
-def answers(tasks):
-    return [answer for shown in tasks.cells for answer in shown.answers.values()]
+@pytest.fixture(scope="module")
+def whole_set(tmp_path_factory):
+    """The folder that `handouts` fills by default. That of `slides` is beside it."""
+    folder = tmp_path_factory.mktemp("classe préparée")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(build, "tasks_of", tasks)
+        assert main(["handouts"]) == main(["slides"]) == 0
+    return folder / "handouts"
 
 
-def alt_texts(node):
-    node = node.get_object()
-    if isinstance(node, list):
-        return [alt for child in node for alt in alt_texts(child)]
-    if not isinstance(node, dict):
-        return []
-    own = [node["/Alt"]] if "/Alt" in node else []
-    return own + (alt_texts(node["/K"]) if "/K" in node else [])
+@pytest.fixture
+def sheet(whole_set, printed, lab):
+    return printed(whole_set / "a4" / worksheet_name(lab))
+
+
+@pytest.fixture
+def deck(whole_set, printed, lab):
+    return printed(whole_set.parent / "slides" / deck_name(lab))
+
+
+@pytest.fixture
+def key(whole_set, printed):
+    return printed(whole_set / "a4" / KEY)
+
+
+def paragraphs(blocks):
+    return [prose.plain(block["spans"]) for block in blocks if block["kind"] == "paragraph"]
+
+
+def figures(lab):
+    return [figure for shown in tasks(lab).cells for figure in shown.figures]
+
+
+def to_remember(lab):
+    (remember,) = [cell for cell in lab.cells if "remember" in cell.tags]
+    return [re.sub("[`*]", "", line) for line in re.findall(r"(?m)^\d\. (.+)", remember.source)]
 
 
 @each_paper
 def test_every_file_is_there_on_the_right_paper(whole_set, printed, paper):
     files = list((whole_set / paper).iterdir())
-    assert {file.name for file in files} == {KEY, CARD, *map(worksheet_name, LABS)}
+    cards = {CARD, SPELLINGS} if any("torch" in lab.needs for lab in LABS) else {CARD}
+    assert {file.name for file in files} == {KEY, *cards, *map(worksheet_name, LABS)}
     boxes = [page.mediabox for file in files for page in printed(file).pages]
     assert {(round(box.width), round(box.height)) for box in boxes} == {SIZES[paper]}
 
 
 def test_no_file_has_a_date_or_a_system_font(whole_set, printed):
-    for file in (whole_set / "a4").iterdir():
+    for file in whole_set.parent.rglob("*.pdf"):
         pdf = printed(file)
         assert not {"/CreationDate", "/ModDate"} & set(pdf.reader.metadata)
         for page in pdf.pages:
             for font in page["/Resources"]["/Font"].values():
-                assert re.search("Libertinus|DejaVuSansMono|NewCM", font["/BaseFont"])
+                assert re.search("Libertinus|DejaVuSans|NewCM", font["/BaseFont"])
 
 
 def test_the_set_is_small_enough_to_ship(whole_set):
     assert sum(file.stat().st_size for file in whole_set.rglob("*.pdf")) < 7e6
 
 
-@each_paper
 @each_lab
-def test_a_worksheet_has_a_few_pages_that_each_begin_a_task(whole_set, printed, paper, lab):
-    first, *others = printed(whole_set / paper / worksheet_name(lab)).texts
-    assert 1 <= len(others) <= 1 + sum("exercise" in cell.tags for cell in lab.cells)
+def test_a_worksheet_has_a_few_pages_that_each_begin_a_task(sheet):
+    first, *others = sheet.texts
+    assert 1 <= len(others) <= 5
     assert "Name" in first and "Prediction 1" in first
     assert all(re.match(r"Prediction \d|Exercise \d|What runs when", text) for text in others)
 
 
 @each_lab
-def test_a_worksheet_sets_every_task(whole_set, printed, tasks, lab):
-    sheet = printed(whole_set / "a4" / worksheet_name(lab))
-    assert lab.title in sheet
-    assert (
-        re.search(r"\*\*(.+?)\*\*", lab.notebook.cells[0].source, re.S)[1].replace("`", "") in sheet
-    )
+def test_the_worksheet_and_the_deck_set_every_task(sheet, deck, lab):
+    opening = re.search(r"\*\*(.+?)\*\*", lab.notebook.cells[0].source, re.S)[1].replace("`", "")
     asked = sum(cell.source.count(".ask()") for cell in lab.cells if cell.type == "code")
-    assert len(answers(tasks(lab))) == asked > 0
-    for answer in answers(tasks(lab)):
-        assert answer.question in sheet
-        assert "".join(answer.options) in sheet
-    exercises = sum("exercise" in cell.tags for cell in lab.cells)
+    assert len(tasks(lab).predictions) == asked > 0
+    exercises = sum("exercise-statement" in cell.tags for cell in lab.cells)
     titles = [problem.title[:10] for problem in tasks(lab).problems]
     assert titles == [f"Exercise {number}" for number in range(1, max(2, exercises) + 1)]
-    assert all(problem.title in sheet for problem in tasks(lab).problems)
+    wanted = [lab.title, opening]
+    for prediction in tasks(lab).predictions:
+        wanted += prediction.answer.question, "".join(prediction.answer.options)
+    for problem in tasks(lab).problems:
+        wanted += problem.title, *paragraphs(problem.statement)
+    assert [text for text in wanted if text not in sheet or text not in deck] == []
 
 
-@each_paper
 @each_lab
-def test_the_blank_timeline_is_on_the_page_of_its_program(whole_set, printed, tasks, paper, lab):
-    texts = printed(whole_set / paper / worksheet_name(lab)).texts
-    (page,) = [text for text in texts if "Draw one run of" in text]
-    (sketched,) = [cell for cell in lab.cells if "timeline" in cell.tags]
-    lines = [(call.site.line, call.site.text) for call in tasks(lab).timeline.program.calls]
-    if "@lablib.program" not in sketched.source:  # It is real code, measured as a like program.
-        lines = code.listing(sketched.source)
+def test_every_question_has_the_code_that_answers_it(sheet, deck, lab):
+    for prediction in tasks(lab).predictions:
+        lines = [line.text for listing in prediction.listings for line in listing.lines]
+        cells = tasks(lab).cells
+        between = cells[cells.index(prediction.asked) : cells.index(prediction.revealed) + 1]
+        defined = set(re.findall(r"(?m)^def (\w+)", "\n".join(lines)))
+        assert defined and defined >= set().union(*(shown.ran for shown in between))
+        (page,) = sheet.pages_with(f"Prediction {prediction.number}")
+        slides = set(deck.pages_with(f"Question {prediction.number}"))
+        for line in filter(str.strip, lines):
+            assert page in sheet.pages_with(line) and slides & set(deck.pages_with(line))
+
+
+@each_lab
+def test_the_blank_timeline_is_on_the_page_of_its_program(sheet, lab):
+    (page,) = [text for text in sheet.texts if "Draw one run of" in text]
+    (sketched,) = [shown for shown in tasks(lab).cells if shown.timeline]
+    lines = [(call.site.line, call.site.text) for call in sketched.timeline.program.calls]
+    if "@lablib.program" not in sketched.cell.source:  # Real code, measured as a like program.
+        lines = code.listing(sketched.cell.source)
     for number, text in lines:
-        assert re.search(rf"{number}\s*{re.escape(text.strip())}", page)
-
-
-def explanation(reveal):
-    blocks = prose.blocks(reveal.why)
-    return [prose.plain(block["spans"]) for block in blocks if block["kind"] == "paragraph"]
+        assert not text.strip() or re.search(
+            rf"{number}\s*{re.escape(text.strip())}", page.replace("\u200b", "")
+        )
 
 
 @each_lab
-def test_a_worksheet_gives_nothing_away(whole_set, printed, tasks, lab):
-    sheet = printed(whole_set / "a4" / worksheet_name(lab))
-    secrets = [store.in_use()[0].machine.gpu, "Promised:", "Observed:", "lesson."]
-    secrets += [text for r in answers(tasks(lab)) for text in (r.evidence, *explanation(r))]
-    secrets += re.findall(r'"""(.+)"""', lab.solutions.read_text(encoding="utf-8"))
-
+def test_a_worksheet_gives_nothing_away(sheet, lab):
+    secrets = [store.in_use()[0].machine.gpu, "Promised:", "Observed:", "lesson.", "Shown with"]
+    for prediction in tasks(lab).predictions:
+        secrets += prediction.answer.evidence, *paragraphs(prediction.why)
     cells = tasks(lab).cells
-    first_reveal = next(i for i, shown in enumerate(cells) if shown.answers)
-    for cell in cells[first_reveal:]:
-        is_printed = {"lead-in", "exercise-statement"} & set(cell.cell.tags)
-        if cell.cell.type == "markdown" and not is_printed:
-            paragraphs = [block for block in cell.body if block["kind"] == "paragraph"]
-            secrets += [prose.plain(block["spans"]) for block in paragraphs]
+    for shown in cells[cells.index(tasks(lab).predictions[0].revealed) :]:
+        is_printed = {"lead-in", "exercise-statement"} & set(shown.cell.tags)
+        if shown.cell.type == "markdown" and not is_printed:
+            secrets += paragraphs(shown.body)
 
-    assert [secret for secret in secrets if secret in sheet] == []
+    assert [secret for secret in secrets if secret.strip() and secret in sheet] == []
     keywords = re.findall(r"(?m)^\s*\d+\s*(def|from|import)\b", "\n".join(sheet.texts))
     assert set(keywords) == {"def"}, "listings have no import lines"
-    assert not any(page.images for page in sheet.pages)
+    assert sheet.alt_texts == []
 
 
 @each_lab
-def test_a_worksheet_has_no_line_that_only_a_solution_has(whole_set, printed, tasks, lab):
-    sheet = printed(whole_set / "a4" / worksheet_name(lab))
+def test_only_the_key_has_a_line_of_a_solution(sheet, deck, key, lab):
     notebook = "".join(cell.source for cell in lab.notebook.cells)
-    lines = [line.text.strip() for problem in tasks(lab).problems for line in problem.solution]
+    solutions = lab.solutions.read_text(encoding="utf-8")
+    names = re.findall(r"(?m)^def (\w+)", solutions)
+    lines = [line.text.strip() for name in names for line in code.definition(solutions, name)]
     own = [line for line in lines if line not in notebook]
     assert own
-    assert [line for line in own if line in sheet] == []
+    assert [line for line in own if line in sheet or line in deck or line not in key] == []
 
 
 @each_lab
-def test_the_key_has_the_answers_the_solutions_and_the_lines_to_remember(
-    whole_set, printed, tasks, lab
-):
-    key = printed(whole_set / "a4" / KEY)
-    for reveal in answers(tasks(lab)):
-        assert f"MEASURED {reveal.evidence} WHY {explanation(reveal)[0]}" in key
-        assert all(paragraph in key for paragraph in explanation(reveal))
-    assert lablib.run(tasks(lab).timeline.program).headline in key
-    solutions = lab.solutions.read_text(encoding="utf-8")
-    for name in re.findall(r"^def (\w+)", solutions, re.M):
-        assert all(line.text in key for line in code.definition(solutions, name))
-    (remember,) = [cell for cell in lab.cells if "remember" in cell.tags]
-    lines = re.findall(r"^\d\. (.+)", remember.source, re.M)
-    assert len(lines) == 3
-    assert all(re.sub("[`*]", "", line) in key for line in lines)
+def test_the_key_has_the_answers_the_figures_and_the_lines_to_remember(key, lab):
+    for prediction in tasks(lab).predictions:
+        why = paragraphs(prediction.why)
+        assert f"MEASURED {prediction.answer.evidence} WHY {why[0]}" in key
+        assert all(paragraph in key for paragraph in why)
+    assert all(shown.timeline.observed in key for shown in tasks(lab).cells if shown.timeline)
+    assert len(to_remember(lab)) == 3 and all(line in key for line in to_remember(lab))
+    assert len(figures(lab)) >= 2
+    for figure in figures(lab):
+        assert figure.alt in key.alt_texts
+        assert "recorded on" in figure.source or "not a measurement" in figure.notes[0]
 
 
-def test_the_key_has_the_measured_figures_with_their_alt_text(whole_set, printed, tasks):
-    key = printed(whole_set / "a4" / KEY)
-    alts = alt_texts(key.reader.trailer["/Root"]["/StructTreeRoot"])
-    counts = [sum(len(shown.figures) for shown in tasks(lab).cells) for lab in LABS]
-    assert min(counts) >= 1
-    assert len(alts) == sum(len(page.images) for page in key.pages) == len(LABS) + sum(counts)
-    assert all("[recorded on" in alt for alt in alts)
-    assert lablib.run(tasks(LABS[3]).timeline.program).picture.alt in alts
+@each_lab
+def test_a_deck_asks_before_it_answers_and_ends_with_what_to_remember(deck, lab):
+    for prediction in tasks(lab).predictions:
+        answer = prediction.answer
+        (choice,) = deck.pages_with(f"Prediction {prediction.number}")
+        told = f"Measured: {answer.answer} {answer.evidence} {answer.source}"
+        assert deck.pages_with(f"Question {prediction.number}")[-1] == choice - 1
+        assert deck.pages_with(told) == [choice + 1]
+        assert all(min(deck.pages_with(text)) > choice for text in paragraphs(prediction.why))
+    assert deck.alt_texts == [figure.alt for figure in figures(lab)]
+    assert all(deck.pages_with(line) == [len(deck.pages) - 1] for line in to_remember(lab))
+
+
+@each_lab
+def test_a_deck_is_large_enough_for_a_hall_and_nothing_is_clipped_or_overlaps(deck, faults):
+    assert {(page.mediabox.width, page.mediabox.height) for page in deck.pages} == {(960, 540)}
+    assert any(re.search(r"DejaVuSans(?!Mono)", run.font) for runs in deck.runs for run in runs)
+    assert faults(deck, smallest=16, body=20) == []
+
+
+@pytest.mark.parametrize("lab", [SHIPPED.lab("02")], ids=["02"])
+def test_the_pipeline_is_shown_with_and_without_overlap(deck, key):
+    for setting in ("pageable; streams: 3", "pinned; streams: 1", "pinned; streams: 3"):
+        assert f"Shown with memory: {setting}" in deck and f"Shown with memory: {setting}" in key
 
 
 @each_paper

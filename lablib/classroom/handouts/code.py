@@ -2,11 +2,13 @@
 
 import ast
 import re
-from typing import NamedTuple, TypeGuard
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from lablib.classroom.cells import as_python
+from lablib.classroom.statements import Statement, statements
 
-_SHOWS = re.compile(r"\w+|display\(\w+\)|timeline\(.*")
+_SHOWS = re.compile(r"\w+|display\(\w+\)|(timeline|explore|load_lesson)\(.*")
+_OUR_DECORATORS = re.compile(r"lablib\.|(experiment|program)\b")
 
 
 class Line(NamedTuple):
@@ -14,86 +16,100 @@ class Line(NamedTuple):
     text: str
 
 
+class Listing(NamedTuple):
+    """`module` is given for code that is not in the notebook."""
+
+    lines: list[Line]
+    module: str = ""
+
+
 class HandedIn(NamedTuple):
-    """An answer: the name of its function or variable, or the keys of the dict that it is."""
+    """An answer: its name, the code that defines it, and its keys if it is a dict."""
 
     name: str
+    lines: list[Line]
     keys: list[str]
 
 
-def listing(source: str) -> list[Line]:
+def listing(source: str, only: Iterable[Statement] | None = None) -> list[Line]:
     """Leaves out imports, lablib's decorators, the lesson's calls, and what only shows a result."""
-    tree = _parse(source)
-    lines = dict(enumerate(source.split("\n"), 1))
-    for node in _plumbing(tree):
-        for number in _extent(node):
-            lines.pop(number, None)
-    for node in tree.body:
-        if isinstance(node, ast.Expr) and _is_method_call(node.value, "reveal"):
-            for experiment in node.value.args:
-                if isinstance(experiment, ast.Call):  # It shows the arguments.
-                    lines[node.lineno] = ast.unparse(experiment)
+    lines = dict(enumerate(source.expandtabs(4).split("\n"), 1))
+    if only is not None:
+        wanted = {index + 1 for statement in only for index in statement.lines}
+        lines = {n: text for n, text in lines.items() if n in wanted or not text.strip()}
+    for statement in statements(source):
+        first = statement.node.lineno
+        is_wanted = first in lines
+        for node in _plumbing(statement):
+            for number in _extent(node):
+                lines.pop(number, None)
+        if is_wanted and first not in lines:
+            for _, reveal in statement.calls("reveal"):
+                if reveal.args and isinstance(reveal.args[0], ast.Call):  # It shows the arguments.
+                    lines[first] = ast.unparse(reveal.args[0])
     return _without_gaps([Line(*item) for item in sorted(lines.items())])
 
 
 def definition(source: str, name: str) -> list[Line]:
     """The function or the assignment that gives `name` its value."""
-    for node in _parse(source).body:
-        targets = node.targets if isinstance(node, ast.Assign) else []
-        if name in [getattr(node, "name", None), *map(ast.unparse, targets)]:
-            return [line for line in listing(source) if line.number in _extent(node)]
-    return []
+    return listing(source, [each for each in statements(source) if name in each.sets][-1:])
+
+
+def last_definition(name: str, sources: Sequence[str]) -> list[Line]:
+    return next(filter(None, (definition(source, name) for source in reversed(sources))), [])
+
+
+def from_module(source: str, name: str) -> list[Line]:
+    """A function without its docstring, which may tell the result."""
+    nodes = (s.node for s in statements(source) if isinstance(s.node, ast.FunctionDef))
+    told = {n for node in nodes if ast.get_docstring(node) for n in _extent(node.body[0])}
+    return _without_gaps([line for line in definition(source, name) if line.number not in told])
 
 
 def first_call(source: str, name: str) -> str:
     """How the code calls the function `name`, such as `overwrite(pinned=False)`."""
-    calls = (node for node in ast.walk(_parse(source)) if isinstance(node, ast.Call))
+    nodes = (node for each in statements(source) for node in ast.walk(each.node))
+    calls = (node for node in nodes if isinstance(node, ast.Call))
     return next((ast.unparse(call) for call in calls if ast.unparse(call.func) == name), name)
 
 
-def marked(source: str) -> dict[str, HandedIn]:
-    """The answer that the code hands in for each exercise, by the exercise's name."""
+def marked(source: str, others: Sequence[str] = ()) -> dict[str, HandedIn]:
+    """The answer that the code hands in for each exercise, by the exercise's name.
+
+    It may be defined in one of the `others`.
+    """
+    calls = (pair for each in statements(source) for pair in each.calls("mark"))
     return {
-        ast.unparse(node.func).split(".")[-2]: _handed_in(node.args[0])
-        for node in ast.walk(_parse(source))
-        if _is_method_call(node, "mark") and node.args
+        on.rpartition(".")[2]: _handed_in(call.args[0], [*others, source])
+        for on, call in calls
+        if call.args
     }
 
 
-def _handed_in(answer: ast.expr) -> HandedIn:
+def _handed_in(answer: ast.expr, sources: Sequence[str]) -> HandedIn:
     keys = answer.keys if isinstance(answer, ast.Dict) else []
     name = ast.unparse(answer.func if isinstance(answer, ast.Call) else answer)
-    return HandedIn(name, [str(key.value) for key in keys if isinstance(key, ast.Constant)])
+    lines = last_definition(name, sources) or [Line(answer.lineno, ast.unparse(answer))]
+    return HandedIn(name, lines, [str(key.value) for key in keys if isinstance(key, ast.Constant)])
 
 
-def _parse(source: str) -> ast.Module:
-    return ast.parse(as_python(source))
-
-
-def _plumbing(tree: ast.Module) -> list[ast.stmt | ast.expr]:
-    found: list[ast.stmt | ast.expr] = [node for node in tree.body if _only_shows(node)]
-    for node in ast.walk(tree):
+def _plumbing(statement: Statement) -> list[ast.stmt | ast.expr]:
+    found: list[ast.stmt | ast.expr] = [statement.node] * _only_shows(statement)
+    for node in ast.walk(statement.node):
         if isinstance(node, ast.Import | ast.ImportFrom):
             found.append(node)
         elif isinstance(node, ast.FunctionDef):
-            found += [d for d in node.decorator_list if ast.unparse(d).startswith("lablib.")]
+            found += [d for d in node.decorator_list if _OUR_DECORATORS.match(ast.unparse(d))]
     return found
 
 
-def _only_shows(node: ast.stmt) -> bool:
+def _only_shows(statement: Statement) -> bool:
+    node = statement.node
     if isinstance(node, ast.Expr) and _SHOWS.fullmatch(ast.unparse(node)):
         return True
     return isinstance(node, ast.Assert) or (
         isinstance(node, ast.Expr | ast.Assign)
-        and any(_is_method_call(part, "ask", "reveal", "mark") for part in ast.walk(node))
-    )
-
-
-def _is_method_call(node: ast.AST, *names: str) -> TypeGuard[ast.Call]:
-    return (
-        isinstance(node, ast.Call)
-        and isinstance(node.func, ast.Attribute)
-        and node.func.attr in names
+        and any(map(statement.calls, ("ask", "reveal", "mark")))
     )
 
 

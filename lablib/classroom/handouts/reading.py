@@ -1,44 +1,48 @@
 """A lab run from the recordings, never live. Its kernel hands back what each cell showed."""
 
+import ast
+import base64
+import functools
+import inspect
+import sys
+import urllib.parse
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import matplotlib.style
+import matplotlib.figure
 
-from lablib.api import run
+from lablib.api import Checked, Observed, run
+from lablib.checker.report import Report
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import Lab
-from lablib.classroom.exercises import Mark
 from lablib.classroom.handouts import code, prose
+from lablib.classroom.handouts.figures import Figure, printed
 from lablib.classroom.kernel import kernel_for
 from lablib.classroom.observer import Observer
 from lablib.classroom.predictions import Question, Reveal
-from lablib.errors import NotRecorded
+from lablib.errors import LabError
 from lablib.programs.model import Program
-from lablib.recordings import lookup, store
-from lablib.recordings.request import Request
-from lablib.recordings.result import Result
+from lablib.recordings import lookup
+from lablib.recordings.experiments import Experiment
 from lablib.views.explorer import Explorer
+from lablib.views.order import order
 from lablib.views.picture import Picture
-from lablib.views.timeline import lane_names, timeline, working_streams
-
-DPI = 130
-_TAG_FOR = {Question: "question", Reveal: "reveal", Mark: "exercise"}
-
-
-class Figure(NamedTuple):
-    png: bytes
-    alt: str
-    caption: str
+from lablib.views.timeline import lane_names, working_streams
 
 
 class Answer(NamedTuple):
+    """`heading` tells a measurement from the checker's verdict. `asked_as` is its name in code."""
+
     question: str
     options: list[str]
     answer: str | None
+    heading: str
     evidence: str
     source: str
     why: str
+    asked_as: set[str]
 
 
 class Timeline(NamedTuple):
@@ -50,117 +54,166 @@ class Timeline(NamedTuple):
     figure: Figure
 
 
-@dataclass
+@dataclass(eq=False)
 class Shown:
-    """`section` is the last heading so far. `questions` and `answers` go by the question's name."""
+    """`section` is its heading, or the last one above. Questions and answers go by their names.
+
+    `imported` has the lab's own functions that it names or runs, and that lie in a module.
+    """
 
     cell: Cell
-    section: str
+    section: str = ""
+    files: prose.Files | None = None
     questions: list[str] = field(default_factory=list)
     answers: dict[str, Answer] = field(default_factory=dict)
     figures: list[Figure] = field(default_factory=list)
     timeline: Timeline | None = None
+    ran: set[str] = field(default_factory=set)
+    imported: dict[str, code.Listing] = field(default_factory=dict)
 
     @property
     def body(self) -> list[prose.Block]:
-        """A Markdown cell's prose, without its headings."""
-        return [block for block in prose.blocks(self.cell.source) if block["kind"] != "heading"]
+        """A Markdown cell's prose, without the heading that it begins with."""
+        found = self.blocks(self.cell.source)
+        return found[1:] if found and found[0]["kind"] == "heading" else found
+
+    def blocks(self, markdown: str) -> list[prose.Block]:
+        try:
+            return prose.blocks(markdown, self.files)
+        except LabError as error:
+            raise BrokenLab(f"{self.cell.place}: {error.cause}", error.remedy) from None
 
 
 def read(lab: Lab) -> list[Shown]:
     """Every cell is run, but those tagged `no-handout` are left out."""
     cells, found, section = lab.cells, [], ""
-    with kernel_for(lab, _from_recordings) as kernel:
-        for cell in cells:
+    with kernel_for(lab, lookup.look_up) as kernel:
+        kernel.call(_forget_matplotlibrc)
+        for cell, saved in zip(cells, lab.notebook.cells, strict=True):
+            shown, headings = Shown(cell), []
             if cell.type == "code":
                 kernel.run(cell)
-                found.append(kernel.call(_collect, cell, section))
+                shown = kernel.call(_collect, cell)
             elif cell.type == "markdown":
-                headings = (b for b in prose.blocks(cell.source) if b["kind"] == "heading")
-                section = [section, *(prose.plain(block["spans"]) for block in headings)][-1]
-                found.append(Shown(cell, section))
+                blocks = prose.blocks(cell.source)
+                headings = [prose.plain(b["spans"]) for b in blocks if b["kind"] == "heading"]
+                section = headings[0] if headings and blocks[0]["kind"] == "heading" else section
+            shown.section, section = section, [section, *headings][-1]
+            shown.files = functools.partial(_image, lab.path.parent, saved.get("attachments", {}))
+            found.append(shown)
     return [shown for shown in found if "no-handout" not in shown.cell.tags]
 
 
-def _from_recordings(request: Request) -> Result:
-    if result := lookup.look_up(request):
-        return result
-    if request.key is None:
-        raise NotRecorded(
-            f"{request.name} cannot be recorded, since it has no source or uses unnamed objects.",
-            "Define it in a cell that has no cell magic, from plain data and functions.",
-        )
-    raise NotRecorded(
-        f"{store.chosen_path()} lacks a result of {request.name} that the handouts need.",
-        "Run `lablib record --missing` on a machine with a GPU.",
-    )
+def _forget_matplotlibrc(_: Observer) -> None:
+    """It must not change the bytes."""
+    matplotlib.rcdefaults()
 
 
-def _collect(observer: Observer, cell: Cell, section: str) -> Shown:
+def _image(folder: Path, attachments: Any, address: str) -> bytes:
+    name = urllib.parse.unquote(address)
+    if not name.startswith("attachment:"):
+        return (folder / name).read_bytes()
+    content, *_ = attachments[name.removeprefix("attachment:")].values()
+    return str(content).encode() if "<svg" in content else base64.b64decode(content)
+
+
+def _collect(observer: Observer, cell: Cell) -> Shown:
     """Runs in the kernel, after each code cell."""
-    values, shown = observer.take_shown(), Shown(cell, section)
-    asked_for = [request.program for request in observer.requests]
-    if "no-handout" not in cell.tags:
-        _require_tags(cell, values)
-        for value in values:
-            _note(shown, value)
-        if "timeline" in cell.tags:
-            drawn = shown.figures.pop(0)._replace(caption="") if shown.figures else None
-            shown.timeline = _timeline(cell, [*values, *asked_for], drawn)
+    values, requests, shown = observer.take_shown(), observer.take_requests(), Shown(cell)
+    if "no-handout" in cell.tags:
+        return shown
+    named = dict(_named(cell, observer.shell.user_ns))
+    for value in values:
+        if isinstance(value, Question):
+            shown.questions.append(value.name)
+        elif isinstance(value, Reveal):
+            shown.answers[value.question.name] = _answer(value, named)
+        shown.figures += _figures(value)
+    if "timeline" in cell.tags:
+        programs = [*values, *(request.program for request in requests)]
+        shown.timeline = _timeline(cell, programs, shown.figures)
+    shown.ran = {request.name for request in requests if request.program is None}
+    files = {r.name: file for r in requests if r.program is None for file in r.job.lines}
+    files |= dict(filter(None, map(_own_function, named.values())))
+    shown.imported = {n: found for n, file in files.items() if (found := _imported(n, file))}
     observer.requests.clear()
     return shown
 
 
-def _require_tags(cell: Cell, values: list[Any]) -> None:
-    for sort, tag in _TAG_FOR.items():
-        is_shown = any(isinstance(value, sort) for value in values)
-        if is_shown and tag not in cell.tags:
-            raise BrokenLab(f"it lacks the tag {tag!r}.", "Add that tag, or 'no-handout'.")
-        if tag in cell.tags and not is_shown and sort is not Mark:
-            raise BrokenLab(
-                f"it is tagged {tag!r}, but shows no {tag}.",
-                f"End the cell with its {tag}, or remove the tag.",
-            )
+def _named(cell: Cell, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each name or dotted name in the cell, with its value."""
+    for node in (node for statement in cell.statements for node in ast.walk(statement.node)):
+        if isinstance(node, ast.Name | ast.Attribute):
+            first, *parts = ast.unparse(node).split(".")
+            value = scope.get(first)
+            for part in parts:
+                value = inspect.getattr_static(value, part, None)
+            yield ast.unparse(node), value
 
 
-def _note(shown: Shown, value: Any) -> None:
-    if isinstance(value, Question):
-        shown.questions.append(value.name)
-    elif isinstance(value, Reveal):
-        asked = value.question
-        shown.answers[asked.name] = Answer(
-            asked.text, list(asked.options), value.answer, value.evidence, value.source, value.why
-        )
-    elif isinstance(value, Picture):
-        shown.figures.append(_figure(value, shown.section))
+def _own_function(value: Any) -> tuple[str, str] | None:
+    """The name and the file of an experiment, a program, or a function in the course's folder."""
+    if not isinstance(value, Experiment) and not inspect.isfunction(value):
+        return None
+    function = inspect.unwrap(value)
+    file = getattr(getattr(function, "__code__", None), "co_filename", "")
+    is_ours = isinstance(value, Experiment) or hasattr(value, "to_cuda")
+    return (function.__name__, file) if is_ours or Path(file).parent == Path.cwd() else None
+
+
+def _imported(name: str, file: str) -> code.Listing | None:
+    for title, module in list(sys.modules.items()):
+        if inspect.ismodule(module) and vars(module).get("__file__") == file:
+            return code.Listing(code.from_module(inspect.getsource(module), name), title)
+    return None
+
+
+def _answer(reveal: Reveal, named: dict[str, Any]) -> Answer:
+    asked = reveal.question
+    heading = "Promised" if isinstance(reveal.result, Program | Report) else reveal.heading
+    told = reveal.answer, heading, str(reveal.evidence), reveal.source, reveal.why
+    names = {name for name, value in named.items() if value is asked}
+    return Answer(asked.text, list(asked.options), *told, names)
+
+
+def _figures(value: Any) -> Iterator[Figure]:
+    if isinstance(value, Picture):
+        yield printed(value)
+    elif isinstance(value, Checked | Observed):
+        yield printed(value.picture)
+    elif isinstance(value, Reveal) and isinstance(value.result, Program | Report):
+        report = Report(value.result) if isinstance(value.result, Program) else value.result
+        yield printed(order(report))
+    elif isinstance(value, matplotlib.figure.Figure):
+        yield printed(Picture(lambda: (value, "")))
     elif isinstance(value, Explorer):
-        setting = next(value.combinations())  # The one that a learner sees first.
-        text, picture = value.render(setting)
-        headlines = [line for line in text.splitlines() if not line.startswith(" ")]
-        caption = "\n".join([f"{shown.section} ({value.caption(setting)})", *headlines])
-        shown.figures += [_figure(picture, caption)] if picture else []
+        for setting in value.presented():
+            (text, picture), caption = value.render(setting), value.caption(setting)
+            yield printed(picture, caption) if picture else Figure("", (), caption, text=text)
 
 
-def _timeline(cell: Cell, values: list[Any], drawn: Figure | None) -> Timeline:
+def _timeline(cell: Cell, values: list[Any], drawn: list[Figure]) -> Timeline:
     """A cell of real code has `drawn` the timeline of a like program, whose lines are not shown."""
-    program = next((value for value in values if isinstance(value, Program)), None)
-    if program is None or not (observed := run(program)).timeline:
+    programs = (value.program if isinstance(value, Report) else value for value in values)
+    program = next((each for each in programs if isinstance(each, Program)), None)
+    if program is None:
         raise BrokenLab(
-            "it is tagged 'timeline', but has no program with a measured timeline.",
+            "it is tagged 'timeline', but has no program.",
             "Tag a cell that defines a program, and shows or runs it.",
         )
-    signed = f"[{observed.source}]"  # The figure carries it.
-    details = [] if drawn else [line for line in observed.details() if line != signed]
+    observed = run(program)
+    is_like = any(isinstance(value, Picture) for value in values)
+    details = [] if is_like else observed.details()[:-1]  # The figure carries the source.
+    streams = working_streams(observed) or {
+        call.stream for call in program.calls if call.row.queued
+    }
+    if not drawn:
+        drawn.append(printed(observed.picture))
     return Timeline(
         code.first_call(cell.source, program.name),
         program,
-        lane_names(program, working_streams(observed)),
+        lane_names(program, sorted(streams)),
         observed.promised.headline,
         " ".join([observed.headline, *details]),
-        drawn or _figure(timeline(observed), ""),
+        drawn[0],
     )
-
-
-def _figure(picture: Picture, caption: str) -> Figure:
-    with matplotlib.style.context("default"):  # A matplotlibrc must not change the bytes.
-        return Figure(picture.png(DPI), picture.alt, caption)

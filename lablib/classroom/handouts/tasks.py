@@ -1,65 +1,95 @@
-"""What a lab sets its learner to do, as its cells' tags declare it."""
+"""What a lab sets its learner to do. Handouts and slides are both made from this."""
 
+import ast
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from lablib.classroom.cells import BrokenLab
-from lablib.classroom.course import Lab
+from lablib.classroom.course import SHIPPED, Lab
 from lablib.classroom.handouts import code, prose
-from lablib.classroom.handouts.code import Line
-from lablib.classroom.handouts.reading import Answer, Shown, Timeline, read
+from lablib.classroom.handouts.code import Line, Listing
+from lablib.classroom.handouts.reading import Answer, Shown, read
+from lablib.classroom.statements import names_read, needed_for, statements
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prediction:
-    """`experiment` holds the code that the question is about, if the notebook shows any."""
+    """`listings` hold the code that the question is about, and `whole` its cells, if printed so."""
 
+    number: int
+    asked: Shown
+    revealed: Shown
     answer: Answer
     lead_in: list[prose.Block]
-    experiment: Shown | None
+    listings: list[Listing]
+    whole: list[Shown]
+    why: list[prose.Block]
+
+    @property
+    def told(self) -> dict[str, Any]:
+        """The answer, for the key and the slides."""
+        fields = ("question", "options", "answer", "heading", "source")
+        told = {name: getattr(self.answer, name) for name in fields}
+        return told | {"why": self.why, "evidence": prose.report(self.answer.evidence)}
 
 
 @dataclass(frozen=True)
 class Problem:
-    """An exercise. `blanks` are the things to choose for, where the answer is not code."""
+    """An exercise. `given` is the starter's own answer, and `lines` are what is printed of it."""
 
     title: str
     statement: list[prose.Block]
     starter: Shown
-    blanks: list[str]
-    solution_name: str
+    given: code.HandedIn
     solution: list[Line]
+    lines: list[Line]
 
 
 @dataclass(frozen=True)
 class Tasks:
+    """`course` is empty for an instructor's own. `of_solutions` are the cells that show one."""
+
+    course: str
     title: str
-    question: str
+    question: list[prose.Span]
     predictions: list[Prediction]
     problems: list[Problem]
-    timeline: Timeline
     remember: list[prose.Block]
     cells: list[Shown]
+    of_solutions: list[Shown]
+
+    @property
+    def placed(self) -> list[Shown]:
+        """The cells whose code is printed with a question or an exercise."""
+        return [c for p in self.predictions for c in p.whole] + [p.starter for p in self.problems]
+
+    @property
+    def banner(self) -> dict[str, Any]:
+        return {"course": self.course, "title": self.title, "question": self.question}
 
 
 def tasks_of(lab: Lab) -> Tasks:
-    return arrange(lab, read(lab))
+    cells, seen = read(lab), set[Any]()
+    for shown in cells:  # A verdict's picture is often drawn again by the next cell.
+        shown.figures = [f for f in shown.figures if f.setting or f not in seen]
+        seen.update(shown.figures)
+    return arrange(lab, cells)
 
 
 def arrange(lab: Lab, cells: list[Shown]) -> Tasks:
-    opening, sketched, remember = (
-        _only(lab, cells, t) for t in ("opening", "timeline", "remember")
-    )
-    assert sketched.timeline
+    remember = [block for shown in _tagged(cells, "remember") for block in shown.body]
     return Tasks(
-        lab.title,
-        _opening_question(opening),
+        "GPU Memory Lab" if lab.folder == SHIPPED.path else "",
+        prose.plain(prose.spans(lab.title)),
+        _opening_question(cells),
         list(_predictions(cells)),
         list(_problems(lab, cells)),
-        sketched.timeline,
-        _lists(remember),
+        [block for block in remember if block["kind"] == "list"] or remember,
         cells,
+        list(_of_solutions(cells)),
     )
 
 
@@ -67,77 +97,108 @@ def _tagged(cells: list[Shown], tag: str) -> list[Shown]:
     return [shown for shown in cells if tag in shown.cell.tags]
 
 
-def _only(lab: Lab, cells: list[Shown], tag: str) -> Shown:
-    found, remedy = _tagged(cells, tag), "The handouts need exactly one cell with that tag."
-    if not found:
-        raise BrokenLab(f"{lab.path.name}: no cell is tagged {tag!r}.", remedy)
-    if len(found) > 1:
-        raise BrokenLab(f"{found[1].cell.place}: it is the second cell tagged {tag!r}.", remedy)
-    return found[0]
-
-
-def _sections(cells: list[Shown], tag: str) -> Iterator[tuple[list[Shown], int]]:
-    """For each cell with the tag: the cells since the last such cell, and its own index."""
-    indexes = [index for index, shown in enumerate(cells) if tag in shown.cell.tags]
-    for last, index in itertools.pairwise([-1, *indexes]):
-        yield cells[last + 1 : index], index
-
-
-def _opening_question(opening: Shown) -> str:
+def _opening_question(cells: list[Shown]) -> list[prose.Span]:
     """Only the bold words are printed, since the sentences after them begin to answer."""
-    for block in opening.body:
-        spans = block.get("spans", [])
-        if bold := list(itertools.takewhile(lambda span: "strong" in span["styles"], spans)):
-            return prose.plain(bold)
-    raise BrokenLab(
-        f"{opening.cell.place}: it has no question in bold.", "Begin a paragraph with one."
-    )
-
-
-def _lists(remember: Shown) -> list[prose.Block]:
-    if lists := [block for block in remember.body if block["kind"] == "list"]:
-        return lists
-    raise BrokenLab(f"{remember.cell.place}: it has no list.", "List the points to remember.")
+    for shown in _tagged(cells, "opening") or cells[:1]:
+        for block in prose.blocks(shown.cell.source) if shown.cell.type == "markdown" else []:
+            spans = block["spans"] if block["kind"] == "paragraph" else []
+            if bold := list(itertools.takewhile(lambda span: "strong" in span["styles"], spans)):
+                return [span | {"styles": span["styles"][1:]} for span in bold]
+    return []
 
 
 def _predictions(cells: list[Shown]) -> Iterator[Prediction]:
-    for above, asked in _sections(cells, "question"):
-        lead_in = [block for shown in _tagged(above, "lead-in") for block in shown.body]
-        for name in cells[asked].questions:
-            revealed = next((i for i in range(asked, len(cells)) if name in cells[i].answers), None)
-            if revealed is None:
-                raise BrokenLab(
-                    f"{cells[asked].cell.place}: no cell below it reveals the answer.",
-                    "Add one, and tag it 'reveal'.",
-                )
-            experiment = next(iter(_tagged(cells[asked : revealed + 1], "experiment")), None)
-            yield Prediction(cells[revealed].answers[name], lead_in, experiment)
+    first: dict[str, int] = {}
+    for index, shown in enumerate(cells):
+        for name in [*shown.questions, *shown.answers]:
+            first.setdefault(name, index)
+    last = -1
+    for number, (name, asked) in enumerate(first.items(), 1):
+        revealed = next((i for i in range(asked, len(cells)) if name in cells[i].answers), None)
+        if revealed is None:
+            raise BrokenLab(
+                f"{cells[asked].cell.place}: no cell below it reveals the answer.",
+                "End a cell with the question's reveal, or tag this one 'no-handout'.",
+            )
+        lead_in = [b for shown in _tagged(cells[last + 1 : asked], "lead-in") for b in shown.body]
+        answer, last = cells[revealed].answers[name], asked
+        printed = _code_behind(answer, cells[: revealed + 1], asked)
+        why = cells[revealed].blocks(answer.why)
+        yield Prediction(number, cells[asked], cells[revealed], answer, lead_in, *printed, why)
+
+
+def _code_behind(
+    answer: Answer, cells: list[Shown], asked: int
+) -> tuple[list[Listing], list[Shown]]:
+    """What the result that the last cell reveals depends on, wherever that is defined."""
+    every = [statement for shown in cells for statement in shown.cell.statements]
+    reveals = [(s, on, call) for s in cells[-1].cell.statements for on, call in s.calls("reveal")]
+    reveals = [each for each in reveals if each[1] in answer.asked_as] or reveals
+    given = [value for *_, call in reveals for value in [*call.args, *call.keywords]]
+    names = set().union(*map(names_read, given)) if given else cells[-1].ran
+    end = every.index(reveals[0][0]) if reveals else len(every)
+    needed = {s for s in needed_for(names, every[:end]) if not s.is_import}
+
+    used = [shown for shown in cells if needed.intersection(shown.cell.statements)]
+    whole = _tagged(used, "experiment") or _tagged(cells[asked:], "experiment")
+    nodes = (n for tree in [*given, *(s.node for s in needed)] for n in ast.walk(tree))
+    words = names | {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}
+    needed.update(statement for statement, *_ in reveals)
+
+    imported = {name: each for shown in cells for name, each in shown.imported.items()}
+    listings = []
+    for shown in cells:
+        own = None if shown in whole else needed.intersection(shown.cell.statements)
+        if own is None or own:
+            listings.append(Listing(code.listing(shown.cell.source, own)))
+    listings += [imported[name] for name in sorted(words & imported.keys())]
+    texts = ("".join(line.text for line in each.lines) for each in listings)
+    says_more = (not re.fullmatch(r"(\w+\(\))?", text) for text in texts)
+    return list(itertools.compress(listings, says_more)), whole
 
 
 def _problems(lab: Lab, cells: list[Shown]) -> Iterator[Problem]:
-    solved = lab.solutions.read_text(encoding="utf-8-sig") if lab.solutions.is_file() else ""
-    try:
-        answers = code.marked(solved)
-    except SyntaxError as error:
-        raise BrokenLab(f"solutions/{lab.solutions.name}: {error}.", "Mend that line.") from None
-    for above, index in _sections(cells, "exercise"):
-        starter, place = cells[index], cells[index].cell.place
-        if not (statements := _tagged(above, "exercise-statement")):
-            raise BrokenLab(
-                f"{place}: no cell above it is tagged 'exercise-statement'.",
-                "Tag the prose that sets the exercise.",
+    if lab.solutions.is_file():
+        try:
+            ast.parse(lab.solutions.read_bytes())
+        except (SyntaxError, ValueError) as error:
+            name = lab.solutions.name
+            raise BrokenLab(f"solutions/{name}: {error}.", "Mend that line.") from None
+    solved = lab.solved
+    solutions = {name: each for one in solved for name, each in code.marked(one, solved).items()}
+    seen, printed = set[str](), set[str]()
+    statements_above: list[Shown] = []
+    for index, shown in enumerate(cells):
+        statements_above += _tagged([shown], "exercise-statement")
+        above = [each.cell.source for each in cells[:index] if each.cell.type == "code"]
+        exercises = code.marked(shown.cell.source, above) if "exercise" in shown.cell.tags else {}
+        for exercise in [name for name in exercises if name not in seen]:
+            seen.add(exercise)
+            title = next((each.section for each in statements_above), "")
+            is_titled = title not in ("", cells[0].section)
+            given = exercises[exercise]
+            solution = solutions[exercise].lines if exercise in solutions else []
+            yield Problem(
+                title if is_titled else f"Exercise {len(seen)}",
+                [block for each in statements_above for block in each.body],
+                shown,
+                given,
+                solution or code.last_definition(given.name, solved),
+                code.listing(shown.cell.source) or ([] if given.name in printed else given.lines),
             )
-        if not (exercises := code.marked(starter.cell.source)):
-            raise BrokenLab(
-                f"{place}: it is tagged 'exercise', but marks no answer.",
-                "End the cell with a call of the exercise's mark, or remove the tag.",
-            )
-        statement = [block for shown in statements for block in shown.body]
-        for exercise, handed_in in exercises.items():
-            name = answers[exercise].name if exercise in answers else ""
-            if not (solution := code.definition(solved, name)):
-                raise BrokenLab(
-                    f"{place}: solutions/{lab.solutions.name} does not solve {exercise}.",
-                    f"Define an answer there, and pass it to {exercise}.mark.",
-                )
-            yield Problem(statements[0].section, statement, starter, handed_in.keys, name, solution)
+            statements_above = []
+            printed.add(given.name)
+
+
+def _of_solutions(cells: list[Shown]) -> Iterator[Shown]:
+    """The cells that hold a solution, and those that use what it defines."""
+    names: set[str] = set()
+    for shown in cells:
+        given, follows = {each.code for each in shown.cell.statements}, bool(shown.cell.solved)
+        solved = statements(shown.cell.solved) if shown.cell.type == "code" else []
+        for statement in solved or shown.cell.statements:
+            if statement.code not in given or statement.uses & names:
+                names |= set() if statement.is_import else statement.sets
+                follows = True
+        if follows:
+            yield shown

@@ -32,7 +32,7 @@ _REFILLED_TOO_SOON = (
     "the next chunk. A test of this code measures which of the two is quicker today."
 )
 chunks = Question(
-    "Read the pipeline below before you run it. What will the result of the first chunk hold?",
+    "Read the pipeline before you run it. What will the result of its first chunk hold?",
     ["its own value plus one", "a later chunk's value plus one", "something else"],
     _first_chunk,
     {
@@ -65,8 +65,8 @@ _PAGEABLE_DOWNLOAD = (
     "its own."
 )
 waiting_copies = Question(
-    "Each copy below is given a stream, and neither is asked to block. Which of them make the CPU "
-    "wait for that stream?",
+    "Each of the two copies is given a stream, and neither is asked to block. Which of them make "
+    "the CPU wait for that stream?",
     ["neither", "the upload", "the download", "both"],
     _waiting_copies,
     {

@@ -16,13 +16,15 @@ from lablib.units import MiB, format_ms, gb_per_s
 
 def _slower_half(result: Result) -> tuple[int, str]:
     read, upload = median(result["read_ms"]), median(result["upload_ms"])
-    return int(upload > read), f"Reading took {format_ms(read)}, and uploading {format_ms(upload)}."
+    is_close = max(read, upload) < 1.25 * min(read, upload)
+    option = 2 if is_close else int(upload > read)
+    return option, f"Reading took {format_ms(read)}, and uploading {format_ms(upload)}."
 
 
 def _fastest(times: Result) -> tuple[int, str]:
     speeds = [gb_per_s(row["size"], median(row["load_ms"])) for row in times]
-    listed = ", ".join(f"{speed:.1f}" for speed in speeds)
-    return speeds.index(max(speeds)), f"In that order: {listed} GB/s."
+    told = (f"{speed:.1f} for {row['route']}" for row, speed in zip(times, speeds, strict=True))
+    return speeds.index(max(speeds)), f"In GB/s: {'; '.join(told)}."
 
 
 _COUNT_THE_COPIES = (
@@ -33,13 +35,16 @@ _COUNT_THE_COPIES = (
 slower_half = Question(
     "cp.asarray(np.fromfile(path)) loads a file that is already in the page cache. "
     "Which half takes longer?",
-    ["np.fromfile", "cp.asarray"],
+    ["np.fromfile", "cp.asarray", "neither, by much"],
     _slower_half,
     {
         "np.fromfile": f"{_COUNT_THE_COPIES} Reading also has to fault the new array's pages in, "
         "and here that costs more than the link does.",
         "cp.asarray": f"{_COUNT_THE_COPIES} Reading also has to fault the new array's pages in, "
         "but here the trip across the link costs more than that.",
+        "neither, by much": f"{_COUNT_THE_COPIES} Each half is mostly one of those copies, so here "
+        "they are within a quarter of each other, and another run may swap them. Reading also has "
+        "to fault the new array's pages in, which on some machines makes it much the slower half.",
     },
     name="files.slower_half",
     experiment=as_written("07", "load_the_obvious_way(size=64 * MiB)"),

@@ -25,7 +25,7 @@ def mapped_or_copied(times: Result, dense: Result | None = None) -> Drawing:
     winner = (
         f"copying wins from {counted(point, 'launch', 'launches')} on"
         if point
-        else f"no clear win for copying in {launches[-1]}"
+        else f"copying has not won by launch {launches[-1]}"
     )
     title = (
         f"{format_size(times[0]['size'])}, 16 bytes read in every {times[0]['stride']:,}: {winner}"

@@ -3,21 +3,29 @@
 
 #show: handout.with("Answer key", footer: context {
   let begun = query(heading.where(level: 1).before(here()))
-  [GPU Memory Lab · Answer key#if begun.len() > 0 [ · #begun.last().body]]
+  joined(course, "Answer key", if begun.len() > 0 { shortened(data.labs.at(begun.len() - 1).title, 70) })
 })
 
-#let picture(figure, width) = {
-  if figure.caption != "" { block(below: 1.5mm, small(figure.caption)) }
-  image(figure.file, alt: figure.alt, width: width)
+#let picture(figure, scale) = {
+  set block(spacing: 1.5mm)
+  if figure.title not in (none, "") { block(sticky: true, below: 2mm, strong(figure.title)) }
+  for note in figure.notes { block(sticky: true, small(note)) }
+  if figure.text != "" { verbatim(figure.text) }
+  pieces(figure, scale).join()
+  block(small(joined(if figure.setting != "" { strong[Shown with #figure.setting] }, figure.source)))
 }
 
 #let front = block(width: 100%, stroke: 1pt + accent, inset: 4mm, radius: 2pt, {
-  block(text(size: 16pt, weight: "bold")[Answer key for #data.gpu])
+  let gpus = if data.gpus != () [for #data.gpus.join(", ", last: " and ")]
+  block(text(size: 16pt, weight: "bold")[Answer key #gpus])
   block[
-    Each ticked answer is read from a recorded measurement, and names its machine. Each _why_
-    explains that result: if yours is another, the lab's own reveal explains it.
+    #if gpus != none [
+      A measured answer is read from a recording, and names its machine. Each _why_ explains that
+      result: if yours is another, the lab's own reveal explains it.
+    ]
     In a solution, #mono(8pt, strong("+")) marks the lines that differ from the starter.
   ]
+  if data.left_out != () { block(strong[Left out, since it failed: #data.left_out.join(", ").]) }
   set text(size: 9.5pt)
   context grid(
     columns: (1fr,) * 3,
@@ -30,51 +38,63 @@
 })
 
 #let opening(lab) = {
-  banner("Answer key", lab.title, lab.question)
-  block(width: 100%, above: 4mm, fill: tint, stroke: (left: 2pt + accent), inset: 3mm, {
-    block(below: 2.2mm, tag[Remember])
-    prose(lab.remember)
-  })
+  banner("Answer key", lab)
+  if lab.remember != () {
+    block(width: 100%, above: 4mm, fill: tint, stroke: (left: 2pt + accent), inset: 3mm, {
+      block(below: 2.2mm, tag[Remember])
+      prose(lab.remember)
+    })
+  }
 }
 
 #let facts(..rows) = grid(
   columns: (19mm, 1fr),
   row-gutter: 2mm,
-  ..rows.pos().map(((name, body)) => (pad(top: 0.5mm, tag(name, fill: soft)), body)).join(),
+  ..rows.pos().map(((name, body)) => (pad(top: 0.5mm, tag(name, fill: soft)), body)).flatten(),
 )
 
 #let prediction((index, item)) = {
   heading(level: 2)[Prediction #(index + 1)]
   block(item.question)
   choices(item.options, ticked: item.answer)
-  facts(("Measured", item.evidence), ("Why", prose(item.why)), ("Source", small(item.source)))
+  let rows = (
+    (item.heading, prose(item.evidence)),
+    ("Why", prose(item.why)),
+    ("Source", if item.source != "" { small(item.source) }),
+  )
+  facts(..rows.filter(((_, body)) => body != none))
 }
 
-#let timeline(item, width) = {
+#let timeline(item, scale) = {
   heading(level: 2)[Timeline of #raw(item.call)]
   block[#item.promised \ #item.observed]
-  picture(item.figure, width)
+  let (title, notes) = (item.figure.title, item.figure.notes)
+  let unsaid = (
+    title: if not title.starts-with("Timeline of") { title },
+    notes: notes.filter(note => not note.starts-with("Verdict")),
+  )
+  block(picture(item.figure + unsaid, scale))
 }
 
 #let solution(item) = {
   heading(level: 2, item.title)
   if "same_as" in item [The solution to "#item.same_as" passes this too.] else {
-    listing(item.code, changed: item.changed)
+    if item.code == () [The lab gives no solution.] else { listing(item.code, changed: item.changed) }
   }
 }
 
-#let measured((index, figure), width) = {
-  if index == 0 { heading(level: 2)[Measured figures] }
-  picture(figure, width)
+#let measured((index, figure), scale) = {
+  if index == 0 { heading(level: 2)[Figures] }
+  picture(figure, scale)
 }
 
-#let pages-of(index, lab, width) = {
+#let pages-of(index, lab, scale) = {
   let blocks = (
     if index == 0 { block(below: 6mm, front) } + opening(lab),
     ..lab.predictions.enumerate().map(prediction),
-    timeline(lab.timeline, width),
+    ..lab.timelines.map(item => timeline(item, scale)),
     ..lab.solutions.map(solution),
-    ..lab.figures.enumerate().map(figure => measured(figure, width)),
+    ..lab.figures.enumerate().map(figure => measured(figure, scale)),
   )
   paginate(blocks.map(height-of)).map(((start, end, _)) => blocks.slice(start, end))
 }
@@ -82,7 +102,7 @@
 // Figures shrink a little where that saves a page.
 #for (index, lab) in data.labs.enumerate() {
   context {
-    let ways = (100%, 92%, 84%).map(width => pages-of(index, lab, width))
+    let ways = (0.92, 0.85, 0.78).map(scale => pages-of(index, lab, scale))
     ways.sorted(key: array.len).first().map(one-page).join()
   }
 }

@@ -3,7 +3,7 @@
 
 #show: handout.with(
   "Worksheet " + data.title,
-  footer: [GPU Memory Lab · #data.title · Line numbers are the notebook's; imports are left out.],
+  footer: joined(course, shortened(data.title, 45), "Line numbers are the notebook's; imports are left out."),
 )
 
 #let pitch = 7.2mm
@@ -19,7 +19,10 @@
 ))
 
 #let code(task) = {
-  listing(task.code)
+  for (lines, module) in task.code {
+    if module != "" { block(sticky: true, below: 1.5mm, small[In the module #raw(module):]) }
+    block(below: 1.5mm, listing(lines))
+  }
   if task.notation.len() > 0 { block(above: 1.8mm, small(spans(task.notation))) }
 }
 
@@ -70,6 +73,8 @@
     } else {
       ruled(5 + extra, labels: (cue[Your code, or your changes by line number],))
     }
+  } else if task.kind == "notes" {
+    ruled(1 + extra)
   } else {
     code(task)
     timeline
@@ -79,7 +84,7 @@
 #let top = {
   let blank(label, width) = [#small(label) #box(width: width, stroke: (bottom: hairline))]
   place(right, blank("Name", 62mm))
-  banner("Worksheet", data.title, data.question)
+  banner("Worksheet", data)
   block(above: 3mm, small[Make each prediction before you run its cell. Do the exercises after the lab.])
   block(above: 2.5mm, below: 5mm, line(length: 100%, stroke: 1pt + accent))
 }
@@ -91,7 +96,7 @@
 
 // Writing code takes a larger share of a page's spare height than giving a reason does.
 #let shares = data.tasks.map(task => (
-  (prediction: 1, timeline: 0.5, exercise: 1).at(task.kind)
+  (prediction: 1, timeline: 0.5, exercise: 1, notes: 1).at(task.kind)
     + if task.kind == "exercise" and task.blanks == () { 1 } else { 0 }
     + if task.timeline != none { 0.5 } else { 0 }
 ))
