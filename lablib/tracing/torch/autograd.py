@@ -24,14 +24,17 @@ _KEY = "lablib"
 _LEAF = torch._C._functions.AccumulateGrad
 
 
-def _note_streams(func: Any, result: Any) -> None:
-    """Gives the nodes that a call has made its stream, and says if they are on the device."""
-    if not torch.is_grad_enabled():
-        return
+def _after_call(func: Any, result: Any) -> None:
     if func is torch.Tensor.__setitem__:
         result = state.now.thread.given[0]
+    if torch.is_grad_enabled() and (type(result) is not torch.Tensor or result.requires_grad):
+        _note_streams(result)
+
+
+def _note_streams(results: Any) -> None:
+    """Gives the new nodes behind these tensors the stream, and says if they are on the device."""
     with plainly():
-        for tensor in tensors_in(result):
+        for tensor in tensors_in(results):
             pending, place = [], (state.now.thread.stream, on_device(tensor))
             with suppress(RuntimeError):  # A view from a no_grad block may refuse to tell.
                 pending.append(tensor.grad_fn)
@@ -63,10 +66,11 @@ class Pass(TorchDispatchMode):  # type: ignore[misc]
     def _should_skip_dynamo(cls) -> bool:
         return False
 
-    def __init__(self, streams: dict[Any, int | None]) -> None:
+    def __init__(self, streams: dict[Any, int | None], wanted: list[Any]) -> None:
         super().__init__()
         self._streams, self._caller = streams, state.now.thread.stream
-        self._leaves: dict[int | None, None] = {}
+        self._leaves = dict.fromkeys(map(streams.get, wanted))
+        """Their streams. A node whose gradient is returned counts, even if it never runs."""
         self._node: Any = None
         self._inputs: dict[Any, dict[int, int | None]] = defaultdict(dict)
         """For each gradient that a node has been given, the event that it has yet to wait for."""
@@ -86,17 +90,21 @@ class Pass(TorchDispatchMode):  # type: ignore[misc]
     def enter(self, *_: object) -> None:
         """Starts the engine's current node, unless that has been done."""
         node = torch._C._current_autograd_node()
-        if node is not self._node and node in self._streams:
+        if node is not self._node and node in self._streams and self._is_innermost():
+            if self._node is None:
+                torch.autograd.Variable._execution_engine.queue_callback(self.finish)
             self._node = node
             self._wait(node, *self._inputs.pop(node, {}).values())
             self._switch(node)
 
     def leave(self, outputs: Any, inputs: Any) -> Any:
+        if not self._is_innermost():
+            return None
         if not (edges := self._node.next_functions):
             self._leaves[self._streams[self._node]] = None
         with plainly():
             given = tuple(self.give(*pair) for pair in zip(outputs, edges, strict=True))
-        _note_streams(None, given)
+        _note_streams(given)
         return given
 
     def give(self, gradient: Any, edge: tuple[Any, int]) -> Any:
@@ -118,13 +126,17 @@ class Pass(TorchDispatchMode):  # type: ignore[misc]
             self._inputs[node][place] = event
         return gradient
 
-    def finish(self, wanted: list[Any]) -> None:
-        """The nodes whose gradients are returned count as leaves, whether they ran or not."""
-        for node, events in self._inputs.items():
-            self._wait(node, *events.values())
-        for stream in self._leaves | dict.fromkeys(map(self._streams.get, wanted)):
-            if stream is not None and stream != self._caller:
+    def finish(self) -> None:
+        for node in list(self._inputs):
+            self._wait(node, *self._inputs.pop(node).values())
+        while self._leaves:
+            if (stream := self._leaves.popitem()[0]) is not None and stream != self._caller:
                 state.now.device.wait_event(self._caller, _recorded(stream))
+        state.now.thread.stream = self._caller
+
+    def _is_innermost(self) -> bool:
+        """A reentrant checkpoint, or another thread, may run the same leaves in its own pass."""
+        return state.now.thread.backward is self
 
     def _switch(self, node: Any) -> None:
         stream, thread = self._streams[node], state.now.thread
@@ -149,15 +161,20 @@ def _is_needed(node: Any) -> bool:
 
 
 def _run_backward(plain: Any, outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
+    _note_streams(outputs)
     with plainly():
-        roots = [_edge(output) for output in outputs]
+        roots = list(map(_edge, outputs))
+        wanted = [] if kwargs["accumulate_grad"] else [_edge(each)[0] for each in args[2]]
         streams = _streams_below([node for node, _ in roots])
     caller, used = state.now.thread.stream, set(streams.values())
-    with setting(stream=caller, given=caller in used or ()), ExitStack() as undo:
-        if used <= {caller} or used == {None}:
+    if used <= {caller} or used == {None}:
+        with setting(stream=caller, given=caller in used or (), backward=None):
             return plain(outputs, gradients, *args, **kwargs)
-        one = undo.enter_context(Pass(streams))
-        undo.enter_context(setting(backward=one))
+    with (
+        Pass(streams, wanted) as one,
+        setting(stream=caller, given=(), backward=one),
+        ExitStack() as undo,
+    ):
         for node in streams:
             undo.callback(node.register_prehook(one.enter).remove)
             undo.callback(node.register_hook(one.leave).remove)
@@ -165,9 +182,7 @@ def _run_backward(plain: Any, outputs: Any, gradients: Any, *args: Any, **kwargs
             for gradient, root in zip(gradients, roots, strict=True):
                 one.give(gradient, root)
         result = plain(outputs, gradients, *args, **kwargs)
-        wanted = () if kwargs["accumulate_grad"] else args[2]
-        with plainly():
-            one.finish([_edge(each)[0] for each in wanted])
+        one.finish()  # No node may have run.
         return result
 
 
@@ -204,10 +219,10 @@ def install(patch: Patch) -> None:
     apply = vars(torch.autograd.Function)["apply"].__func__
 
     def noted(*args: Any, **kwargs: Any) -> Any:
-        _note_streams(None, result := apply(*args, **kwargs))
+        _note_streams(result := apply(*args, **kwargs))
         return result
 
-    state.now.after_call = _note_streams
+    state.now.after_call = _after_call
     patch(torch.autograd.Function, "apply", classmethod(noted))
     patch(functions.HANDLERS, torch.Tensor.register_hook, _register_hook)
     run = partial(_followed, torch.autograd._engine_run_backward)

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from lablib.tracing.torch import functions
 from lablib.tracing.torch.state import Patch, on_device
 
+_ACTIVITY = torch.profiler.ProfilerActivity
 _group = torch._C._group_tensors_by_device_and_dtype
 
 
@@ -64,7 +65,7 @@ def _widened(tensor: Any) -> Any:
 def _profile_cpu(profile: Any, plain: Any, *args: Any, **kwargs: Any) -> None:
     """The profiler still waits for the device when it stops."""
     plain(profile, *args, **kwargs)
-    profile.kineto_activities = {torch.profiler.ProfilerActivity.CPU}
+    profile.kineto_activities = {_ACTIVITY.CPU}
     profile.profiler_kind = torch.autograd.ProfilerState.KINETO
 
 
@@ -121,6 +122,7 @@ def install(patch: Patch) -> None:
         patch(functions.HANDLERS, function, handler)
     profile = torch.autograd.profiler.profile
     patch(profile, "__init__", partialmethod(_profile_cpu, profile.__init__))
+    patch(torch.profiler.profiler, "supported_activities", lambda: {_ACTIVITY.CPU, _ACTIVITY.CUDA})
     autocast = _Autocast()
     for name in _GET:
         patch(torch, _GET[name].__name__, partial(_Autocast.get, autocast, name))
