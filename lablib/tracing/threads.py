@@ -13,13 +13,13 @@ from concurrent.futures.thread import _threads_queues, _WorkItem
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from itertools import count
-from traceback import walk_stack
+from traceback import extract_tb, walk_stack
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from lablib.programs.model import Site
+from lablib.programs.model import Gap, Site
 from lablib.tracing import hooks
-from lablib.tracing.log import Log
+from lablib.tracing.log import Log, NotFollowed
 
 Mark = dict[int, int]
 Hook = Callable[..., object] | None
@@ -195,6 +195,18 @@ def install(
             patch(kind, name, _around(vars(kind)[name], before, after, in_stdlib))
     for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
         patch(kind, name, followed(vars(kind)[name]))
+
+    def crashed(failure: Any) -> None:
+        if not isinstance(failure.exc_value, NotFollowed | SystemExit):
+            frames = extract_tb(failure.exc_traceback)
+            own = [Site(f.filename, f.lineno or 0, f.line or "") for f in frames]
+            site = next((s for s in own[::-1] if log.sites.is_user(s.file)), log.site())
+            reason = f"A thread raised {failure.exc_type.__name__}, and its work was cut short."
+            log.gaps[Gap(reason, site)] = None
+            excepthook(failure)
+
+    excepthook = threading.excepthook
+    patch(threading, "excepthook", crashed)
 
     class Lock:
         def __init__(self, inner: Any) -> None:

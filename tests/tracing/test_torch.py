@@ -29,6 +29,7 @@ def traced(tmp_path):
     return trace
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.partition("\n")[0])
 def test_verdict_and_lines(traced, case):
     title, _, code = case.partition("\n")

@@ -32,6 +32,7 @@ from lablib.tracing.torch.state import (
 Tensor, Base = torch.Tensor, torch._C.TensorBase
 _CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 _RUN_USER_CODE = ("torch.Tensor.backward", "torch.autograd.backward", "torch.autograd.grad")
+_CONSTRUCTORS = _device_constructors()
 _unchecked: dict[Any, Any] = {}
 
 
@@ -50,7 +51,7 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
                 result = handler(func, *args, **kwargs)
             elif type(func) is FunctionType and func is not caller and _are_plain(types):
                 result = self._enter(func, args, kwargs)
-            elif "device" in kwargs or "pin_memory" in kwargs or func in _device_constructors():
+            elif "device" in kwargs or "pin_memory" in kwargs or func in _CONSTRUCTORS:
                 result = _make(func, *args, **kwargs)
             else:
                 result = func(*args, **kwargs)
@@ -95,7 +96,7 @@ def _default_device() -> Any:
 
 def _make(func: Any, *args: Any, device: Any = None, pin_memory: Any = False, **kwargs: Any) -> Any:
     """A function that makes a tensor where it is told to."""
-    if device is None and func in _device_constructors():
+    if device is None and func in _CONSTRUCTORS:
         device = _default_device() or (None if "out" in kwargs else "cpu")
     gpu = is_gpu(device)
     if gpu and pin_memory:
@@ -252,6 +253,13 @@ def _without_waits(func: Any, *args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)
 
 
+def _split(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """It reads a tensor of places without any operator."""
+    for places in tensors_in([*args, *kwargs.values()]):
+        operators.read(places)
+    return _without_waits(func, tensor, *args, **kwargs)
+
+
 def _pointer(func: Any, tensor: Any) -> Any:
     state.now.expose(tensor.untyped_storage())
     return func(tensor)
@@ -279,6 +287,7 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.device, torch._C._nn._parse_to), _with_devices),
     **dict.fromkeys((Tensor.numpy, Tensor.__array__), _numpy),
     **dict.fromkeys((Tensor.tolist, Tensor.__repr__), _values),
+    **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _split),
     Tensor.new: _new,
     Tensor.to: _to,
     Tensor.cuda: _cuda,

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from lablib.programs.calls import Memory
 from lablib.tracing.memory import Use, span
-from lablib.tracing.torch import state
+from lablib.tracing.torch import captures, state
 from lablib.tracing.torch.state import (
     DEVICE,
     PAGEABLE,
@@ -71,6 +71,7 @@ class Plan(NamedTuple):
     has_kernel: bool
     waits: bool
     picks: bool
+    resizes: bool
     special: Callable[..., Any] | None
 
 
@@ -93,7 +94,9 @@ def _plan(op: Any) -> Plan:
     if kernels(_COMPOSITE) and not kernels(torch._C.DispatchKey.CPU):
         special = _decompose
     waits, picks = name in _WAIT.split(), name in f"{_INDEX} {_ALONG_A_DIMENSION}".split()
-    return Plan(name, tuple(arguments), is_view, is_factory, has_kernel, waits, picks, special)
+    resizes = not has_kernel or any(argument.is_out for argument in schema.arguments)
+    facts = is_view, is_factory, has_kernel, waits, picks, resizes
+    return Plan(name, tuple(arguments), *facts, special)
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc]
@@ -139,7 +142,10 @@ def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = False) -> Any:
     now, plan = state.now, _plan(op)
-    reads, writes, on_cpu, gpu = [], [], [], False
+    reads: list[Any] = []
+    writes: list[Any] = []
+    on_cpu: list[tuple[Any, bool]] = []
+    gpu = False
     also = _ALSO_WRITE.get(plan.name, ()) if plan.name in _ALSO_WRITE and args[5] else ()
     for place, name, is_read, is_written in plan.arguments:
         value = args[place] if place < len(args) else kwargs.get(name)
@@ -165,7 +171,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         result = op(*args, **kwargs)
         if memory is PINNED:
             now.own(result.untyped_storage(), PINNED)
-        for tensor in writes:
+        for tensor in writes if plan.resizes else ():
             _follow_resize(tensor)
         if plan.has_kernel and now.log.host:
             _on_cpu(*(_picked(plan, args, t) if plan.picks else t for t in (reads, writes)))
@@ -184,21 +190,25 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         download(None)
     if now.device.tamper:
         now.device.tamper.before(read)
-    result, replay = _compute(op, args, kwargs, writes)
-    for tensor in writes:
+    stream = now.thread.stream
+    if is_captured := stream in now.device.captures:
+        with captures.unchanged(writes):
+            result = op(*args, **kwargs)
+    else:
+        result = _compute(op, args, kwargs)
+    for tensor in writes if plan.resizes else ():
         _follow_resize(tensor)
     for place, tensor in enumerate((result,) if type(result) is Tensor else tensors_in(result)):
-        if not torch._C._has_storage(tensor):
-            state.refuse("A sparse or nested tensor on the GPU")
         if not now.owner(tensor) and (plan.name, place) != ("_pack_padded_sequence", 1):
+            if not torch._C._has_storage(tensor):
+                state.refuse("A sparse or nested tensor on the GPU")
             now.own(tensor.untyped_storage(), DEVICE)
             writes.append(tensor)
     if plan.picks:
         writes = _picked(plan, args, writes)
     if plan.has_kernel and (writes or plan.name == "_assert_async"):
-        now.device.queue(
-            "launch", now.thread.stream, read, _uses(writes), replay and replay(result)
-        )
+        replay = captures.replayer(op, args, kwargs, result) if is_captured else None
+        now.device.queue("launch", stream, read, _uses(writes), replay)
     return result
 
 
@@ -272,26 +282,10 @@ def download(source: Use | None, into: Memory = PINNED) -> None:
         now.device.synchronize(now.thread.stream, hidden=True)
 
 
-# Graphs
-
-
-def _compute(op: Any, args: Any, kwargs: Any, writes: Sequence[Any]) -> tuple[Any, Any]:
-    """The result. In a capture, inputs stay as they were, and the means to replay come too."""
-    if state.now.thread.stream not in state.now.device.captures:
-        if op in _PRODUCTS and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
-            return _widened(op, args, kwargs), None
-        return op(*args, **kwargs), None
-    before = [(tensor, tensor.clone()) for tensor in writes]
-    result = op(*args, **kwargs)
-    for tensor, values in before:
-        if tensor.shape == values.shape:
-            tensor.copy_(values)
-
-    def replay(result: Any) -> Callable[[], None]:
-        given, named, outputs = tree_map_only(Tensor, _Captured, (args, kwargs, tensors_in(result)))
-        return partial(_replay, op, given, named, outputs)
-
-    return result, replay
+def _compute(op: Any, args: Any, kwargs: Any) -> Any:
+    if op in _PRODUCTS and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
+        return _widened(op, args, kwargs)
+    return op._op(*args, **kwargs)
 
 
 def _widened(op: Any, args: Any, kwargs: Any) -> Any:
@@ -299,30 +293,6 @@ def _widened(op: Any, args: Any, kwargs: Any) -> Any:
     args = tree_map_only(Tensor, Tensor.float, args)
     result = op(*args, **kwargs)
     return tree_map_only(Tensor, lambda tensor: tensor.to(narrow), result)
-
-
-def _replay(op: Any, *captured: Any) -> None:
-    with plainly(), torch._C._DisableTorchDispatch(), torch._C._DisableAutocast():
-        args, kwargs, outputs = tree_map_only(_Captured, _Captured.tensor, captured)
-        for output, values in zip(outputs, tensors_in(op(*args, **kwargs)), strict=True):
-            output.copy_(values)
-
-
-class _Captured:
-    """A tensor's place in memory. Like a real graph, it does not keep the tensor alive."""
-
-    def __init__(self, tensor: Any) -> None:
-        self.owner, self.dtype = state.now.owner(tensor), tensor.dtype
-        self.view = tensor.storage_offset(), tensor.shape, tensor.stride()
-        if self.owner and self.owner.kept is None:
-            storage = tensor.untyped_storage()
-            self.owner.kept = torch.UntypedStorage(storage.nbytes()).copy_(storage)
-        self.value = None if on_device(tensor) else tensor.clone()
-
-    def tensor(self) -> Any:
-        if self.value is not None or self.owner is None:
-            return self.value
-        return torch.empty(0, dtype=self.dtype).set_(self.owner.storage(), *self.view)
 
 
 # Operators that are more than one kernel
@@ -348,7 +318,7 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
     if stream not in now.device.captures:
         op(target, source)
     elif not is_pageable:
-        _Captured(target), _Captured(source)
+        captures.Captured(target), captures.Captured(source)
     else:
         raise RuntimeError(
             "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU "
@@ -391,12 +361,14 @@ def _copy_each(op: Any, targets: Any, sources: Any, non_blocking: bool = False) 
 
 
 def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> Any:
-    if state.is_gpu(options.get("device")):
-        state.refuse("A transfer that PyTorch's C++ makes by itself")
-    if not on_device(source) or str(options.get("device")) == "meta":
+    told = state.now.thread.place if op is aten._to_copy.default else None
+    if str(options.get("device")) == "meta":
+        return op(source, **options)
+    if not (on_device(source) or told is DEVICE or state.is_gpu(options.get("device"))):
         return run(op, (source,), options)
-    with state.setting(place=DEVICE):
-        return _copy(aten.copy_.default, run(aten.empty_like.default, (source,), options), source)
+    with state.setting(place=told or DEVICE):
+        target = run(aten.empty_like.default, (source,), options)
+    return _copy(aten.copy_.default, target, source, non_blocking)
 
 
 def _scalar(op: Any, tensor: Any) -> Any:
