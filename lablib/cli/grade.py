@@ -38,7 +38,8 @@ def run(options: argparse.Namespace) -> int:
 
     assignment, limits = Assignment.open(options.folder), LIMITS
     if options.seconds:
-        limits = limits._replace(cpu_seconds=options.seconds, wait_seconds=options.seconds)
+        waiting = max(options.seconds, 10)  # On a busy machine, every answer waits for a core.
+        limits = limits._replace(cpu_seconds=options.seconds, wait_seconds=waiting)
     if options.memory:
         limits = limits._replace(memory=int(options.memory * GiB) or 1)
     table = options.csv or options.folder / "marks.csv"
@@ -52,14 +53,12 @@ def run(options: argparse.Namespace) -> int:
                 f"Grading stopped: {error}.",
                 "The marks so far are kept. Mend that, and grade again.",
             ) from None
-    most, noted = (
-        sum(lab.points for lab in assignment.sources),
-        sum(bool(r["notes"]) for r in graded.rows),
-    )
+    most = sum(lab.points for lab in assignment.sources)
+    noted = sum(bool(row["notes"]) for row in graded.rows)
     lines = [f"{path} is in no learner's folder, so it was not marked." for path in graded.loose]
     lines += [
         f"{table} has {counted(len(graded.rows), 'learner')}, marked out of {most:g}. "
-        f"Read the notes of {noted}.",
+        f"{noted} of them have notes.",
         f"Each learner's feedback is in {assignment.folder('feedback').parent}",
         *(f"The class's predictions: {path}" for path in graded.pictures),
         *["Most of the class predicted these wrongly:"] * bool(graded.missed),

@@ -140,6 +140,11 @@ def test_an_own_lab_is_marked_against_the_instructors_files_by_nbgrader_too(tmp_
         (notebook,) = gradebook.find_submission("labs", "learner-01").notebooks
         assert {g.name: g.score for g in notebook.grades} == {"01_small": 3, "01_large": 0}
 
+    write_lab(tmp_path / "course", code(OWN.replace("small.mark(0)", "")))
+    before = contents(root / "source")
+    assert run("assign", root, "--course", tmp_path / "course") == 1
+    assert contents(root / "source") == before
+
 
 def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, capsys):
     lab = write_lab(
@@ -162,6 +167,9 @@ def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, cap
     assert run("grade", root, folder) == 1
     assert "needs absent_package" in capsys.readouterr().err
     assert not (root / "marks.csv").exists()
+    (root / "gradebook.db").unlink()
+    assert run("grade", root, folder) == 1
+    assert "lablib assign" in capsys.readouterr().err
 
 
 def test_without_nbgrader_the_commands_name_the_extra(monkeypatch, capsys, tmp_path):

@@ -48,9 +48,7 @@ class Source:
 
     @property
     def graded(self) -> dict[str, float]:
-        """The points of each cell that has any, with those that are marked by hand in nbgrader."""
-        cells = (cell.metadata.get("nbgrader", {}) for cell in self.notebook.cells)
-        return {c["grade_id"]: c["points"] for c in cells if c.get("grade") or c.get("task")}
+        return points_in(self.notebook)
 
     @property
     def points(self) -> float:
@@ -59,6 +57,12 @@ class Source:
     @cached_property
     def texts(self) -> set[str]:
         return {cell.source.strip() for cell in self.notebook.cells} - {""}
+
+
+def points_in(notebook: Any) -> dict[str, float]:
+    """By `grade_id`, with the cells that the instructor marks in nbgrader."""
+    cells = (cell.metadata.get("nbgrader", {}) for cell in notebook.cells)
+    return {c.get("grade_id"): c.get("points", 0) for c in cells if c.get("grade") or c.get("task")}
 
 
 @dataclass
@@ -108,6 +112,16 @@ class Assignment:
 
     def gradebook(self) -> Any:
         return api.Gradebook(self.course.db_url, self.course.course_id or "default_course")
+
+    def registered(self, only_marked: bool = False) -> dict[str, dict[str, float]]:
+        """The points of each lab's cells, as the gradebook has them."""
+        with self.gradebook() as gradebook:
+            return {
+                lab.name: {cell.name: cell.max_score for cell in lab.grade_cells + lab.task_cells}
+                for assignment in gradebook.assignments
+                for lab in assignment.notebooks
+                if assignment.name == NAME and (lab.submissions or not only_marked)
+            }
 
     def resources(self, lab: str, learner: str = ".") -> dict[str, Any]:
         """What nbgrader's preprocessors are told about a notebook."""

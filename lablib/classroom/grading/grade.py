@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,14 @@ def _refuse_mix_ups(assignment: Assignment, submissions: Path, table: Path) -> N
             f"{submissions} holds the assignment's own files.",
             "Name a folder that holds only a folder for each learner.",
         )
-    if table.is_dir() or (table.exists() and table.suffix in (".ipynb", ".db", ".py")):
+    registered = assignment.registered()
+    for lab in assignment.sources:
+        if registered.get(lab.name) != lab.graded:
+            raise BadValue(
+                f"The gradebook does not have the points that {lab.path} has.",
+                f"Run lablib assign {assignment.root} again, with the labs that it has.",
+            )
+    if table.exists() and (not table.is_file() or table.suffix in (".ipynb", ".db", ".py")):
         raise BadValue(f"{table} cannot take the marks.", "Name a file, as in: --csv marks.csv")
     table.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(table.parent, os.W_OK):
@@ -92,7 +100,7 @@ def _draw(assignment: Assignment, records: Records, graded: Graded) -> None:
         told = [records.told(learner, lab.name) for learner in records.learners()]
         picks = [each["picks"] for each in told if each.get("is_marked")]
         if picks and (found := picture.tallies(questions, picks)):
-            drawing = picture.predictions(Lab(lab.path).title, found)
+            draw = partial(picture.predictions, Lab(lab.path).title, found)
             graded.pictures.append(path.with_suffix(".png"))
-            write(graded.pictures[-1], Picture(lambda: drawing).png())  # noqa: B023
+            write(graded.pictures[-1], Picture(draw).png())
             graded.missed += [f"{lab.name}: {t.question}" for t in found if t.is_missed]

@@ -9,6 +9,7 @@ from lablib.views.choices import Choice
 from lablib.views.picture import Drawing, wrapped
 
 _LINE, _BAR, _LEFT = 0.18, 0.27, 3.0
+_MOST_QUESTIONS = 20
 _NONE = "no prediction"
 
 
@@ -40,7 +41,8 @@ class Tally(NamedTuple):
 def tallies(questions: list[Choice], picks: list[dict[str, Choice]]) -> list[Tally]:
     """Where the instructor's notebook was saved unrun, most of the learners' notebooks decide."""
     known, found = {question["name"]: question for question in questions}, []
-    for name in known or dict.fromkeys(name for each in picks for name in each):
+    asked = Counter(name for each in picks for name in each)
+    for name in list(known) or [name for name, _ in asked.most_common(_MOST_QUESTIONS)]:
         saved = [each[name] for each in picks if name in each]
         own = known.get(name, {})
         wordings = Counter((c["question"], *c["options"]) for c in ([own] if own else saved))

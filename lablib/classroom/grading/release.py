@@ -19,10 +19,11 @@ from traitlets.utils.importstring import import_item
 from lablib.classroom import copies
 from lablib.classroom.cells import BrokenLab
 from lablib.classroom.course import Course, Lab
-from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, write
+from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, points_in, write
 from lablib.classroom.grading.tasks import tasks_of
 from lablib.classroom.workspace import ASSIGNMENT, ORIGIN, Origin, digests
 from lablib.errors import BadValue
+from lablib.installation import brief
 from lablib.views.choices import MIME, Choice, saved_in
 
 POINTS = 10
@@ -59,7 +60,8 @@ class KeepStarters(ClearSolutions):  # type: ignore[misc]
         for index, cell in reversed(list(enumerate(notebook.cells))):
             if (grading := cell.metadata.get("nbgrader", {})).get("grade") and grading["solution"]:
                 text = f"**{grading['points']:g} point{'s' * (grading['points'] != 1)}**"
-                notebook.cells.insert(index, _new_cell("markdown", text, f"points-{index}"))
+                shown = notebooks.v4.new_markdown_cell(text, id=f"points-{index}")
+                notebook.cells.insert(index, shown)
         return notebook, resources
 
     def preprocess_cell(self, cell: Any, resources: Any, index: int) -> Any:
@@ -67,10 +69,6 @@ class KeepStarters(ClearSolutions):  # type: ignore[misc]
         if is_starter and self.begin_solution_delimeter not in cell.source:
             return cell, resources
         return super().preprocess_cell(cell, resources, index)
-
-
-def _new_cell(kind: str, source: str, name: str) -> Any:
-    return getattr(notebooks.v4, f"new_{kind}_cell")(source, id=name)
 
 
 def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None) -> Assignment:
@@ -86,8 +84,15 @@ def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None
     if not (assignment.root / CONFIG).exists():
         write(assignment.root / CONFIG, _CONFIG.encode())
     source = assignment.folder("source")
+    marked = assignment.registered(only_marked=True)
     for name, new in made.items():
-        files[name] = _updated(source / name, new, points)
+        notebook = _updated(source / name, new, points)
+        if name.stem in marked and marked[name.stem].keys() != points_in(notebook).keys():
+            raise BadValue(
+                f"{name} has been marked with other exercises than it now has.",
+                "Assign it in a new folder. This one is unchanged.",
+            )
+        files[name] = copies.as_bytes(notebook)
     for name, content in files.items():
         assignment.write(source / name, content)
     for lab in labs:
@@ -137,7 +142,7 @@ def _with_points(names: set[Path], files: dict[Path, bytes], points: float | Non
                 worth = metadata.get("nbgrader", {}).get("points", POINTS)
                 metadata.nbgrader = {
                     "grade_id": grade_id,
-                    "points": worth if points is None else points,
+                    "points": points or worth,
                     "schema_version": 3,
                     **dict.fromkeys(["grade", "solution"], True),
                     **dict.fromkeys(["locked", "task"], False),
@@ -161,20 +166,17 @@ def _split_shared_cells(notebook: Any, folder: Path) -> None:
             notebook.cells.insert(first.cell + 1, rest)
 
 
-def _updated(path: Path, new: Any, points: float | None) -> bytes:
+def _updated(path: Path, new: Any, points: float | None) -> Any:
     """The source that is there, unless the course has changed. Its points carry over."""
     if not path.exists():
-        return copies.as_bytes(new)
+        return new
     old = Source(path)
     is_current = old.notebook.metadata.get("lablib") == new.metadata.get("lablib")
-    if is_current and points is None:
-        return path.read_bytes()
     notebook = copy.deepcopy(old.notebook) if is_current else new
     for cell in notebook.cells:
-        if task := old.tasks.get(cell.metadata.get("nbgrader", {}).get("grade_id")):
-            worth = old.notebook.cells[task.cell].metadata.nbgrader["points"]
-            cell.metadata.nbgrader["points"] = worth if points is None else points
-    return copies.as_bytes(notebook)
+        if (name := cell.metadata.get("nbgrader", {}).get("grade_id")) in old.tasks:
+            cell.metadata.nbgrader["points"] = points or old.graded[name]
+    return notebook
 
 
 def _release(assignment: Assignment) -> None:
@@ -193,8 +195,8 @@ def _release(assignment: Assignment) -> None:
                 notebook, resources = step(parent=converter).preprocess(notebook, resources)
         except Exception as error:  # nbgrader raises errors of many types for a cell's metadata.
             raise BrokenLab(
-                f"nbgrader refuses {lab.path}: {str(error).splitlines()[0]}.",
-                "Mend that notebook. To change the exercises after grading, name a new folder.",
+                f"nbgrader refuses {lab.path}: {brief(error)}.",
+                "Mend that notebook, and assign again.",
             ) from None
         files[Path(lab.path.name)] = copies.as_bytes(notebook)
     for name, content in files.items():
