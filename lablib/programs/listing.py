@@ -9,7 +9,7 @@ from lablib.programs.elements import TEMPORARY, elements, is_unnamed
 from lablib.programs.parts import Call, CallList, Region
 from lablib.units import format_size
 
-_LISTED = 40
+_LISTED, _USES_LISTED = 40, 6
 
 
 def buffer_name(program: CallList, buffer: Region) -> str:
@@ -42,6 +42,11 @@ def describe(program: CallList, call: Call) -> str:
     return f"{text} on {program.streams[call.stream].name}" if queued_elsewhere else text
 
 
+def is_sleep(call: Call) -> bool:
+    """PyTorch's busy kernel counts clock cycles, so how long it takes is not known."""
+    return call.api == "torch.cuda._sleep"
+
+
 def _short_name(program: CallList, buffer: Region) -> str:
     is_temporary = program.traced and program.allocations[buffer.allocation].name == TEMPORARY
     return "unnamed" if is_temporary else buffer_name(program, buffer)
@@ -51,7 +56,7 @@ def _arguments(program: CallList, call: Call) -> list[str]:
     row, stream = call.row, program.streams[call.stream]
     names = [_short_name(program, buffer) for buffer in call.buffers]
     if row.timed:
-        return [f"{call.ms:g} ms"]
+        return [] if is_sleep(call) else [f"{call.ms:g} ms"]
     if row.action is Action.ALLOCATE:
         flags = ["cudaHostAllocMapped"] * (program.memory_of(call.subject) is Memory.MAPPED)
         return [*names, format_size(len(call.subject)), *flags]
@@ -59,7 +64,10 @@ def _arguments(program: CallList, call: Call) -> list[str]:
         return [f"{names[1]} <- {names[0]}", *[COPY_KINDS[call.kind]] * (call.kind != "default")]
     if row.action in (Action.KERNEL, Action.HOST_CODE) and row.queued:
         verbs = ["reads"] * len(call.reads) + ["writes"] * len(call.writes)
-        return [f"{verb} {name}" for verb, name in zip(verbs, names, strict=True)]
+        uses = [f"{verb} {name}" for verb, name in zip(verbs, names, strict=True)]
+        if len(uses) > _USES_LISTED and program.traced:
+            return [*uses[:2], f"{len(uses) - 3} more", uses[-1]]
+        return uses
     if call.op == "stream":
         return [stream.name, *["non-blocking"] * stream.non_blocking]
     if call.op == "event" or "event" in row.argument_names:

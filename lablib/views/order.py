@@ -10,8 +10,10 @@ from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from matplotlib.path import Path
 
 from lablib.checker.report import Report
+from lablib.checker.traced import api_name
 from lablib.programs.calls import COPIES, HOST_WAITS, HOST_WORK, Action, Memory
 from lablib.programs.elements import elements, is_unnamed
+from lablib.programs.listing import is_sleep
 from lablib.programs.model import Call, Program, Region
 from lablib.units import format_size
 from lablib.views.picture import Drawing, view, wrapped
@@ -26,6 +28,8 @@ _PLAIN: dict[str, Any] = {"facecolor": "white", "edgecolor": INK, "linewidth": 0
 _KERNEL: dict[str, Any] = _PLAIN | {"facecolor": "#dedede"}
 _WAITING: dict[str, Any] = _PLAIN | {"facecolor": "#ece7fa", "edgecolor": _WAIT}
 _MAY_WAIT: dict[str, Any] = _PLAIN | {"edgecolor": _WAIT, "linestyle": ":", "linewidth": 1.2}
+_MOST_NAMED = 4
+"""Kernels with more tensors than this, as in a backward pass, are told by their line's text."""
 _TOLD = 6
 """The most items in one of the lists that are given in words."""
 
@@ -251,7 +255,7 @@ def _label(program: Program, call: Call, step: Step) -> str:
 
     if not step.works:
         verb = "waits" if step.waits else "may wait"
-        if call.api.endswith((".done", "Query")):
+        if call.api.endswith((".done", "Query", ".query")):
             is_event = call.row.waits_for == "event"
             polled = program.events[call.event] if is_event else program.streams[call.stream].name
             return f"finds {polled} done"
@@ -261,7 +265,13 @@ def _label(program: Program, call: Call, step: Step) -> str:
             return f"waits for {program.streams[call.stream].name}"
         if call.row.waits_for == "event":
             return f"waits for {program.events[call.event]}"
-        return "waits for the GPU" if call.row.waits_for else f"{verb} in {call.api or call.op}"
+        return (
+            "waits for the GPU" if call.row.waits_for else f"{verb} in {api_name(call) or call.op}"
+        )
+    if is_sleep(call):
+        return "busy"
+    if program.uses_torch and call.op == "launch" and not 0 < len(call.buffers) <= _MOST_NAMED:
+        return call.site.text
     if call.row.timed:
         return f"{'busy' if call.row.queued else 'works'} {call.ms:g} ms"
     if call.op in HOST_WORK:

@@ -330,6 +330,24 @@ def test_a_helpers_fault_is_told_once_for_each_array(checked):
     assert [finding.elements for finding in report.findings] == ["a", "b"]
 
 
+def test_the_picture_of_a_training_step_has_a_box_for_each_line(torch_file):
+    report = check_script(
+        torch_file(
+            "model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1)).cuda()\n"
+            "loss = model(torch.ones(4, device='cuda')).sum()\n"
+            "torch.cuda._sleep(1000)\n"
+            "loss.backward()\n"
+            "while not torch.cuda.current_stream().query(): pass\n"
+        )
+    )
+    texts = [
+        " ".join(text.get_text().split()) for text in order.__wrapped__(report)[0].axes[0].texts
+    ]
+    labels = [text for text in texts if re.match(r"\d: ", text)]
+    assert [label[0] for label in labels] == list("334567")
+    assert labels[3:] == ["5: busy", "6: loss.backward()", "7: finds default stream done"]
+
+
 def test_the_picture_tells_a_poll_from_a_wait(checked):
     report = checked(
         "cp.ones(8)\nready = cp.cuda.Stream.null.record()\nwhile not ready.done: pass\n"
