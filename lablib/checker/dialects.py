@@ -88,6 +88,6 @@ ACCELERATOR = TORCH._replace(
 def dialect_of(program: Program, api: str = "", source: str = "") -> Dialect:
     if api.startswith("runtime."):
         return BINDINGS if api.startswith("runtime.cuda") else CUPY_RUNTIME
-    if program.uses_torch:
+    if api.startswith("torch.") or (program.uses_torch and not api):
         return ACCELERATOR if re.search(r"\baccelerator\.|\btorch\.Stream\(", source) else TORCH
     return CUPY

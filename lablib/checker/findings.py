@@ -140,7 +140,7 @@ class Explainer:
 
     def _pool_rule(self, accesses: Sequence[Access]) -> Rule:
         on_device = self._program.memory_of(accesses[0].buffer) is Memory.DEVICE
-        if not self._program.uses_torch:
+        if not self._calls[accesses[0].call].api.startswith("torch."):
             return DEVICE_POOL_REUSE if on_device else POOL_REUSE
         if is_replayed_late(self._program, accesses):
             return GRAPH_MEMORY

@@ -12,3 +12,7 @@ def noun(program: Program, index: int) -> str:
         return call.row.noun
     source, target = (program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers)
     return _COPIES.get((source, target), "copy")
+
+
+def on_line(program: Program, index: int) -> str:
+    return f"the {noun(program, index)} on line {program.calls[index].site.line}"

@@ -120,11 +120,14 @@ class Report:
         """One missing wait often gives many findings, so only the first of them is told in full."""
         groups: dict[object, list[Finding]] = {}
         for finding in self.findings:
+            calls = [self.program.calls[access.call] for access in finding.accesses]
+            kind = finding.rule, *[(call.row.queued, call.stream) for call in calls]
             fix = finding.checked_fix
-            groups.setdefault(fix.edits if fix else finding.advice, []).append(finding)
+            groups.setdefault(fix.edits if fix else kind, []).append(finding)
         for first, *others in groups.values():
-            heading = ["  The same fix also removes:"] * bool(others)
-            yield "\n".join([str(first), *heading, *map(self._brief, others)])
+            heading = "The same fix also removes" if first.checked_fix else "Of the same kind"
+            briefly = [f"  {heading}:", *map(self._brief, others)] if others else []
+            yield "\n".join([str(first), *briefly])
 
     def _brief(self, finding: Finding) -> str:
         sites = [self.program.calls[access.call].site for access in finding.accesses]

@@ -8,7 +8,7 @@ from pathlib import Path
 from lablib.checker.clocks import starts_on_cpu
 from lablib.checker.dialects import TORCH
 from lablib.checker.model import Access, Conflict
-from lablib.checker.nouns import noun
+from lablib.checker.nouns import noun, on_line
 from lablib.programs.calls import CALLS, COPIES, Action, Memory
 from lablib.programs.elements import array_name
 from lablib.programs.listing import stream_name
@@ -139,7 +139,7 @@ def _did(program: Program, access: Access, is_first: bool) -> str:
     more = _UPLOADS.get(call.api, "") * (is_upload(program, call) and access.verb == "reads")
     if call.api in ("ndarray.get", "cupy.asnumpy") and call.op in COPIES:
         more = ", and waits for it afterwards only if blocking is true"
-    elif program.uses_torch and is_first and noun(program, access.call) in ("upload", "download"):
+    elif is_first and call.api.startswith("torch.") and noun(program, access.call).endswith("load"):
         is_waited_for = any(c.hidden for c in program.calls[access.call + 1 : access.call + 2])
         more = "" if is_waited_for else ", and does not wait for it, since non_blocking is true"
     if who == call.row.function:
@@ -177,35 +177,29 @@ def needs_record_stream(program: Program, conflict: Conflict) -> bool:
 def advice(program: Program, conflict: Conflict) -> str:
     """What orders a conflict, for when no edit could be checked."""
     first, second = (program.calls[access.call] for access in conflict.accesses)
-    earlier, later = (
-        f"the {noun(program, access.call)} on line {program.calls[access.call].site.line}"
-        for access in conflict.accesses
-    )
-    wait = f"Make {later} wait for {earlier}"
+    earlier, later = (on_line(program, access.call) for access in conflict.accesses)
     if not program.uses_torch:
-        return (
-            f"{wait}, such as by synchronizing {stream_name(program, first.stream)} between them."
-        )
-    other, stream = (
-        TORCH.spell("default_stream")
-        if call.stream == DEFAULT_STREAM
-        else _code(program.streams[call.stream].name)
-        for call in (first, second)
+        how = f"such as by synchronizing {stream_name(program, first.stream)} between them"
+        return f"Make {later} wait for {earlier}, {how}."
+    other = _stream_code(program, first)
+    wait = TORCH.spell("wait_stream", stream=_stream_code(program, second), other=other)
+    if starts_on_cpu(second, conflict.second):
+        wait = TORCH.spell("wait_for_stream", stream=other)
+    if not needs_record_stream(program, conflict):
+        return f"Make {later} wait for {earlier}: call {wait} between them."
+    name = array_name(program, conflict.first.buffer.allocation)
+    record = TORCH.spell("record_stream", array="tensor" if " " in name else name, stream=other)
+    return (
+        f"Call {record} before {name} is dropped, and likewise for the tensors that are made "
+        f"with it. Or call {wait} before line {second.site.line}."
     )
-    what = "wait_for_stream" if starts_on_cpu(second, conflict.second) else "wait_stream"
-    code = TORCH.spell(what, stream=other if what == "wait_for_stream" else stream, other=other)
-    if needs_record_stream(program, conflict):
-        name = array_name(program, conflict.first.buffer.allocation)
-        record = TORCH.spell("record_stream", array="tensor" if " " in name else name, stream=other)
-        return (
-            f"Call {record} before {name} is dropped, and likewise for the tensors that are made "
-            f"with it. Or call {code} before line {second.site.line}."
-        )
-    return f"{wait}: call {code} between them."
 
 
-def _code(name: str) -> str:
-    """What has no name in the user's code is described, in brackets."""
+def _stream_code(program: Program, call: Call) -> str:
+    """A stream that has no name in the user's code is described, in brackets."""
+    name = program.streams[call.stream].name
+    if call.stream == DEFAULT_STREAM:
+        return TORCH.spell("default_stream")
     return f"({name})" if " " in name else name
 
 

@@ -29,7 +29,7 @@ _KERNEL: dict[str, Any] = _PLAIN | {"facecolor": "#dedede"}
 _WAITING: dict[str, Any] = _PLAIN | {"facecolor": "#ece7fa", "edgecolor": _WAIT}
 _MAY_WAIT: dict[str, Any] = _PLAIN | {"edgecolor": _WAIT, "linestyle": ":", "linewidth": 1.2}
 _MOST_NAMED = 4
-"""Kernels with more tensors than this, as in a backward pass, are told by their line's text."""
+"""A line of PyTorch that uses more tensors than this is told by its text."""
 _TOLD = 6
 """The most items in one of the lists that are given in words."""
 
@@ -270,7 +270,8 @@ def _label(program: Program, call: Call, step: Step) -> str:
         )
     if is_sleep(call):
         return "busy"
-    if program.uses_torch and call.op == "launch" and not 0 < len(call.buffers) <= _MOST_NAMED:
+    is_many = not 0 < len(call.buffers) <= _MOST_NAMED or call.api.endswith(".backward")
+    if program.uses_torch and is_many and call.op in ("launch", *COPIES):
         return call.site.text
     if call.row.timed:
         return f"{'busy' if call.row.queued else 'works'} {call.ms:g} ms"

@@ -9,7 +9,7 @@ from lablib.checker.clocks import Clock
 from lablib.checker.ordering import Ordering
 from lablib.checker.report import Report
 from lablib.checker.rules import OBSERVED_RULES, HostWait
-from lablib.programs.calls import COPIES, HOST_WAITS, QUEUED, Action, Memory
+from lablib.programs.calls import HOST_WAITS, QUEUED, Action, Memory
 from lablib.programs.elements import is_unnamed
 from lablib.programs.listing import folded, kernel_line
 from lablib.programs.model import Call, Program
@@ -66,7 +66,7 @@ def _is_shown(call: Call) -> bool:
 def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
     """The calls by their index. A traced line's kernels are one, and CuPy's own staging is none.
 
-    Of a line's many blocking copies, as in `model.cuda()`, only the last is kept.
+    Of a line's many blocking copies, as in `model.cuda()`, only the last is kept, without names.
     """
     calls: dict[int, Call] = {}
     for line, group in groupby(enumerate(program.calls), lambda p: kernel_line(program, p[1])):
@@ -76,9 +76,13 @@ def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
         calls |= run
     for index, call in list(calls.items()) if program.traced else ():
         before = program.calls[max(index - 3, 0) : index]
-        if call.hidden and len(before) == 3 and before[1] == call and before[0].site == call.site:
-            if before[0].op in COPIES and not blamed & {index - 3, index - 2}:
+        if call.hidden and program.uses_torch and before[1:2] == (call,) and len(before) == 3:
+            if before[0].op == before[2].op == "memcpy_async" and not blamed & {
+                index - 3,
+                index - 2,
+            }:
                 del calls[index - 3], calls[index - 2]
+                calls[index - 1] = before[2]._replace(reads=(), writes=())
         elif call.op == "host_write" and is_unnamed(program, call.writes[0]):
             del calls[index]
     return calls

@@ -3,6 +3,7 @@
 import pickle
 import re
 import runpy
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,19 @@ def test_a_traced_function_is_fixed_and_left_as_it_was(tmp_path):
     assert "Checked" not in repr(lablib.check(pickle.loads(pickle.dumps(program))))
 
 
+def test_a_method_of_pytorch_code_is_fixed_with_the_modules_own_import(torch_file):
+    path = torch_file(
+        "import torch as th\n"
+        "class Job:\n"
+        "    def run(self):\n"
+        "        self.stream, x = th.cuda.Stream(), th.ones(8, device='cuda')\n"
+        "        with th.cuda.stream(self.stream):\n"
+        "            x += 1\n"
+    )
+    printed = repr(lablib.check(lablib.trace(runpy.run_path(str(path))["Job"]().run)))
+    assert f"        self.stream.wait_stream(th.cuda.current_stream()){CHECKED}" in printed
+
+
 def test_a_finding_in_another_file_names_it_and_its_callers(tmp_path):
     (tmp_path / "loading.py").write_text(
         "def upload(host, target):\n    host[:] = 1\n    target.set(host)\n"
@@ -295,12 +309,22 @@ def test_the_listing_and_the_picture_fold_a_lines_kernels(checked):
     assert len(Layout(report).steps) == 2
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/checking.md"])
-def test_the_manuals_example_gets_the_report_that_it_shows(tmp_path, page):
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [
+        ("README.md", "upload.py"),
+        ("docs/checking.md", "upload.py"),
+        ("docs/checking.md", "prefetch.py"),
+    ],
+)
+def test_the_manuals_example_gets_the_report_that_it_shows(tmp_path, page, name):
     manual = (HERE.parents[1] / page).read_text(encoding="utf-8")
-    source, shown = re.findall(r"```(?:python|console)\n(.*?)```", manual, re.S)[:2]
-    (path := tmp_path / "upload.py").write_text(source)
-    assert shown == f"$ lablib check upload.py\n{check_script(path)!r}\n"
+    blocks = re.findall(r"```(?:python|console)\n(.*?)```", manual, re.S)
+    ((source, shown),) = (b for b in pairwise(blocks) if b[1].startswith(f"$ lablib check {name}"))
+    if "import torch" in source:
+        pytest.importorskip("torch")
+    (path := tmp_path / name).write_text(source)
+    assert shown == f"$ lablib check {name}\n{check_script(path)!r}\n"
     assert len(follow(path)) == 1
 
 

@@ -18,7 +18,7 @@ from lablib.checker.fixes.lifetime_edits import lifetime_edits
 from lablib.checker.fixes.ordering_edits import OrderingEdits
 from lablib.checker.fixes.source import Attempt, Change, NoEdit, Rebuilt, Source
 from lablib.checker.model import Access, Conflict, Fault, Verdict
-from lablib.checker.nouns import noun
+from lablib.checker.nouns import on_line
 from lablib.checker.ordering import Ordering
 from lablib.errors import BadValue
 from lablib.programs.calls import FREES, HOST_WORK, WORK, Action
@@ -87,10 +87,7 @@ class Fixer:
     def advice(self, item: Fault | Conflict) -> str:
         if isinstance(item, Fault):
             return item.remedy
-        earlier, later = (
-            f"the {noun(self._program, a.call)} on line {self._program.calls[a.call].site.line}"
-            for a in item.accesses
-        )
+        earlier, later = (on_line(self._program, access.call) for access in item.accesses)
         return f"Make {later} wait for {earlier}."
 
     def repaired_calls(self, item: Fault | Conflict) -> Program | None:

@@ -12,14 +12,14 @@ from lablib.checker.fixes.syntax import end, start
 from lablib.checker.fixes.traced_lives import record_streams
 from lablib.checker.fixes.traced_source import TracedSource, add_after, say, wrap
 from lablib.checker.model import Conflict
-from lablib.checker.nouns import noun
+from lablib.checker.nouns import noun, on_line
 from lablib.checker.ordering import Ordering
 from lablib.checker.traced import api_name, needs_record_stream
 from lablib.programs.calls import WORK, Memory
 from lablib.programs.listing import stream_name
 from lablib.programs.model import DEFAULT_STREAM
 
-_MOST_PAIRS, _MOST_LINES_ADDED, _MOST_LINES_WRAPPED = 64, 16, 12
+_MOST_PAIRS, _MOST_LINES = 64, 16
 _RECORDS_TRIED, _NARROW_WAITS_TRIED = 2, 6
 _TAKE_BLOCKING = ("ndarray.get", "cupy.asnumpy", "cupy.array", "cupy.asarray")
 
@@ -43,7 +43,7 @@ def ordering_changes(source: TracedSource, ordering: Ordering, item: Conflict) -
             chosen = record if record and pair.needs_record_stream else writer
             sentences.setdefault(chosen, chosen(change, pair))
         change.summary = " ".join(sentences.values())
-        if sum(len(edit.lines) for edit in change.edits) > _MOST_LINES_ADDED:
+        if sum(len(edit.lines) for edit in change.edits) > _MOST_LINES:
             raise NoEdit
         return change
 
@@ -66,6 +66,7 @@ class _Pair:
         self.first, self.second = conflict.first.call, conflict.second.call
         self.earlier, self.later = ordering.calls[self.first], ordering.calls[self.second]
         self.on_cpu = ordering.starts_on_cpu(conflict.second)
+        self.is_needed_at_once = self.on_cpu and self.second == self.first + 1
         self.needs_record_stream = needs_record_stream(self.program, conflict)
 
     @property
@@ -111,8 +112,7 @@ class _Pair:
 
     @property
     def who_waits(self) -> str:
-        what = f"the {noun(self.program, self.first)} on line {self.earlier.site.line}"
-        return f"Make {self.waiter} wait for {what}."
+        return f"Make {self.waiter} wait for {on_line(self.program, self.first)}."
 
 
 def _record_stream(change: Change, pair: _Pair, elsewhere: bool = False) -> str:
@@ -124,7 +124,7 @@ def _blocking(change: Change, pair: _Pair, at_once: bool = False) -> str:
     spot, api = pair.spots[0], pair.earlier.api
     node = spot.call_of(api) if api in _TAKE_BLOCKING else None
     given = [k.value for k in node.keywords if k.arg == "blocking"] if node else []
-    if node is None or (at_once and not (pair.second == pair.first + 1 and pair.on_cpu and given)):
+    if node is None or (at_once and not (pair.is_needed_at_once and given)):
         raise NoEdit
     if given:
         change[spot.file].replace(given[0], "True")
@@ -136,14 +136,10 @@ def _blocking(change: Change, pair: _Pair, at_once: bool = False) -> str:
 
 def _drop_non_blocking(change: Change, pair: _Pair, at_once: bool = False) -> str:
     """With `at_once`, only if the copy has no chance to overlap with anything."""
-    spot, is_pageable = (
-        pair.spots[0],
-        Memory.PAGEABLE in map(pair.program.memory_of, pair.earlier.buffers),
-    )
+    spot, memories = pair.spots[0], map(pair.program.memory_of, pair.earlier.buffers)
+    is_futile = pair.is_needed_at_once or (pair.on_cpu and Memory.PAGEABLE in memories)
     given = [(c, k) for c in spot.calls for k in c.keywords if k.arg == "non_blocking"]
-    if not given or (
-        at_once and not (pair.on_cpu and (is_pageable or pair.second == pair.first + 1))
-    ):
+    if not given or (at_once and not is_futile):
         raise NoEdit
     reached = (0, 0)
     for call, keyword in sorted(given, key=lambda found: start(found[0])):
@@ -196,14 +192,12 @@ def _same_stream(change: Change, pair: _Pair) -> str:
 
 def _same_stream_in_thread(change: Change, pair: _Pair) -> str:
     root, worker = (spot.way[0] for spot in pair.spots)
-    function = worker.scopes[0]
-    if pair.on_cpu or pair.later.stream != DEFAULT_STREAM or root.is_beside(worker):
+    function, is_in_thread = worker.scopes[0], pair.later.thread != pair.earlier.thread
+    if pair.on_cpu or pair.later.stream != DEFAULT_STREAM or root.is_in_default_stream:
         raise NoEdit
-    if not isinstance(function, ast.FunctionDef):
+    if not (pair.later.thread and is_in_thread and isinstance(function, ast.FunctionDef)):
         raise NoEdit
     body = function.body[ast.get_docstring(function) is not None :]
-    if end(function)[0] - body[0].lineno >= _MOST_LINES_WRAPPED or root.is_in_default_stream:
-        raise NoEdit
     stream = pair.source.stream(change, worker, pair.first)
     wrap(change, worker, body, pair.say(change, worker, "using_stream", stream=stream))
     return f"Make {stream} the current stream in the thread too."
@@ -320,9 +314,8 @@ def _new_event_for_cpu(change: Change, pair: _Pair) -> str:
 def _wait_after(change: Change, pair: _Pair) -> str:
     spot = pair.source.spot_of(pair.first)
     stream = pair.source.stream(change, spot, pair.first, is_its_line=True)
-    add_after(
-        change, spot, spot.statement, pair.say(change, spot, "wait_for_stream", stream=stream)
-    )
+    wait = pair.say(change, spot, "wait_for_stream", stream=stream)
+    add_after(change, spot, spot.statement, wait)
     return f"Wait for the {noun(pair.program, pair.first)} as soon as it is queued."
 
 

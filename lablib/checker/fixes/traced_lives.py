@@ -100,9 +100,9 @@ def _end_of_making(spot: Spot) -> ast.stmt:
 
 
 def _record_when_used(change: Change, source: TracedSource, made: Allocation, use: int) -> None:
-    own = source.spot_of(use)
+    own, api = source.spot_of(use), source.program.calls[use].api
     spot = next((spot for spot in reversed(own.way) if spot.mentions(made.name)), own)
-    name = made.name if spot.mentions(made.name) else ast.unparse(own.operand(source.api(use)))
+    name = made.name if spot.mentions(made.name) else ast.unparse(own.operand(api))
     stream = source.stream(change, spot, use, is_its_line=spot == own)
     code = say(change, spot, source.dialect(use), "record_stream", array=name, stream=stream)
     change[spot.file].before(spot.statement, code)

@@ -15,7 +15,7 @@ from lablib.programs.model import DEFAULT_STREAM, Program, Site
 
 class TracedSource:
     def __init__(self, program: Program, text_of: Callable[[str], str]) -> None:
-        self._program, self._calls, self._text_of = program, program.calls, text_of
+        self.program, self._calls, self._text_of = program, program.calls, text_of
         self._makers = {call.stream: call for call in self._calls if call.op == "stream"}
         self._streams: dict[Site, set[int]] = defaultdict(set)
         for call in self._calls:
@@ -48,21 +48,18 @@ class TracedSource:
         """Whether a call's line always uses the same stream."""
         return len(self._streams[self._calls[index].site]) <= 1
 
-    def api(self, index: int) -> str:
-        return self._calls[index].api
-
     def dialect(self, index: int) -> Dialect:
         """That of the library which made the call's stream."""
         call = self._calls[index]
         api = self._makers.get(call.stream, call).api
-        return dialect_of(self._program, api, self._text_of(call.site.file))
+        return dialect_of(self.program, api, self._text_of(call.site.file))
 
     def stream(self, change: Change, spot: Spot, index: int, is_its_line: bool = False) -> str:
         """An expression for a call's stream. The call's own line knows it best."""
         call, dialect = self._calls[index], self.dialect(index)
-        name, spell = self._program.streams[call.stream].name, partial(say, change, spot, dialect)
+        name, spell = self.program.streams[call.stream].name, partial(say, change, spot, dialect)
         if call.stream == DEFAULT_STREAM:
-            is_current = self._program.uses_torch and spot.is_in_default_stream
+            is_current = self.program.uses_torch and spot.is_in_default_stream
             return spell("current_stream" if is_current else "default_stream")
         is_steady = self.is_steady(index)
         for own in reversed(self.spot_of(index).way) if is_its_line or is_steady else ():
@@ -91,9 +88,8 @@ def say(change: Change, spot: Spot, dialect: Dialect, what: str, **names: str) -
             return name
         package, _, last = module.rpartition(".")
         name = next(spot.file.unused_names(last))
-        code = (
-            f"from {package} " * bool(package) + f"import {last}" + f" as {name}" * (name != last)
-        )
+        code = f"from {package} " * bool(package) + f"import {last}"
+        code += f" as {name}" * (name != last)
         change[spot.file].before(spot.outermost(spot.scopes[0]), code)
         return name
 
