@@ -113,7 +113,7 @@ def test_each_question_is_named_after_the_labs_own_lesson(lab, each):
 def test_the_starters_fail_with_a_hint_and_their_solutions_pass(lab, each):
     starters = each(Mark, lambda mark: (mark.exercise.title, mark.hint))
     with contextlib.redirect_stdout(io.StringIO()):
-        solved = runpy.run_path(lab.solutions)["marks"]
+        solved = runpy.run_path(str(lab.solutions))["marks"]
     assert len(starters) == sum("exercise" in cell.tags for cell in lab.cells) >= 2
     assert [mark.exercise.title for mark in solved] == [title for title, _ in starters]
     assert all(hint and "Fix:" not in hint for _, hint in starters)
