@@ -1,6 +1,9 @@
 """The labs away from this checkout: from a wheel with no CuPy, and without Linux."""
 
+import csv
 import json
+import re
+import shlex
 import shutil
 import sys
 import tomllib
@@ -9,6 +12,7 @@ import zipfile
 import pytest
 
 from lablib.classroom import course
+from tests.courses import code, prose, write_lab
 from tests.doubles import ROOT
 from tests.environments import UV, needs_uv, new_environment, output_of
 
@@ -59,6 +63,25 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.fixture(scope="module")
+def scripts(wheel, tmp_path_factory):
+    """The folder of scripts of an environment that has the wheel."""
+    scripts = new_environment(tmp_path_factory.mktemp("installed") / "env")
+    install(wheel, scripts)
+    return scripts
+
+
+def install(requirement, scripts):
+    # The locked versions are in uv's cache already, and the same from one day to the next.
+    export = ["export", "--frozen", "--no-default-groups", "--no-emit-project"]
+    locked = output_of(UV, *export, "--extra=handouts", "--extra=grading")
+    (scripts.parent / "locked.txt").write_text(locked)
+    python = shutil.which("python", path=scripts)
+    output_of(
+        UV, "pip", "install", "-p", python, "-c", "locked.txt", requirement, cwd=scripts.parent
+    )
+
+
 def test_a_checkout_uses_its_own_labs():
     assert course.LABS.samefile(ROOT / "labs")
 
@@ -79,13 +102,8 @@ def test_the_wheel_carries_the_labs_and_every_data_file(wheel):
 
 
 @needs_uv
-def test_a_lab_runs_from_the_wheel_with_no_cupy(wheel, tmp_path):
-    scripts = new_environment(tmp_path / "env")
+def test_a_lab_runs_from_the_wheel_with_no_cupy(scripts, tmp_path):
     python = shutil.which("python", path=scripts)
-    # The locked versions are in uv's cache already, and the same from one day to the next.
-    locked = output_of(UV, "export", "--frozen", "--no-default-groups", "--no-emit-project")
-    (tmp_path / "locked.txt").write_text(locked)
-    output_of(UV, "pip", "install", "-p", python, "-c", "locked.txt", wheel, cwd=tmp_path)
     installed = output_of(UV, "pip", "freeze", "-p", python, cwd=tmp_path)
     assert "cupy" not in installed
 
@@ -102,6 +120,61 @@ def test_a_lab_runs_from_the_wheel_with_no_cupy(wheel, tmp_path):
     assert "recorded on" in text
     assert "is not installed" in text
     assert "not recorded" not in text
+
+
+@needs_uv
+def test_the_manuals_example_goes_from_a_new_course_to_marks(wheel, scripts, tmp_path):
+    pypdf = pytest.importorskip("pypdf")
+    install(f"{wheel}[handouts,grading]", scripts)
+    page = (ROOT / "docs" / "writing-a-lab.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page)
+    new, making, grading = (text for language, text in blocks if language == "sh")
+    home = tmp_path / "mes cours"
+    home.mkdir()
+
+    def follow(commands):
+        lablib = shutil.which("lablib", path=scripts)
+        for line in commands.splitlines():
+            output_of(lablib, *shlex.split(line)[1:], cwd=home)
+
+    def text_of(pattern):
+        (path,) = home.glob(pattern)
+        return "\f".join(page.extract_text() for page in pypdf.PdfReader(path).pages)
+
+    def package():
+        files = next(scripts.parent.rglob("site-packages/lablib")).rglob("*.*")
+        return {path: path.stat().st_mtime_ns for path in files if path.suffix != ".pyc"}
+
+    before = package()
+    follow(new)
+    cell = {"markdown": prose, "python": code}
+    cells = [cell[language](text) for language, text in blocks if language in cell]
+    name = write_lab(home / "my-course", *cells, name="02_freeing.ipynb").path.name
+    follow(making)
+
+    starter = (home / "homework" / "release" / "labs" / name).read_text(encoding="utf-8")
+    copy = (home / "trial-copy" / name).read_text(encoding="utf-8")
+    worksheet, key = text_of("handouts/a4/*02*"), text_of("handouts/a4/answer-key.pdf")
+    deck = text_of("slides/*02*.pdf")
+    for answer in ("size / speed", "another stream"):
+        assert answer in key
+        assert answer not in starter + copy + worksheet
+    assert deck.index("What does CUDA promise") < deck.index("another stream")
+
+    solved = starter.replace("...  # your code here", "return size / speed / 1e6")
+    for learner, notebook in {"learner-01": solved, "learner-02": starter}.items():
+        (home / "submissions" / learner).mkdir(parents=True)
+        (home / "submissions" / learner / name).write_text(notebook, encoding="utf-8")
+    follow(grading)
+    marks = csv.DictReader((home / "marks.csv").read_text(encoding="utf-8-sig").splitlines())
+    points = {row["learner"]: float(row["points"]) for row in marks}
+    assert points == {"learner-01": 10, "learner-02": 0}
+
+    (home / "my-course" / "course.toml").write_text(dict(blocks)["toml"])
+    follow("lablib start --no-server trial-copy")
+    assert len(list(home.glob("trial-copy/*.ipynb"))) == 4
+    assert not (home / "trial-copy" / "solutions").exists()
+    assert package() == before
 
 
 @needs_uv
