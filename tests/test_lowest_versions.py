@@ -166,10 +166,10 @@ def test_a_colab_copy_runs_with_its_questions_answered_and_controls_moved(
 
 
 @pytest.mark.usefixtures("changes_by_install_cell")
-def test_the_handouts_are_typeset(python, tmp_path):
-    output_of(python, "-m", "lablib", "handouts", "--paper=a4", cwd=tmp_path)
-    made = [path.read_bytes()[:5] for path in (tmp_path / "handouts" / "a4").iterdir()]
-    assert made == [b"%PDF-"] * (len(course.labs()) + 3)
+def test_the_handouts_and_the_slides_are_typeset(python, tmp_path):
+    for command in ("new own", "handouts --course=own --paper=a4", "slides --lab=03"):
+        output_of(python, "-m", "lablib", *command.split(), cwd=tmp_path)
+    assert [path.read_bytes()[:5] for path in tmp_path.rglob("*.pdf")] == [b"%PDF-"] * 4
 
 
 @pytest.mark.usefixtures("changes_by_install_cell")

@@ -1,10 +1,11 @@
 import functools
 import io
+import re
 from typing import NamedTuple
 
 import pytest
 from pypdf import PdfReader
-from pypdf.generic import ContentStream
+from pypdf.generic import ContentStream, NameObject, StreamObject
 
 
 class Run(NamedTuple):
@@ -26,8 +27,17 @@ class Printed:
         self.pages = self.reader.pages
 
     @functools.cached_property
+    def _parsed(self):
+        """Each page without its lines and curves, which pypdf is slow to read."""
+        for page in self.pages:
+            stream = StreamObject()
+            stream.set_data(PATHS.sub(b"", page.get_contents().get_data()))
+            page[NameObject("/Contents")] = ContentStream(stream, self.reader, "bytes")
+        return self.pages
+
+    @functools.cached_property
     def texts(self):
-        return [page.extract_text() for page in self.pages]
+        return [page.extract_text() for page in self._parsed]
 
     @functools.cached_property
     def _squeezed(self):
@@ -42,8 +52,8 @@ class Printed:
     @functools.cached_property
     def runs(self):
         return [
-            list(_runs(page, page.get_contents(), IDENTITY, page.mediabox.height))
-            for page in self.pages
+            list(_runs(page, page["/Contents"], IDENTITY, page.mediabox.height))
+            for page in self._parsed
         ]
 
     @functools.cached_property
@@ -51,6 +61,7 @@ class Printed:
         return _alt_texts(self.reader.trailer["/Root"]["/StructTreeRoot"])
 
 
+PATHS = re.compile(rb"(?<=\s)(?:(?:-?[\d.]+ )+(?:[mlcwjJM]|re|scn|SCN)|[hWnSfB])\s")
 IDENTITY = (1, 0, 0, 1, 0, 0)
 
 

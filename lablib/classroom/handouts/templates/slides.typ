@@ -35,30 +35,36 @@
   }
 }
 
-// A short listing grows, and a long one is cut into parts of about equal height.
+// A short listing grows. A long one is cut at a blank line, or else into even parts.
 #let code-slides((lines, module), room) = {
   let label = if module != "" { remark[In the module #raw(module):] }
-  let shown(lines, size: smallest) = listing(lines, size: size, numbers: smallest, gap: 0.25em)
+  let shown(lines, size: smallest, gap: 0.25em) = {
+    label + block(above: 8pt, listing(lines, size: size, numbers: smallest, gap: gap))
+  }
   let longest = calc.max(..lines.map(line => line.last().len()))
-  for size in (20pt, 18pt) {
-    let grown = label + block(above: 8pt, shown(lines, size: size))
-    if longest * 0.61 * size < 850pt and height-of(grown) < 0.7 * room { return (grown,) }
+  for size in (20pt, 18pt).filter(size => longest * 0.61 * size < 850pt) {
+    if height-of(shown(lines, size: size)) < 0.7 * room { return (shown(lines, size: size),) }
   }
-  let heights = lines.map(line => height-of(shown((line,))) - 0.8 * smallest)
-  let room = room - height-of(label + v(8pt)) - 0.8 * smallest
-  let (parts, used) = (((),), 0pt)
-  let left = heights.sum()
-  for (line, height) in lines.zip(heights) {
-    let even = left / calc.max(1, calc.ceil(left / room))
-    let opens = used > 0pt and parts.last().last().last().ends-with(":")
-    if used > 0pt and (used + height > room or used >= even and not opens) {
-      (left, used) = (left - used, 0pt)
-      parts.push(())
+  for gap in (0.25em, 0.19em) {
+    if height-of(shown(lines, gap: gap)) <= room { return (shown(lines, gap: gap),) }
+  }
+  let frame = height-of(shown(((0, ""),))) - 0.5 * smallest
+  let heights = lines.map(line => height-of(shown((line,))) - frame)
+  let (room, start, parts) = (room - frame, 0, ())
+  while start < lines.len() {
+    let used(end) = heights.slice(start, end).sum()
+    let left = used(lines.len())
+    let ends = range(start + 1, calc.min(start + 60, lines.len()) + 1).filter(end => used(end) <= room)
+    let cost(end) = {
+      let last = lines.at(end - 1).last().trim()
+      let unevenness = calc.abs(used(end) - left / calc.ceil(left / room)) / room
+      unevenness + if last == "" or end == lines.len() { 0 } else if last.ends-with(":") { 1 } else { 0.35 }
     }
-    parts.last().push(line)
-    used += height
+    let end = ends.sorted(key: cost).at(0, default: start + 1)
+    parts.push(shown(lines.slice(start, end)))
+    start = end
   }
-  parts.map(lines => label + block(above: 8pt, shown(lines)))
+  parts
 }
 
 // Neighbours share a slide where both fit on it.
