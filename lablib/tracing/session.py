@@ -49,6 +49,7 @@ class Session(ExitStack):
         self._files, self._met = files, dict[int, object]()
         self._replaced: dict[int, tuple[object, object]] = {}
         self._patches: list[tuple[Any, str, object]] = []
+        self._threads: frozenset[threading.Thread] = frozenset()
         self._thread, self._is_inside = threading.current_thread(), True
 
     def is_user(self, file: str) -> bool:
@@ -81,10 +82,8 @@ class Session(ExitStack):
         with self.outside():
             from lablib.tracing import torch
 
-        self._patched, self._threads = (
-            self.enter_context(Session(set())),
-            set(threading.enumerate()),
-        )
+        self._patched = self.enter_context(Session(set()))
+        self._threads = frozenset(threading.enumerate())
         torch.install(stand_ins.session.now, self._replace, self)
         if threading.current_thread() is self._thread:
             self.enter_context(torch.following())
@@ -97,12 +96,8 @@ class Session(ExitStack):
 
         PyTorch itself stays patched if another thread may be using it.
         """
-        patches = (
-            self._patches[:]
-            if self._patches and self._threads >= set(threading.enumerate())
-            else []
-        )
-        if patches:
+        is_alone = self._threads >= set(threading.enumerate())
+        if patches := self._patches * is_alone:
             self._patched.close()
         ours = {name: sys.modules.pop(name) for name in list(sys.modules) if is_replaced(name)}
         was_inside, self._is_inside = self._is_inside, False
@@ -118,7 +113,7 @@ class Session(ExitStack):
                 self._patched.set(*patch)
 
     def _replace(self, owner: Any, name: str, value: object) -> None:
-        """Like `set`, and the user's own names for the old value get the new one too."""
+        """Patches PyTorch like `set`, and the user's own names for the old value get the new one too."""
         if isinstance(owner, ModuleType) and callable(old := names_in(owner).get(name)):
             self._replaced[id(old)] = old, value
         self._patches.append((owner, name, value))
@@ -136,6 +131,7 @@ class Session(ExitStack):
         self.callback(remove, name) if old is _ABSENT else self.callback(put, name, old)
 
     def find_spec(self, name: str, path: Any = None, *_: Any) -> ModuleSpec | None:
+        """CuPy's modules are ours. PyTorch's are its own, and are run outside the trace."""
         loader: Any = self
         if self._is_inside and is_replaced(name):
             return ModuleSpec(name, loader, is_package=True)
