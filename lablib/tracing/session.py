@@ -113,7 +113,7 @@ class Session(ExitStack):
                 self._patched.set(*patch)
 
     def _replace(self, owner: Any, name: str, value: object) -> None:
-        """Patches PyTorch like `set`, and the user's own names for the old value get the new one too."""
+        """Patches PyTorch. The user's own names for the old value get the new one too."""
         if isinstance(owner, ModuleType) and callable(old := names_in(owner).get(name)):
             self._replaced[id(old)] = old, value
         self._patches.append((owner, name, value))
