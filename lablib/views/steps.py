@@ -19,6 +19,7 @@ CPU = -1
 MAX_CALLS, MAX_STREAMS = 44, 5
 """The most that one picture shows."""
 
+_COPY_WAIT_COPY = ["memcpy_async", "stream_synchronize", "memcpy_async"]
 _NOUNS = {Action.KERNEL: "kernel", Action.FILL: "memset"}
 
 
@@ -76,13 +77,10 @@ def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
         calls |= run
     for index, call in list(calls.items()) if program.traced else ():
         before = program.calls[max(index - 3, 0) : index]
-        if call.hidden and program.uses_torch and before[1:2] == (call,) and len(before) == 3:
-            if before[0].op == before[2].op == "memcpy_async" and not blamed & {
-                index - 3,
-                index - 2,
-            }:
-                del calls[index - 3], calls[index - 2]
-                calls[index - 1] = before[2]._replace(reads=(), writes=())
+        is_repeat = program.uses_torch and [each.op for each in before] == _COPY_WAIT_COPY
+        if is_repeat and before[1] == call and not blamed & {index - 3, index - 2}:
+            del calls[index - 3], calls[index - 2]
+            calls[index - 1] = before[2]._replace(reads=(), writes=())
         elif call.op == "host_write" and is_unnamed(program, call.writes[0]):
             del calls[index]
     return calls
