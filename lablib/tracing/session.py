@@ -30,6 +30,8 @@ from lablib.tracing.limits import paused
 from lablib.tracing.log import Log
 
 _ABSENT = object()
+_TORCH_HOLDERS = ("torch.nn.modules.", "torch.utils.data.")
+"""The objects of these may hold the user's own layers, hooks and datasets."""
 _WRAPPERS = {
     MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
@@ -286,7 +288,8 @@ class Session(ExitStack):
             variables = [(value, *item) for item in dict.items(value)]
         elif issubclass(kind, list | tuple | set | frozenset | deque):
             others = [] if host.ATOMS.issuperset(map(type, value)) else list(value)
-        if kind is SimpleNamespace or self._is_user_class(kind):
+        is_holder = kind is SimpleNamespace or str(kind.__module__).startswith(_TORCH_HOLDERS)
+        if is_holder or self._is_user_class(kind):
             others += (
                 [kind, vars(value)] if kind.__dictoffset__ else [kind, host.attributes_of(value)]
             )

@@ -67,6 +67,20 @@ def test_names_that_were_imported_before_the_trace_are_followed():
     assert repr(program.value) == "{'result': tensor([0, 2, 4])}"
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_layer_that_was_made_before_the_trace_is_watched(waits):
+    class Tap(torch.nn.Module):
+        def forward(self, values):
+            view = values.to("cpu", non_blocking=True).numpy()
+            if waits:
+                synchronize()
+            return view.sum()
+
+    model = torch.nn.Sequential(Tap())
+    program = lablib.trace(lambda: model(torch.ones(2, device="cuda")))
+    assert lablib.check(program).verdict == ("safe" if waits else "race")
+
+
 def test_the_caller_reads_a_returned_tensor():
     def download():
         return torch.ones(3, device="cuda").to("cpu", non_blocking=True)

@@ -228,7 +228,7 @@ def _numpy(func: Any, tensor: Any, *args: Any, force: bool = False, **kwargs: An
         )
     if force:
         tensor = _to(func, tensor.detach(), "cpu").resolve_conj().resolve_neg()
-    if not state.now.log.sites.is_user(sys._getframe(2).f_code.co_filename):
+    if not hooks.is_rewritten(sys._getframe(2).f_code):
         operators.read(tensor)
     return func(tensor, *args, **kwargs)
 
