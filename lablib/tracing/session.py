@@ -87,10 +87,20 @@ class Session(ExitStack):
         self._patched = self.enter_context(Session(set()))
         self._threads = frozenset(threading.enumerate())
         torch.install(stand_ins.session.now, self._replace, self)
+        self._patch_libraries()
         if threading.current_thread() is self._thread:
             self.enter_context(torch.following())
         else:
             self._log.stop("PyTorch is first imported in a thread. Import it before that starts.")
+
+    def _patch_libraries(self) -> None:
+        """One that was imported earlier may have said `from torch.cuda import Stream`."""
+        for name, module in list(sys.modules.items()):
+            if not f"{name}.".startswith(("lablib.", "torch.")):
+                names = names_in(module)
+                for key in [k for k, value in list(names.items()) if id(value) in self._replaced]:
+                    if not self._is_user_module(module):
+                        self.set(names, key, self._replaced[id(names[key])][1])
 
     @contextmanager
     def outside(self) -> Iterator[None]:
@@ -196,7 +206,9 @@ class Session(ExitStack):
     def _restore_imports(self) -> None:
         """Other libraries stay imported, because an extension module cannot be loaded twice."""
         tainted = self._libraries_that_use_cuda()
-        originals = {id(new): old for old, new in self._replaced.values()}
+        # Where torch.accelerator has the same stand-in as torch.cuda, the latter was likely meant.
+        pairs = sorted(self._replaced.values(), key=lambda pair: "cuda" in module_of(pair[0]))
+        originals = {id(new): old for old, new in pairs}
         for name, module in self._new_modules().items():
             if originals and not name.startswith("lablib."):
                 names = names_in(module)

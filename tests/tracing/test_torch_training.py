@@ -207,6 +207,7 @@ def test_a_model_from_an_installed_library_is_followed(traced, tmp_path, monkeyp
         "unused = torch.jit.script(lambda x: x)\n"
         "def fetch(x): return (x * torch.ones(2, device=x.device)).to('cpu', non_blocking=True)\n"
         "def mean(x, wait): return wait and current_stream().synchronize() or x.numpy().mean()\n"
+        "def clear(x): x.numpy()[:] = 0\n"
     )
     monkeypatch.syspath_prepend(folder)
     monkeypatch.delitem(sys.modules, "some_models", raising=False)
@@ -214,3 +215,6 @@ def test_a_model_from_an_installed_library_is_followed(traced, tmp_path, monkeyp
     assert lablib.check(traced(text.format(True))).verdict == "safe"
     (finding,) = lablib.check(traced(text.format(False))).findings
     assert finding.lines == (2, 3)
+    assert sys.modules["some_models"].current_stream is torch.cuda.current_stream
+    with pytest.raises(ValueError, match="read-only"):
+        traced(f"{text.format(True)}\nm.clear(x)\nx.cuda(non_blocking=True)\nm.clear(x)")

@@ -220,7 +220,10 @@ def _pin(func: Any, tensor: Any, device: Any = None) -> Any:
 
 
 def _numpy(func: Any, tensor: Any, *args: Any, force: bool = False, **kwargs: Any) -> Any:
-    """The result is a view. The user's own accesses are seen later, and a library's are not."""
+    """The result is a view, and the user's own accesses are seen later.
+
+    A library is taken to read it at once. While a copy is pending, a write there ends the run.
+    """
     if on_device(tensor) and not force:
         raise TypeError(
             "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the "
@@ -228,9 +231,13 @@ def _numpy(func: Any, tensor: Any, *args: Any, force: bool = False, **kwargs: An
         )
     if force:
         tensor = _to(func, tensor.detach(), "cpu").resolve_conj().resolve_neg()
+    array = func(tensor, *args, **kwargs)
     if not hooks.is_rewritten(sys._getframe(2).f_code):
         operators.read(tensor)
-    return func(tensor, *args, **kwargs)
+        use, is_pending = state.now.use(tensor), state.now.log.completion.is_pending
+        if use and func is Tensor.numpy and any(is_pending(*copy) for copy in use.block.held):
+            array.flags.writeable = False
+    return array
 
 
 def _values(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:

@@ -53,6 +53,8 @@ class _CpuOnly(TorchFunctionMode):  # type: ignore[misc]
 class _OneWorker(dataloader._SingleProcessDataLoaderIter):  # type: ignore[misc]
     """Does the work of all the workers, in this process, as each batch is asked for."""
 
+    _dataset_fetcher: Any
+
     def __init__(self, loader: Any) -> None:
         alone = copy.copy(loader)
         vars(alone).update(num_workers=0, timeout=0)

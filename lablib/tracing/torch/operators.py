@@ -328,6 +328,7 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
     done, hidden = stream not in now.device.captures, is_pageable and down and non_blocking
     now.device.copy(written, read, stream, kind, done, hidden=hidden)
     if host is not None:
+        (read if up else written).block.hold(stream, len(now.log.calls) - 1)
         if not non_blocking:
             now.device.synchronize(stream, hidden=True)
         elif (owner := now.owner(host)) and stream not in owner.streams:
