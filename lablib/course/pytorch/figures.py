@@ -70,15 +70,16 @@ def repairs(epochs: dict[str, Result], reports: dict[str, Report]) -> Drawing:
 @view
 def lines(measured: Result, report: Report) -> Drawing:
     listed = {without_comment(site.text) for site in report.hidden_waits}
-    code = dedent("\n".join(row["line"] for row in measured)).splitlines()
+    text = dedent("\n".join(row["line"] for row in measured))
+    code = text.replace("  ", "\N{NO-BREAK SPACE}" * 2).splitlines()  # SVG drops plain indents.
     rows = {
         line: [_waits(row["waits"]), _waits(line.strip() in listed) if has_torch() else _NO_VERDICT]
         for line, row in zip(code, measured, strict=True)
     }
     title = "What the CPU does at each line of the loop"
-    figure, alt = grid(title, ["measured", "by the checker"], rows, 4.3, 0.26)
+    figure, alt = grid(title, ["measured", "checker"], rows, 4.5, 0.26)
     (axes,) = figure.axes
-    for label in (text for text in axes.texts if text.get_text() in rows):
+    for label in (each for each in axes.texts if each.get_text() in rows):
         across = blended_transform_factory(figure.transFigure, axes.transData)
         label.set(x=0.012, transform=across, ha="left", family="monospace", size=9)
     return figure, " ".join(alt.split())
