@@ -135,7 +135,7 @@ def test_the_manuals_example_goes_from_a_new_course_to_marks(wheel, scripts, tmp
     def follow(commands):
         lablib = shutil.which("lablib", path=scripts)
         for line in commands.splitlines():
-            output_of(lablib, *shlex.split(line)[1:], cwd=home)
+            output_of(lablib, *shlex.split(line)[1:], cwd=home, PYTHONDONTWRITEBYTECODE="")
 
     def text_of(pattern):
         (path,) = home.glob(pattern)
