@@ -206,7 +206,7 @@ class TracedExercise(Exercise):
 
 
 def _rows(arguments: tuple[Any, ...]) -> int:
-    return next((len(v) for v in arguments if isinstance(v, list) or getattr(v, "ndim", 0)), 0)
+    return next((len(v) for v in arguments if isinstance(v, list) or getattr(v, "ndim", 0) > 0), 0)
 
 
 def _difference(got: Any, wanted: Any) -> str:
