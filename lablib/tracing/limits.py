@@ -19,7 +19,7 @@ from lablib.tracing.log import NotFollowed
 from lablib.units import GiB, format_size
 
 _SECONDS_BETWEEN_LOOKS = 0.05
-_DEFAULT_SECONDS, _SECONDS_PER_CALL, _MOST_SECONDS = 30.0, 0.02, 3600
+_DEFAULT_SECONDS, _SECONDS_PER_CALL, _MOST_SECONDS = 30.0, 0.05, 3600
 
 
 @dataclass
