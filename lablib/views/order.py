@@ -39,7 +39,8 @@ Point = tuple[float, float]
 @view
 def order(report: Report, title: str = "", note: str = "") -> Drawing:
     """`note` is one more sentence for the heading."""
-    layout, program = Layout(report), report.program
+    layout = Layout(report, most_streams=3) if PAGE.get().is_terse else Layout(report)
+    program = report.program
     title = f"{title or f'The order of {program.name}'}: {report.verdict}"
     sentences = [
         "What CUDA allows, not a measurement. Read downwards: each box gives its line, starts as "

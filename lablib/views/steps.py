@@ -93,7 +93,8 @@ class Layout:
     nearest to the first finding, or else to the start.
     """
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, most_streams: int = MAX_STREAMS) -> None:
+        self._most_streams = most_streams
         self.program = program = report.program
         blamed = {access.call for finding in report.findings for access in finding.accesses}
         simple = _simplified(program, blamed)
@@ -145,7 +146,7 @@ class Layout:
         for place in sorted(near, key=lambda p: (min(abs(p - c) for c in centres), p)):
             if 0 <= place < len(wanted) and len(chosen) < MAX_CALLS:
                 lane = self._lane(wanted[place])
-                if lane in lanes or len(lanes) <= MAX_STREAMS:
+                if lane in lanes or len(lanes) <= self._most_streams:
                     lanes.add(lane)
                     chosen.append(wanted[place])
         return sorted(chosen)

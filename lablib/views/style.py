@@ -20,7 +20,7 @@ INK, FAINT, ALARM, GOOD = "#1a1a1a", "#dddddd", "#b2182b", "#f1f1f1"
 class Page(NamedTuple):
     """What a figure is drawn for: its width in inches, and its smallest type in points.
 
-    A terse page has little room for notes.
+    A terse page has little room for notes, and for lanes side by side.
     """
 
     width: float = WIDTH

@@ -106,9 +106,9 @@ The folded hint.
         code("first.reveal(len(long()))"),
         code("""
             import matplotlib.pyplot as plt
-            plt.plot([1, 4, 9], label="squares")
+            plt.barh([f"bar {n}" for n in range(24)], range(24))
             plt.gca().set(title="A plot of its own", xlabel="across", ylabel="upwards")
-            plt.show()
+            plt.gcf()
         """),
         code("explore(lambda n: f'only text {n}', n=[1, 2, 3]).present(n=[2, 3])"),
         code("""
@@ -249,7 +249,7 @@ def test_markdown_keeps_its_pictures_its_mathematics_and_its_html(made):
 
 def test_figures_of_any_kind_are_shown_at_the_settings_that_are_presented(made):
     for pdf in (made.deck("02"), made.key):
-        assert "A plot of its own" in pdf
+        assert pdf.alt_texts.count("A plot of its own") == 1 and "bar 23" in pdf
         assert [f"only text {n}' Shown with n: {n}" in pdf for n in (1, 2, 3)] == [
             False,
             True,

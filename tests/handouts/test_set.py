@@ -172,7 +172,8 @@ def test_the_key_has_the_answers_the_figures_and_the_lines_to_remember(key, lab)
     assert len(figures(lab)) >= 2
     for figure in figures(lab):
         assert figure.alt in key.alt_texts
-        assert "recorded on" in figure.source or "not a measurement" in figure.notes[0]
+        is_whole_measurement = "recorded on" in figure.source and len(figure.pieces) == 1
+        assert is_whole_measurement or "not a measurement" in figure.notes[0]
 
 
 @each_lab

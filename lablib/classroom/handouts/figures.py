@@ -7,7 +7,7 @@ if its labels allow that, and is otherwise cut into pieces.
 import io
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -67,11 +67,21 @@ def printed(picture: Picture, setting: str = "") -> Figure:
         PAGE.reset(page)
 
 
+def plotted(figure: Any) -> Picture:
+    """A figure of matplotlib's own. The title of the whole, or of its only plot, is the title."""
+    titles = [text for text in figure.texts if text.get_text() == figure.get_suptitle()]
+    titles = titles or [axes.title for axes in figure.axes if axes.get_title()]
+    if len(titles) == 1:
+        titles[0].set_gid("title")
+    return Picture(lambda: (figure, " ".join(text.get_text() for text in titles)))
+
+
 def _take(figure: Any, gid: str) -> list[str]:
     found = [text for text in figure.findobj(Text) if text.get_gid() == gid and text.get_text()]
+    words = [" ".join(text.get_text().split()) for text in found]
     for text in found:
-        text.set_visible(False)
-    return [" ".join(text.get_text().split()) for text in found]
+        text.set(text="", visible=False)
+    return words
 
 
 def _cut_up(figure: Any, room: float) -> tuple[tuple[Piece, ...], Piece | None]:
@@ -84,6 +94,8 @@ def _cut_up(figure: Any, room: float) -> tuple[tuple[Piece, ...], Piece | None]:
     inches = figure.dpi_scale_trans.inverted()
     shapes = (shape.get_window_extent().transformed(inches) for shape in figure.findobj(Rectangle))
     kept_whole = [*labels.values(), *(box for box in shapes if _LINE < box.height < 2 * _LINE)]
+    plots = (axes.get_tightbbox().transformed(inches) for axes in figure.axes)
+    kept_whole += [box for box in plots if box.height < room - _LINE]
     pieces = []
     for top, bottom in itertools.pairwise(_cuts(whole, kept_whole, room)):
         pieces.append(_piece(figure, whole, bottom, top, labels))
@@ -97,21 +109,34 @@ def _fit(figure: Any, room: float) -> Any:
         text.set_fontsize(max(text.get_fontsize(), PRINT.smallest))
     legends = _take_wide_legends(figure)
     height = figure.get_figheight()
-    if any(axes.get_subplotspec() for axes in figure.axes):  # It is laid out by matplotlib.
-        figure.set_layout_engine("tight", pad=0.3)
-        rows = max(axes.get_gridspec().nrows for axes in figure.axes if axes.get_subplotspec())
-        figure.set_size_inches(PRINT.width, room * math.ceil(rows / 2))
-        figure.draw_without_rendering()
-        figure.set_layout_engine("none")
+    if any(axes.get_subplotspec() for axes in figure.axes):
+        _lay_out(figure, room - _LINE * bool(legends) - 2 * _PAD)
     elif figure.axes[0].get_position().height < 1:  # Axes that fill a figure are ruled in inches.
         is_flattened = _resize(
             figure, room - _LINE * sum(1 + len(n) // 6 for _, n in legends) - _PAD
         )
-        if is_flattened and _collide(figure):
+        if is_flattened and _collide(_labels(figure).values()):
             figure.set_figheight(height)
     for entries in legends:
         _put_below(figure, *entries)
     return _inked(figure)
+
+
+def _lay_out(figure: Any, room: float) -> None:
+    """For subplots. Labels that collide are slanted, and if that is not enough, the plot grows."""
+    rows = len({round(axes.get_position(original=True).y1, 2) for axes in figure.axes})
+    figure.set_layout_engine("tight", pad=0.3)
+    figure.set_size_inches(PRINT.width - 2 * _PAD, room if rows < 3 else room * rows * 0.7)
+    drawn = _labels(figure)
+    for axes in figure.axes:
+        if _collide(drawn[text] for text in axes.get_xticklabels() if text in drawn):
+            for text in axes.get_xticklabels():
+                text.set(rotation=90 if len(axes.get_xticklabels()) > 15 else 40, ha="right")
+        names = [drawn[text] for text in axes.get_yticklabels() if text in drawn]
+        if _collide(names):
+            figure.set_figheight(max(figure.get_figheight(), rows * (1 + _LINE * len(names))))
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
 
 
 def _inked(figure: Any) -> Any:
@@ -164,19 +189,23 @@ def _put_below(figure: Any, handles: list[Any], labels: list[str]) -> None:
 
 
 def _labels(figure: Any) -> dict[Any, Any]:
-    """Each text that is drawn, with its box. Ticks out of view have texts too, which stay stale."""
-    texts = [text for text in figure.findobj(Text) if text.get_visible()]
-    for text in texts:
-        text.stale = True
+    """Each text that is drawn, with its box in inches."""
     figure.draw_without_rendering()
+    texts = dict.fromkeys(figure.findobj(Text))
+    for axes in figure.axes:
+        for index, axis in enumerate([axes.xaxis, axes.yaxis]):
+            low, high = sorted(axis.get_view_interval())
+            ticks = (t for t in axis.get_ticklabels() if low <= t.get_position()[index] <= high)
+            drawn = [axis.label, *ticks] if axes.axison and axis.get_visible() else []
+            for text in set(axis.findobj(Text)).difference(drawn):
+                texts.pop(text, None)
     inches = figure.dpi_scale_trans.inverted()
-    drawn = (text for text in texts if text.get_text() and not text.stale)
-    return {text: text.get_window_extent().transformed(inches) for text in drawn}
+    shown = (text for text in texts if text.get_visible() and text.get_text())
+    return {text: text.get_window_extent().transformed(inches) for text in shown}
 
 
-def _collide(figure: Any) -> bool:
-    pairs = itertools.combinations(_labels(figure).values(), 2)
-    return any(one.fully_overlaps(other) for one, other in pairs)
+def _collide(boxes: Iterable[Any]) -> bool:
+    return any(one.fully_overlaps(other) for one, other in itertools.combinations(boxes, 2))
 
 
 def _cuts(whole: Any, boxes: list[Any], room: float) -> Iterator[float]:
@@ -189,7 +218,7 @@ def _cuts(whole: Any, boxes: list[Any], room: float) -> Iterator[float]:
     yield top
     while (left := top - whole.y0) > room:
         even = min(room, left / math.ceil(left / room) + _LINE)
-        top = max((top - even * (1 - step / 200) for step in range(80)), key=clearance)
+        top = max((top - even * (1 - step / 200) for step in range(120)), key=clearance)
         yield top
     yield whole.y0
 

@@ -93,7 +93,7 @@ def _html(_: Any, tokens: Any, index: int, *__: Any) -> str:
     return html.escape(content) if name and name[1].lower() not in _KNOWN else content
 
 
-_MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+_MARKDOWN = MarkdownIt("commonmark", {"maxNesting": 60}).enable(["table", "strikethrough"])
 _MARKDOWN.inline.ruler.before("escape", "math", _math)
 _MARKDOWN.add_render_rule("html_inline", _html)
 

@@ -18,7 +18,7 @@ from lablib.checker.report import Report
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import Lab
 from lablib.classroom.handouts import code, prose
-from lablib.classroom.handouts.figures import Figure, printed
+from lablib.classroom.handouts.figures import Figure, plotted, printed
 from lablib.classroom.kernel import kernel_for
 from lablib.classroom.observer import Observer
 from lablib.classroom.predictions import Question, Reveal
@@ -123,7 +123,7 @@ def _collect(observer: Observer, cell: Cell) -> Shown:
     if "no-handout" in cell.tags:
         return shown
     named = dict(_named(cell, observer.shell.user_ns))
-    for value in values:
+    for value in {id(value): value for value in values}.values():  # pyplot shows a figure twice.
         if isinstance(value, Question):
             shown.questions.append(value.name)
         elif isinstance(value, Reveal):
@@ -185,7 +185,7 @@ def _figures(value: Any) -> Iterator[Figure]:
         report = Report(value.result) if isinstance(value.result, Program) else value.result
         yield printed(order(report))
     elif isinstance(value, matplotlib.figure.Figure):
-        yield printed(Picture(lambda: (value, "")))
+        yield printed(plotted(value))
     elif isinstance(value, Explorer):
         for setting in value.presented():
             (text, picture), caption = value.render(setting), value.caption(setting)

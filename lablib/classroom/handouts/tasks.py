@@ -175,11 +175,13 @@ def _problems(lab: Lab, cells: list[Shown]) -> Iterator[Problem]:
         for exercise in [name for name in exercises if name not in seen]:
             seen.add(exercise)
             title = next((each.section for each in statements_above), "")
-            is_titled = title not in ("", cells[0].section)
+            title = "" if title == cells[0].section else title
+            if not re.search(r"\d", title):
+                title = f"Exercise {len(seen)}: {title}".rstrip(": ")
             given = exercises[exercise]
             solution = solutions[exercise].lines if exercise in solutions else []
             yield Problem(
-                title if is_titled else f"Exercise {len(seen)}",
+                title,
                 [block for each in statements_above for block in each.body],
                 shown,
                 given,

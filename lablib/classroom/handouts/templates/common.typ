@@ -37,7 +37,7 @@
   set text(size: 10.5pt)
   set par(leading: 0.55em, spacing: 0.85em)
   set page(paper: sys.inputs.paper, margin: margin, footer: if footer != none {
-    context small[#footer #h(1fr) #counter(page).display("1 of 1", both: true)]
+    context small[#box(footer) #h(1fr) #counter(page).display("1 of 1", both: true)]
   })
   show heading.where(level: 1): set text(size: 22pt)
   show heading.where(level: 2): set text(size: 12.5pt, fill: accent)

@@ -26,7 +26,7 @@
   let title = part.title
   let section = if part.section not in (title, data.title) { shortened(part.section, 45) }
   set page(footer: context text(size: smallest, fill: soft)[
-    #joined(shortened(data.title, 45), section) #h(1fr) #here().page()
+    #box(joined(shortened(data.title, 45), section)) #h(1fr) #here().page()
   ])
   for (index, body) in bodies.pos().enumerate() {
     pagebreak(weak: true)
