@@ -11,7 +11,21 @@ import nbformat
 from nbformat import v4
 
 from lablib.classroom import Course, recorder
-from lablib.classroom.course import SHIPPED
+from lablib.classroom.cells import cells_of
+from lablib.classroom.course import SHIPPED, Lab
+
+
+class Released(Lab):
+    """A learner's notebook from the first release, which runs just as it is."""
+
+    @property
+    def cells(self):
+        return cells_of(self.notebook, self.path.name)
+
+
+RELEASED = {
+    lab.number: Released(lab.path) for lab in Course(Path(__file__).parent / "released").labs()
+}
 
 requests_of = functools.cache(recorder.requests_of)
 """For the shipped labs, so that a session starts one kernel for each."""
@@ -20,7 +34,7 @@ requests_of = functools.cache(recorder.requests_of)
 @functools.cache
 def solved_marks():
     """A solved mark for each exercise that needs no PyTorch, the first release's included."""
-    labs = [*Course(Path(__file__).parent / "released").labs(), *SHIPPED.labs()]
+    labs = [*RELEASED.values(), *SHIPPED.labs()]
     labs = [lab for lab in labs if "torch" not in lab.needs]
     with contextlib.redirect_stdout(io.StringIO()):
         marks = [mark for lab in labs for mark in runpy.run_path(lab.solutions)["marks"]]

@@ -12,15 +12,16 @@ from pathlib import Path
 
 import pytest
 
-from lablib.classroom import Course, kernel, walk
+from lablib.classroom import kernel, walk
 from lablib.classroom.exercises import Mark
 from lablib.classroom.predictions import Reveal
 from lablib.recordings import lookup, store
 from lablib.recordings.format import load
 from tests import shell
+from tests.courses import RELEASED
 
 TESTS = Path(__file__).parent
-each_lab = pytest.mark.parametrize("lab", Course(TESTS / "released").labs(), ids=lambda x: x.number)
+each_lab = pytest.mark.parametrize("lab", RELEASED.values(), ids=lambda x: x.number)
 
 DOCUMENTED = {
     "lablib": "GiB KiB LabError MiB Program check experiment load_file program run",

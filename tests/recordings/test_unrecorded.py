@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from lablib import MiB
-from lablib.classroom import Course
 from lablib.course.stale import experiments, figures, lesson
 from lablib.recordings import preview, store
 from lablib.views.unrecorded import order_of
 from tests import doubles, shell
+from tests.courses import RELEASED, Released
 
 HERE = Path(__file__).parent
 NEAR = "Nearest recorded, NOT the result of this call: "
@@ -24,7 +24,7 @@ def no_neighbours_and_no_hurry(monkeypatch):
 
 
 def edited(number, old, new):
-    lab = Course(HERE.parent / "released").lab(number)
+    lab = Released(RELEASED[number].path)
     cell = next(cell for cell in lab.notebook.cells if "@lablib.exp" in cell.source)
     assert old in cell.source
     cell.source = cell.source.replace(old, new)
