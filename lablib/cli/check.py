@@ -126,6 +126,7 @@ def check_here(script: str, arguments: list[str], limits: dict[str, Any], folder
 
     process, stack = os.getpid(), Path(folder, "stack.txt").open("w", encoding="utf-8")  # noqa: SIM115
     faulthandler.enable(stack)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # A CUDA build's first backward pass looks for GPUs.
     vars(settings.limits).update(limits, last_resort=stack)
     try:
         program, error, _ = trace_script(Path(script), arguments)

@@ -28,6 +28,12 @@ def check(tmp_path, capfd):
     return run
 
 
+def test_no_library_in_the_script_can_find_a_real_gpu(check, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    _, _, output = check("import os\nprint([os.environ['CUDA_VISIBLE_DEVICES']])")
+    assert "['']" in output
+
+
 def test_a_script_runs_as_python_would_run_it(check, tmp_path):
     (tmp_path / "beside.py").write_bytes("# coding: latin-1\nword = 'é'".encode("latin-1"))
     source = (

@@ -50,7 +50,7 @@ def test_verdict_and_lines(traced, case):
 def test_a_step_waits_as_often_as_on_a_gpu(traced, step):
     """Each line has the waits by the CPU and by streams, some set-up, and after `=>` the step.
 
-    CUPTI counted them in the step's second run, with PyTorch 2.11 on an H100.
+    CUPTI counted them in the step's second run, with PyTorch 2.11 on an H200.
     """
     counts, before, code = step.replace("=> ", "| ").split("| ")
     program = traced(f"{STEPS_SET_UP}\n{before}\n{code}\ntorch.cuda.synchronize()\n{code}\n")
