@@ -1,11 +1,13 @@
 """An experiment as the course's notebook has it, whatever the learner has made of their copy."""
 
 import ast
+import json
 import linecache
 import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from IPython.core import getipython
@@ -70,7 +72,7 @@ def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], An
 @cache
 def _definitions(lab: Lab) -> dict[str, Any]:
     scope: dict[str, Any] = {"__name__": "__main__", "get_ipython": getipython.get_ipython}
-    for cell in lab.cells:
+    for cell in _shipped_cells(lab) if lab.is_shipped else lab.cells:
         if {"set-up", "experiment"} & set(cell.tags):
             file = f"<{lab.path.parent / cell.place}>"  # An experiment's key comes from its source.
             source = as_python(cell.source)
@@ -78,6 +80,13 @@ def _definitions(lab: Lab) -> dict[str, Any]:
             kept = _defining(cell, ast.parse(source).body)
             exec(compile(ast.Module(kept, []), file, "exec"), scope)
     return scope
+
+
+def _shipped_cells(lab: Lab) -> list[Cell]:
+    """Our own files need no nbformat, whose loading would hold up a learner's first reveal."""
+    saved = json.loads(lab.path.read_bytes())["cells"]
+    cells = [SimpleNamespace(**cell | {"source": "".join(cell["source"])}) for cell in saved]
+    return cells_of(SimpleNamespace(cells=cells), lab.path.name)
 
 
 def _defining(cell: Cell, statements: list[ast.stmt]) -> list[ast.stmt]:

@@ -130,6 +130,8 @@ def made(tmp_path_factory, printed):
     assert main(["new", str(folder)]) == 0
     sample = Course(folder).lab("01")
     cells = [*sample.notebook.cells, code("lablib.check(my_refill())")]
+    for cell in cells:
+        cell.metadata.tags = [tag for tag in cell.metadata.get("tags", []) if tag != "lead-in"]
     write_lab(folder, *cells, name=sample.path.name)
     overfull(folder)
     write_lab(folder, prose("# Bare"), code("!true"), code(""), name="03_bare.ipynb")

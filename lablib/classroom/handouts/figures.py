@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import matplotlib.style
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.patches import Rectangle
 from matplotlib.text import Text
@@ -154,16 +155,16 @@ def _inked(figure: Any) -> Any:
 
 
 def _resize(figure: Any, room: float) -> bool:
-    """Labels keep their size, so the axes take up the whole change."""
-    share, before = figure.axes[0].get_position(), figure.get_figheight()
-    for _ in range(2):
-        box = _inked(figure)
-        spare = (PRINT.width - box.width) / share.width, (room - box.height) / share.height
-        width, height = figure.get_size_inches() + spare - _PAD
-        figure.set_size_inches(
-            max(width, PRINT.width / 2), sorted([before / 2, height, before * 1.3])[1]
-        )
-    return bool(figure.get_figheight() < before)
+    """Labels keep their size, so the first step supposes that the axes take up the whole change."""
+    first, inked = figure.get_size_inches().copy(), _inked(figure).size
+    wanted = np.array([PRINT.width, room]) - _PAD
+    limits = [PRINT.width / 2, first[1] / 2], [PRINT.width * 2, first[1] * 1.3]
+    second = np.clip(first + (wanted - inked) / figure.axes[0].get_position().size, *limits)
+    figure.set_size_inches(second)
+    with np.errstate(all="ignore"):
+        slope = np.fmax((_inked(figure).size - inked) / (second - first), 0.1)
+    figure.set_size_inches(np.clip(first + (wanted - inked) / slope, *limits))
+    return bool(figure.get_figheight() < first[1])
 
 
 def _take_wide_legends(figure: Any) -> list[tuple[list[Any], list[str]]]:

@@ -19,7 +19,6 @@ from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import Lab
 from lablib.classroom.handouts import code, prose
 from lablib.classroom.handouts.figures import Figure, plotted, printed
-from lablib.classroom.kernel import kernel_for
 from lablib.classroom.observer import Observer
 from lablib.classroom.predictions import Question, Reveal
 from lablib.errors import LabError
@@ -86,6 +85,8 @@ class Shown:
 
 def read(lab: Lab) -> list[Shown]:
     """Every cell is run, but those tagged `no-handout` are left out."""
+    from lablib.classroom.kernel import kernel_for  # It is slow to load, and kernels import us.
+
     cells, found, section = lab.cells, [], ""
     with kernel_for(lab, lookup.look_up) as kernel:
         kernel.call(_forget_matplotlibrc)

@@ -11,7 +11,10 @@
   if figure.title not in (none, "") { block(sticky: true, below: 2mm, strong(figure.title)) }
   for note in figure.notes { block(sticky: true, small(note)) }
   if figure.text != "" { verbatim(figure.text) }
-  pieces(figure, scale).join()
+  block({
+    set block(spacing: 0pt)
+    pieces(figure + (columns: none), scale).join()
+  })
   block(small(joined(if figure.setting != "" { strong[Shown with #figure.setting] }, figure.source)))
 }
 
