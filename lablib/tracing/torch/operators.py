@@ -36,10 +36,11 @@ _NO_ACCESS = """empty empty_like empty_strided empty_permuted new_empty new_empt
     set_ _has_same_storage_numel _efficientzerotensor _fused_sdp_choice"""
 _OVERWRITE = """copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_
     geometric_ log_normal_ _foreach_zero_"""
-_WAIT = """nonzero masked_select unique_dim unique_dim_consecutive bincount equal allclose
-    _linalg_check_errors linalg_eig linalg_pinv _ctc_loss _nested_tensor_from_mask_left_aligned"""
+_WAIT = """nonzero masked_select unique_dim unique_dim_consecutive bincount cholesky allclose
+    _linalg_check_errors linalg_eig linalg_pinv _ctc_loss _ctc_loss_backward
+    _nested_tensor_from_mask_left_aligned"""
 """These need a value from the GPU to go on."""
-_WAIT_LAST = "_unique _unique2 unique_consecutive _linalg_eigh _linalg_svd"
+_WAIT_LAST = "_unique _unique2 unique_consecutive _linalg_eigh _linalg_svd linalg_lstsq"
 """These fetch a value after their last kernel."""
 _FILL_WITH_A_VALUE = "masked_fill masked_fill_ index_fill index_fill_"
 _INDEX = "index index_put index_put_ _index_put_impl_ _unsafe_index _unsafe_index_put"
@@ -185,7 +186,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
     if on_cpu:
         reads = [tensor for tensor in reads if on_device(tensor)]
     read = _uses(_picked(plan, args, reads) if plan.picks else reads)
-    if waits or plan.waits:
+    if (waits or plan.waits) and all(tensor.numel() for tensor in reads):
         now.device.queue("launch", now.thread.stream, read)
         download(None)
     if now.device.tamper:
@@ -220,8 +221,7 @@ def _picked(plan: Plan, args: Sequence[Any], tensors: list[Any]) -> list[Any]:
     if others or sum(tensor is whole for tensor in tensors) != 1 or not whole.dim():
         return tensors
     can_matter = len(now.log.streams) > 1 or not on_device(whole)
-    is_mask = index.dtype in (torch.bool, torch.uint8)
-    if not can_matter or now.device.captures or index.numel() > _MOST_INDICES or is_mask:
+    if not can_matter or now.device.captures or index.numel() > _MOST_INDICES or _is_mask(index):
         return tensors
     rows = np.unique(index.numpy() % max(whole.size(axis), 1))
     runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
@@ -386,23 +386,30 @@ def _index(op: Any, tensor: Any, indices: Any, *more: Any, **kwargs: Any) -> Any
                 "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
             )
         return run(op, (tensor, indices, *more), kwargs)
-    masks = [i for i in given if i.dtype in (torch.bool, torch.uint8) and on_device(i)]
+    masks = [i for i in given if _is_mask(i) and on_device(i)]
     is_scalar = bool(more) and not on_device(more[0]) and more[0].numel() == 1
     is_fill = is_scalar and len(given) == 1 and bool(masks) and not any(more[1:2])
-    indices = [part for index in indices for part in _on_gpu(index)]
+    # A list went up in the forward pass, and the backward pass does not wait for it again.
+    in_backward = torch._C._current_autograd_node() is not None
+    indices = [
+        i if i is None or on_device(i) or _is_mask(i) else _upload(i, in_backward) for i in indices
+    ]
     if is_scalar and not is_fill:
         more = (_upload(more[0]), *more[1:])
     elif is_fill:
         more = (more[0].reshape(()), *more[1:])
+    indices = [part for index in indices for part in _on_gpu(index)]
     return run(op, (tensor, indices, *more), kwargs, waits=bool(masks) and not is_fill)
+
+
+def _is_mask(index: Any) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
 
 
 def _on_gpu(index: Any) -> Sequence[Any]:
     """The CPU finds the places in its own mask, and they go up from pinned memory with no wait."""
     if index is None or on_device(index):
         return [index]
-    if index.dtype not in (torch.bool, torch.uint8):
-        return [_upload(index)]
     _on_cpu([index], [])
     places = index.nonzero().contiguous()
     state.now.own(places.untyped_storage(), PINNED)
@@ -430,9 +437,19 @@ def _wait_last(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _fill(op: Any, *args: Any, **kwargs: Any) -> Any:
     """The kernel takes a number, so a value that is on the device is fetched first."""
-    if isinstance(args[-1], Tensor) and on_device(args[-1]):
+    fetches = isinstance(args[-1], Tensor) and on_device(args[-1])
+    if fetches and op._schema.is_mutable:
         read(args[-1], PINNED)
-    return run(op, args, kwargs)
+    return run(op, args, kwargs, waits=fetches and not op._schema.is_mutable)
+
+
+def _can_differ(one: Any, other: Any) -> bool:
+    return bool(one.shape == other.shape and not torch._C._is_alias_of(one, other))
+
+
+def _in_backward_of_prod(*_: Any, **__: Any) -> bool:
+    """On a GPU that formula looks for zeros first. Under a dispatch mode it takes `cumprod`."""
+    return type(torch._C._current_autograd_node()).__name__.startswith("ProdBackward")
 
 
 _SPECIAL: dict[str, Callable[..., Any]] = {
@@ -442,6 +459,9 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "_to_copy": _clone,
     "_local_scalar_dense": _scalar,
     "repeat_interleave": partial(_wait_if, lambda *args, output_size=None: output_size is None),
+    "equal": partial(_wait_if, _can_differ),
+    "cumprod": partial(_wait_if, _in_backward_of_prod),
+    "linalg_matrix_exp": partial(_wait_if, lambda matrix, **_: matrix.size(-1) > 1),
     "histc": partial(_wait_if, lambda tensor, bins=0, low=0, high=0, **_: low == high),
     "normal": partial(_wait_if, lambda mean, std=1, *_, **__: isinstance(std, Tensor)),
     **dict.fromkeys(_WAIT_LAST.split(), _wait_last),
