@@ -54,8 +54,9 @@ def run(options: argparse.Namespace) -> int:
         from lablib.cli.benchmarks.sanitizer import beside_sanitizer
 
         with measuring.gpu_turn():
-            report = beside_sanitizer(options.scripts)
-        print(render(report))
+            for part in beside_sanitizer(options.scripts):
+                print(render(part), end="\n\n", flush=True)
+                report |= part
     elif options.what == "grading":
         require_nbgrader()
         from lablib.cli.benchmarks.grading_speed import grading_speed

@@ -40,7 +40,7 @@ def test_only_the_sanitizers_process_has_its_variable(monkeypatch):
 
 def test_a_folder_without_scripts_is_refused(tmp_path):
     with pytest.raises(BadValue, match="--scripts"):
-        sanitizer.beside_sanitizer(tmp_path)
+        next(sanitizer.beside_sanitizer(tmp_path))
 
 
 def test_the_timed_programs_are_safe_and_as_long_as_they_claim():

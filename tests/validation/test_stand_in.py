@@ -37,8 +37,10 @@ def test_every_idiom_is_recorded(library):
 )
 def test_the_stand_in_does_what_cupti_saw(idiom, row):
     if idiom.library == "torch":
-        version = pytest.importorskip("torch").__version__
-        if "save_on_cpu" in idiom.code and not version.startswith("2.11."):
+        torch = pytest.importorskip("torch")
+        # Another test may have imported PyTorch's compiler, which turns this off.
+        torch.distributions.Distribution.set_default_validate_args(True)
+        if "save_on_cpu" in idiom.code and not torch.__version__.startswith("2.11."):
             pytest.skip("PyTorch's own code for this has changed since the trace was made.")
     assert stand_in.mismatch(idiom, row) == ""
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -22,22 +23,20 @@ _CHECK_STATUS = {0: "quiet", 1: "flagged"}
 Row = dict[str, Any]
 
 
-def beside_sanitizer(folder: Path) -> dict[str, Any]:
+def beside_sanitizer(folder: Path) -> Iterator[Row]:
+    """The parts of the report, as they become known. The small operations are timed alone."""
     scripts = find_scripts(folder)
-    machine = Torch().machine()
-    with ThreadPoolExecutor(min(_MOST_PROCESSES, os.cpu_count() or 1)) as pool:
-        answers = list(pool.map(answer, scripts))
-    timers = {tool: partial(_measure, tool, "operations", tool) for tool in (*TOOLS, "neither")}
+    yield {"machine": Torch().machine()}
+    timers = {tool: partial(_measure, tool, "operations", tool) for tool in TOOLS}
     times = {tool: median(samples) for tool, samples in take_turns(timers, _ROUNDS).items()}
-    return {
-        "machine": machine,
-        "scripts": answers,
-        "totals": [totals(answers, tool) for tool in TOOLS],
-        "microseconds_for_an_operation": times,
-        "ratio_of_times": times["lablib"] / times["sanitizer"],
-        "training": [_measure(tool, "training", tool) for tool in ("lablib", "neither")],
-        "after_tracing": _measure("lablib", "driver", *scripts),
-    }
+    yield {"microseconds_each": times | {"ratio": times["lablib"] / times["sanitizer"]}}
+    with ThreadPoolExecutor(min(_MOST_PROCESSES, os.cpu_count() or 1)) as pool:
+        training = [pool.submit(_measure, tool, "training", tool) for tool in ("lablib", "none")]
+        driver = pool.submit(_measure, "lablib", "driver", *scripts)
+        answers = list(pool.map(answer, scripts))
+        yield {"scripts": answers, "totals": [totals(answers, tool) for tool in TOOLS]}
+        yield {"training": [future.result() for future in training]}
+        yield {"after_tracing": driver.result()}
 
 
 def find_scripts(folder: Path) -> list[Path]:
@@ -84,7 +83,7 @@ def _measure(tool: str, *arguments: object) -> Any:
 
 def _python(tool: str, *arguments: object) -> subprocess.CompletedProcess[str]:
     """PyTorch turns its sanitizer on for any value of the variable, even 0."""
-    environment = {**os.environ, "TORCH_CUDA_SANITIZER": "1"}
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "TORCH_CUDA_SANITIZER": "1"}
     if tool != "sanitizer":
         del environment["TORCH_CUDA_SANITIZER"]
     command = [sys.executable, *map(str, arguments)]

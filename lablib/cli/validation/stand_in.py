@@ -24,8 +24,12 @@ _ONLY_WAITS = re.compile(
     r"cupy: x = cp.linalg.svd"  # cuSOLVER copies its own workspace to the host and back.
     r"|torch: (print|x = str|x = repr)\("  # Printing fetches many scalars to choose a format.
     r"|torch: (p\[::2]|pm.T).copy_\((d|m,)"  # The wait is implied by a pageable temporary.
+    r"|torch: x = (a.unique|torch.linalg.matrix_exp)\("  # These wait several times.
+    r"|torch: step\(nn.LSTM"  # cuDNN forks into streams of its own, and joins them again.
 )
 """The idioms in which only the streams that the CPU waits for are compared."""
+_NO_CLAIM = (AFTER_USE, "torch.cuda.FloatTensor is not followed.")
+"""The stand-in declines these on purpose: CuPy's versions differ, and PyTorch has deprecated it."""
 _NO_LIBRARY = re.compile(r"ImportError|(Module|Lib\w*)NotFound")
 """The default installation has neither cuBLAS nor the other maths libraries."""
 _DOWNLOADS = {
@@ -107,8 +111,8 @@ def mismatch(idiom: Idiom, row: dict[str, Any]) -> str:
         program = trace_source(head + "\n".join(tail))
     except Exception as error:
         return f"The stand-in raised {error!r}."
-    if [gap.reason for gap in program.gaps] == [AFTER_USE]:
-        return ""  # CuPy's versions differ here, so the stand-in makes no claim.
+    if len(program.gaps) == 1 and program.gaps[0].reason in _NO_CLAIM:
+        return ""
     if program.gaps:
         return f"The stand-in did not follow it. {program.gaps[0].reason}"
     lines = [call.site.line for call in program.calls]  # The idiom may call a function above it.
