@@ -17,7 +17,8 @@ from lablib.cli.validation.libraries import Torch
 from lablib.errors import BadValue, ExperimentFailed
 
 TOOLS = ("lablib", "sanitizer")
-_SECONDS, _ROUNDS, _MOST_PROCESSES = 600, 2, 8
+_ROUNDS, _MOST_PROCESSES = 2, 8
+_SCRIPT_SECONDS, _MEASUREMENT_SECONDS = 60, 600
 _CHECK_STATUS = {0: "quiet", 1: "flagged"}
 
 Row = dict[str, Any]
@@ -72,7 +73,7 @@ def totals(answers: list[Row], tool: str) -> Row:
 
 
 def _measure(tool: str, *arguments: object) -> Any:
-    done = _python(tool, "-m", torch_timing.__name__, *arguments)
+    done = _python(tool, "-m", torch_timing.__name__, *arguments, seconds=_MEASUREMENT_SECONDS)
     if done.returncode:
         raise ExperimentFailed(
             f"A measurement ended with status {done.returncode}.\n{done.stderr[-2000:]}",
@@ -81,7 +82,9 @@ def _measure(tool: str, *arguments: object) -> Any:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def _python(tool: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+def _python(
+    tool: str, *arguments: object, seconds: int = _SCRIPT_SECONDS
+) -> subprocess.CompletedProcess[str]:
     """PyTorch turns its sanitizer on for any value of the variable, even 0."""
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "TORCH_CUDA_SANITIZER": "1"}
     if tool != "sanitizer":
@@ -89,7 +92,7 @@ def _python(tool: str, *arguments: object) -> subprocess.CompletedProcess[str]:
     command = [sys.executable, *map(str, arguments)]
     try:
         return subprocess.run(
-            command, capture_output=True, errors="replace", env=environment, timeout=_SECONDS
+            command, capture_output=True, errors="replace", env=environment, timeout=seconds
         )
     except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(command, -1, "", f"It took over {_SECONDS} s.")
+        return subprocess.CompletedProcess(command, -1, "", f"It took over {seconds} s.")
