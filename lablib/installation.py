@@ -12,7 +12,9 @@ from lablib.errors import Unavailable, Unusable
 OLD_DRIVER = "Update the driver, or install the cuda12 extra in place of cuda13."
 INSTALL = 'In the project folder, run pip install ".[cuda12]" or ".[cuda13]".'
 CUDA_TORCH = "To run it live, install a CUDA build from https://pytorch.org/get-started."
-NO_TORCH = "PyTorch is not installed. To get verdicts and marks too, run: pip install torch"
+# An environment that uv made has no pip, and the system's pip would install somewhere else.
+_GET_TORCH = "pip install torch" if find_spec("pip") else "uv pip install torch --torch-backend cpu"
+NO_TORCH = f"PyTorch is not installed. To get verdicts and marks too, run: {_GET_TORCH}"
 _COLAB = "Choose a GPU under Runtime > Change runtime type."
 
 
