@@ -75,9 +75,9 @@ def run(program: Program, trials: int = DEFAULT_TRIALS) -> Observed:
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
-    """Run a function of real CuPy code without a GPU, and give its program for `check`.
+    """Run a function of CuPy or PyTorch code without a GPU, and give its program for `check`.
 
-    NumPy does the computing. What the function returns is the program's `value`, with device
+    The CPU does the computing. What the function returns is the program's `value`, with device
     arrays as NumPy arrays. An exception that the function raises is raised here.
     """
     from lablib.tracing.run import trace_function

@@ -1,4 +1,4 @@
-"""Measure the labs' copies, load_file, growth in place or the checker, beside a yardstick."""
+"""Run a benchmark: the GPU's copies, the checker, tracing, the labs, grading or the sanitizer."""
 
 import argparse
 import json
@@ -18,14 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         choices=["gpu", "checker", "trace", "labs", "grading", "sanitizer"],
         default="gpu",
-        help="checker, trace, labs and grading need no GPU (default: gpu)",
+        help="gpu (the default) times copies, load_file and growth in place; sanitizer compares "
+        "the checker with PyTorch's stream sanitizer; only these two need a GPU",
     )
     parser.add_argument(
         "--scripts",
         type=settings.path,
         default="tests/tracing/scripts",
         metavar="DIR",
-        help="sanitizer's folder of torch_*_bad.py and torch_*_good.py (default: %(default)s)",
+        help="for sanitizer: a folder of torch_*_bad.py and torch_*_good.py (default: %(default)s)",
     )
     parser.add_argument(
         "--json",

@@ -1,1 +1,1 @@
-"""Runs real CuPy code without a GPU, and writes down its CUDA calls as a `Program`."""
+"""Runs CuPy or PyTorch code without a GPU, and writes down its CUDA calls as a `Program`."""
