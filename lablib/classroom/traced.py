@@ -30,7 +30,7 @@ from lablib.classroom.marking.trials import (
 )
 from lablib.errors import LabError, NotRecorded
 from lablib.installation import NO_TORCH, has_torch
-from lablib.programs.model import Program, Site
+from lablib.programs.model import Call, Program, Site
 from lablib.recordings.backend import obtain
 from lablib.recordings.result import Result
 from lablib.tracing import host
@@ -215,10 +215,12 @@ def _difference(got: Any, wanted: Any) -> str:
     parts = right_parts(got, wanted)
     if len(parts) > 1:
         unit = "elements" if getattr(wanted, "ndim", 0) == 1 else "parts"
-        return (
-            f"{parts.count(False):,} of the result's {len(parts):,} {unit} came out wrong. "
-            f"Follow the data of result[{parts.index(False)}] from buffer to buffer."
-        )
+        first = parts.index(False)
+        told = f"{parts.count(False):,} of the result's {len(parts):,} {unit} came out wrong."
+        if isinstance(wanted, list) and isinstance(wanted[first], float):
+            with suppress(TypeError, ValueError):
+                return f"{told} result[{first}] is {got[first]:g}, and should be {wanted[first]:g}."
+        return f"{told} Follow the data of result[{first}] from buffer to buffer."
     got, wanted = _in_brief(got), _in_brief(wanted)
     if got == wanted:
         return "the result has the right shape, but wrong values."
@@ -250,8 +252,13 @@ def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
         places = [Site(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames]
         raise _Unfinished(f"Your function {did}, on {_line((places or [_end(answer)])[-1])}")
     end = _end(answer)
-    calls = (call if call.site.line else call._replace(site=end) for call in program.calls)
+    calls = (call if call.site.line else _by_the_caller(call, end) for call in program.calls)
     return replace(program, calls=tuple(calls), value=as_arrays(program.value))
+
+
+def _by_the_caller(call: Call, end: Site) -> Call:
+    """The learner did not write the function with which the result is read, so it is not named."""
+    return call._replace(site=end, api="" if call.op == "host_read" else call.api)
 
 
 def _end(answer: Any) -> Site:

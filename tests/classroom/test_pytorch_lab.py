@@ -136,7 +136,7 @@ EDITS = [
     ("fit", {"        load()": "", "    return torch.stack": "    [load() for _ in inputs]\n"
              "    return torch.stack"}, {RULES}, "Call load once"),
     ("fit", {"return torch.stack": "torch.cuda.synchronize(); return torch.stack"}, set(), ""),
-    ("fit", {_MASK: "(errors * (y > 0)).square().mean()"}, {VALUES, RULES}, "came out wrong"),
+    ("fit", {_MASK: "(errors * (y > 0)).square().mean()"}, {VALUES, RULES}, "and should be"),
 ]
 # fmt: on
 
@@ -153,6 +153,7 @@ def test_an_edit_of_a_solution_misses_only_its_own_criteria(name, edits, unmet, 
     missed, told = judged(name, source)
     assert missed == unmet, told
     assert hint in (told or "")
+    assert "Tensor.clone" not in (told or "")
 
 
 def test_without_pytorch_the_lab_shows_its_results_and_says_how_to_get_verdicts(

@@ -71,8 +71,8 @@ waiting_transfers = Question(
 _NO_MEMORY_OF_THE_COPY = (
     "`on_cpu` is an ordinary pinned tensor, which knows nothing of the download that is queued "
     "for it. `item` waits only for a tensor on the GPU. On the CPU it just reads, and so do "
-    "`numpy`, `print` and arithmetic. PyTorch keeps a pool of pinned blocks, so what it finds "
-    "there is whatever the block's last owner left. This is lab 03's stale read."
+    "`numpy`, `print` and arithmetic. PyTorch reuses the memory of dropped pinned tensors, so "
+    "the CPU finds whatever the previous tensor left there. This is lab 03's stale read."
 )
 early_read = Question(
     "The CPU calls item() on the result of a non-blocking download. What does it get?",
@@ -90,13 +90,14 @@ early_read = Question(
 )
 
 _BELONGS_TO_SIDE = (
-    "Each batch is made in `side`, so its block belongs to that stream, as in lab 09. When the "
-    "name `batch` moves on, the old tensor is dropped, though its kernel is still queued in "
-    "`main`. The very next upload gets that block. Nothing makes `side` wait for `main`, so the "
-    "uploads run ahead, and overwrite batches that the model has yet to read."
+    "PyTorch does not free a dropped tensor's memory. Its allocator keeps the block, and gives it "
+    "to the next tensor that is made in the same stream, as CuPy's pool does in lab 09.\n\n"
+    "Each batch is made in `side`. `batch = upcoming` drops the previous batch, though its kernel "
+    "is still queued in `main`, and the very next upload gets its block. Nothing makes `side` wait "
+    "for `main`, so the uploads run ahead, and overwrite batches that the model has yet to read."
 )
 prefetched = Question(
-    "The model waits for each upload, and takes longer than one. Which batches does it see?",
+    "The model waits for each upload, and is slower than the uploads. Which batches does it see?",
     ["each one, in order", "earlier ones, again", "later ones, too soon"],
     _prefetched,
     {
