@@ -252,7 +252,7 @@ def _lane_name(program: Program, lane: int) -> str:
 
 def _label(program: Program, call: Call, step: Step) -> str:
     def names(buffers: tuple[Region, ...]) -> str:
-        return ", ".join(_buffer_name(program, buffer) for buffer in buffers)
+        return ", ".join(dict.fromkeys(_buffer_name(program, buffer) for buffer in buffers))
 
     if not step.works:
         verb = "waits" if step.waits else "may wait"
