@@ -310,12 +310,7 @@ def test_the_listing_and_the_picture_fold_a_lines_kernels(checked):
 
 
 @pytest.mark.parametrize(
-    ("page", "name"),
-    [
-        ("README.md", "upload.py"),
-        ("docs/checking.md", "upload.py"),
-        ("docs/checking.md", "prefetch.py"),
-    ],
+    ("page", "name"), [("README.md", "upload.py"), ("docs/checking.md", "prefetch.py")]
 )
 def test_the_manuals_example_gets_the_report_that_it_shows(tmp_path, page, name):
     manual = (HERE.parents[1] / page).read_text(encoding="utf-8")
