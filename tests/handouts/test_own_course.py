@@ -13,7 +13,7 @@ from PIL import Image
 
 from lablib.classroom import Course
 from lablib.classroom.handouts import build
-from lablib.classroom.handouts.build import CARD, KEY, deck_name, worksheet_name
+from lablib.classroom.handouts.build import CARD, KEY, SPELLINGS, deck_name, worksheet_name
 from lablib.cli import main
 from tests import doubles
 from tests.courses import code, prose, write_lab
@@ -134,7 +134,14 @@ def made(tmp_path_factory, printed):
         cell.metadata.tags = [tag for tag in cell.metadata.get("tags", []) if tag != "lead-in"]
     write_lab(folder, *cells, name=sample.path.name)
     overfull(folder)
-    write_lab(folder, prose("# Bare"), code("!true"), code(""), name="03_bare.ipynb")
+    write_lab(
+        folder,
+        prose("# Bare"),
+        code("!true"),
+        code(""),
+        name="03_bare.ipynb",
+        lablib={"needs": ["torch"]},
+    )
     write_lab(folder, prose("# Raises"), code("1 / 0"), name="04_raises.ipynb")
     (folder / "05_cut.ipynb").write_text('{"cells": [')
     (root / "out" / "letter").mkdir(parents=True)
@@ -143,6 +150,7 @@ def made(tmp_path_factory, printed):
 
     runs = {}
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "has_torch", lambda: False)
         patch.setattr(build, "tasks_of", functools.cache(build.tasks_of))
         for command in (["slides"], ["handouts", "--paper", "letter"]):
             with contextlib.redirect_stderr(io.StringIO()) as errors:
@@ -165,6 +173,7 @@ def test_a_bad_lab_is_named_with_its_cell_and_what_a_page_lacks_is_told(made, co
     assert status == 1
     assert "04_raises.ipynb, cell 2 (1 / 0): it raised ZeroDivisionError" in errors
     assert "05_cut.ipynb cannot be read as a notebook" in errors
+    assert "warning: 03_bare.ipynb: its figures lack the checker's verdicts" in errors
     assert "warning: 02_overfull.ipynb, cell 11" in errors and "is not recorded" in errors
     assert f"02_overfull.ipynb: no font on this machine has {NO_FONT_HAS}," in errors
 
@@ -174,7 +183,13 @@ def test_the_good_labs_are_written_and_other_files_are_kept(made):
     decks = {f"slides-{stem}.pdf" for stem in [*stems, "04-raises"]}
     sheets = {f"worksheet-{stem}.pdf" for stem in stems}
     assert {path.name for path in made.out.iterdir()} == {"letter", *decks}
-    assert {p.name for p in (made.out / "letter").iterdir()} == {"notes.pdf", KEY, CARD, *sheets}
+    assert {p.name for p in (made.out / "letter").iterdir()} == {
+        "notes.pdf",
+        KEY,
+        CARD,
+        SPELLINGS,
+        *sheets,
+    }
     assert (made.out / "slides-04-raises.pdf").read_bytes() == b"old"
     assert "Left out, since it failed: 04_raises.ipynb, 05_cut.ipynb." in made.key
 

@@ -18,6 +18,7 @@ from lablib.classroom.handouts.tasks import Tasks, tasks_of
 from lablib.classroom.handouts.typeset import fonts_for, typeset, typesetter
 from lablib.classroom.handouts.worksheet import worksheet
 from lablib.errors import LabError
+from lablib.installation import has_torch
 from lablib.progress_bar import progress_bar
 from lablib.recordings import store
 
@@ -118,6 +119,8 @@ def _warnings(lab: Lab, tasks: Tasks, data: Any) -> Iterator[str]:
                 f"{prediction.revealed.cell.place}: its result is not recorded, so the question "
                 "has no answer. Run `lablib record --missing` on a machine with a GPU."
             )
+    if "torch" in lab.needs and not has_torch():
+        yield f"{lab.path.name}: its figures lack the checker's verdicts, which need PyTorch."
     if missing := fonts_for(data)[1]:
         yield (
             f"{lab.path.name}: no font on this machine has {missing[:20]}, so boxes are printed. "
