@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import sys
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,7 +14,9 @@ OLD_DRIVER = "Update the driver, or install the cuda12 extra in place of cuda13.
 INSTALL = 'In the project folder, run pip install ".[cuda12]" or ".[cuda13]".'
 CUDA_TORCH = "To run it live, install a CUDA build from https://pytorch.org/get-started."
 # An environment that uv made has no pip, and the system's pip would install somewhere else.
-_GET_TORCH = "pip install torch" if find_spec("pip") else "uv pip install torch --torch-backend cpu"
+# Only the path is searched: asking setuptools' finder for pip breaks a later `import setuptools`.
+_HAS_PIP = PathFinder.find_spec("pip") is not None
+_GET_TORCH = "pip install torch" if _HAS_PIP else "uv pip install torch --torch-backend cpu"
 NO_TORCH = f"PyTorch is not installed. To get verdicts and marks too, run: {_GET_TORCH}"
 _COLAB = "Choose a GPU under Runtime > Change runtime type."
 
