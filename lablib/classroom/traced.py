@@ -15,7 +15,7 @@ import numpy as np
 
 from lablib.classroom.exercises import Exercise, Hinter, Mark
 from lablib.classroom.marking.child import describe
-from lablib.classroom.marking.computed import Disguise, Idle
+from lablib.classroom.marking.computed import Disguise, Idle, without_checks
 from lablib.classroom.marking.guard import plain_exit
 from lablib.classroom.marking.overlap import Overlap, Schedule
 from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES, too_much_pinned, unsafe
@@ -33,7 +33,7 @@ from lablib.installation import NO_TORCH, has_torch
 from lablib.programs.model import Call, Program, Site
 from lablib.recordings.backend import obtain
 from lablib.recordings.result import Result
-from lablib.tracing import host
+from lablib.tracing import host, sources
 from lablib.tracing.device import Device, Tamper
 from lablib.tracing.limits import limits
 from lablib.tracing.run import trace_function
@@ -62,7 +62,11 @@ def cpu_work() -> None:
 
 
 class _Unfinished(Exception):
-    """The answer did not return, and this is the hint."""
+    """The answer did not return, and this is the hint. `files` are those that it raised in."""
+
+    def __init__(self, hint: str, files: Sequence[str] = ()) -> None:
+        super().__init__(hint)
+        self.files = files
 
 
 @dataclass(frozen=True, repr=False)
@@ -169,14 +173,26 @@ class TracedExercise(Exercise):
                     "same if the kernels do nothing."
                 )
         for case in range(CASES):
-            disguise = Disguise(self.inputs(case))
-            with suppress(_Unfinished):  # An answer may check its result, and raise.
-                got = self._trace(answer, disguise.arguments, True, disguise).value
-                if not all(right_parts(for_each_array(disguise.decoded, got), wanted[case])):
-                    yield (
-                        "The GPU must compute the whole result. The CPU may move the inputs, but "
-                        "for your result, or a part of it, the CPU computes with their values."
-                    )
+            if self._computes_on_the_cpu(answer, case, wanted[case]):
+                yield (
+                    "The GPU must compute the whole result. The CPU may move the inputs, but "
+                    "for your result, or a part of it, the CPU computes with their values."
+                )
+
+    def _computes_on_the_cpu(self, answer: Any, case: int, wanted: Any) -> bool:
+        disguise = Disguise(self.inputs(case))
+        try:
+            got = self._trace(answer, disguise.arguments, True, disguise).value
+        except _Unfinished as unfinished:
+            files = set(filter(sources.is_own, unfinished.files)) - sources.edited.keys()
+            if not files:
+                return bool(unfinished.files)  # A busy machine alone can make it pass a limit.
+            try:
+                sources.edited.update({file: without_checks(file) for file in files})
+                return self._computes_on_the_cpu(answer, case, wanted)
+            finally:
+                sources.edited.clear()
+        return not all(right_parts(for_each_array(disguise.decoded, got), wanted))
 
     def _lost_overlaps(self, programs: list[Program]) -> Iterator[str]:
         """A fixed `times` is for case 0, and may be more than a case with fewer rows can reach."""
@@ -250,7 +266,8 @@ def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
         did = f"raises {type(error).__name__}: {str(error)[:200]}".rstrip(":. ")
         frames = traceback.extract_tb(error.__traceback__)
         places = [Site(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames]
-        raise _Unfinished(f"Your function {did}, on {_line((places or [_end(answer)])[-1])}")
+        hint = f"Your function {did}, on {_line((places or [_end(answer)])[-1])}"
+        raise _Unfinished(hint, [frame.filename for frame in frames])
     end = _end(answer)
     calls = (call if call.site.line else _by_the_caller(call, end) for call in program.calls)
     return replace(program, calls=tuple(calls), value=as_arrays(program.value))

@@ -72,6 +72,11 @@ def unmet(mark):
         ("stream.synchronize()", "cp.cuda.Device().synchronize()"),
         ("device *= 2", "device[:, ::2] *= 2; device[:, 1::2] = device[:, 1::2] * 2"),
         ("return out", "assert (out == rows * 2).all(); return out"),
+        (
+            "return out",
+            "import numpy\nnumpy.testing.assert_allclose(\n  out, rows * 2); return out",
+        ),
+        ("return out", "if (out != rows * 2).any(): raise ValueError('é')\nreturn out"),
         ("return out", "return device"),
         ("return out", "return list(out)"),
     ],
@@ -105,6 +110,8 @@ def test_right_answers_pass_however_they_are_written(edit):
                 ("= rows * 2 - 1", "device += 1"),
                 ("= rows * -2", "device = -device"),
                 ("= rows * 4", "device /= 2"),
+                ("= rows * 4; assert out.max() < 4000", "device /= 2"),
+                ("= rows * 4; [0][int(out.max() > 4000)]", "device /= 2"),
                 ("= rows * (1 + (len(rows) > 2))", "device *= 2 - (len(rows) > 2)"),
             ]
         ),

@@ -1,11 +1,14 @@
 """Two ways to trace an answer again, which show whether the GPU computes its result."""
 
+import ast
+import linecache
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lablib.classroom.marking.trials import for_each_array
+from lablib.programs.origin import Edited
 from lablib.tracing.device import Tamper, values
 from lablib.tracing.memory import Use
 
@@ -66,6 +69,26 @@ class Disguise(Tamper):
             if (plain := self.decoded(array)) is not array:
                 array[...] = plain
                 block.change(region.lo, region.hi)
+
+
+def without_checks(file: str) -> Edited:
+    """An answer may check its result, which fails on codes. Every line keeps its number."""
+    old = "".join(linecache.getlines(file))
+    lines = old.encode().splitlines(keepends=True)
+    checks: list[Any] = list(filter(_is_check, ast.walk(ast.parse(old))))
+    for node in sorted(checks, key=lambda node: (node.lineno, node.col_offset), reverse=True):
+        first, last = node.lineno - 1, node.end_lineno - 1
+        nothing = b"(" + b"\n" * (last - first) + b")"
+        text = lines[first][: node.col_offset] + nothing + lines[last][node.end_col_offset :]
+        lines[first : last + 1] = text.splitlines(keepends=True)
+    return Edited(old, b"".join(lines).decode(), list(range(len(lines) + 1)))
+
+
+def _is_check(node: ast.AST) -> bool:
+    match node:
+        case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
+            return name.startswith("assert") or name == "exit"
+    return isinstance(node, ast.Assert | ast.Raise)
 
 
 def _is_float(array: Any) -> bool:
