@@ -9,9 +9,9 @@ import hashlib
 import itertools
 import pprint
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.statements import Definition, Statement, names_read, needed_for, script
@@ -100,8 +100,7 @@ def _as_written(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
     """The code that gives each question its unedited experiment, by the statement to follow."""
     every = [statement for cell in cells for statement in cell.statements]
     answers = {s for c in cells if _holds_an_answer(c) for s in c.statements}
-    additions: dict[Statement, list[str]] = {}
-    revealed = Counter(question for s in every for question, _ in s.calls("reveal"))
+    found: dict[tuple[Statement, str], Any] = {}
     for index, statement in enumerate(every):
         earlier = every[:index]
         for question, call in statement.calls("reveal"):
@@ -110,10 +109,14 @@ def _as_written(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
                 continue
             kept = needed_for(names_read(call.args[0]), earlier)
             pieces = script(kept, ast.unparse(call.args[0]))
-            is_fixed = isinstance(statement.node, ast.Expr | ast.Assign) and revealed[question] == 1
+            is_fixed = isinstance(statement.node, ast.Expr | ast.Assign)
             is_fixed &= not any(s in answers and not s.is_import for s in kept)
-            written = pprint.pformat(pieces if is_fixed else None, width=100)
-            additions.setdefault(makers[-1], []).append(f"{question}.judge_by(\n{written}\n)")
+            is_fixed &= (makers[-1], question) not in found
+            found[makers[-1], question] = pieces if is_fixed else None
+    additions: dict[Statement, list[str]] = {}
+    for (maker, question), written in found.items():
+        text = pprint.pformat(written, width=100)
+        additions.setdefault(maker, []).append(f"{question}.judge_by(\n{text}\n)")
     return additions
 
 

@@ -10,12 +10,13 @@ from nbformat import v4
 pytest.importorskip("nbgrader")
 
 from lablib.classroom import traced
-from lablib.classroom.course import SHIPPED
+from lablib.classroom.course import SHIPPED, Course
 from lablib.classroom.exercises import Exercise
 from lablib.classroom.grading import marks
 from lablib.classroom.grading.attempt import Examiner
 from lablib.classroom.grading.release import assign
 from lablib.cli.benchmarks.grading_speed import solution_of, waiting
+from tests.courses import code, write_lab
 
 PROGRAM, CUPY = "03_one_wait", "03_read_in_turn"
 MARK = "lesson.one_wait.mark(one_wait())"
@@ -163,6 +164,30 @@ def test_real_code_may_import_cupy_above_it_where_there_is_none(marked):
 def test_real_code_that_does_none_of_the_work_earns_nothing_for_being_safe(marked):
     mark = marked("def medians_of_squares(b): import cupy; cupy.zeros(1).get()", exercise=CUPY)
     assert mark.criteria["safe"] and mark.share == 0
+
+
+@pytest.mark.parametrize("second", ["x", "y"])
+@pytest.mark.parametrize(("answers", "shares"), [((1, 2), [1, 1]), ((2, 1), [0, 0])])
+def test_names_that_a_lab_uses_again_keep_its_exercises_apart(
+    marker, tmp_path, second, answers, shares
+):
+    cells = [
+        code(
+            f"from lablib.classroom import Exercise\n"
+            f"{name} = Exercise('', lambda n: None if n == {right} else 'No.')\n"
+            f"answer = None\n{name}.mark(answer)"
+        )
+        for name, right in [("x", 1), (second, 2)]
+    ]
+    own = write_lab(tmp_path / "course", *cells)
+    (lab,) = assign(tmp_path / "week", Course(own.folder), [own], None).sources
+    text = lab.path.read_text().replace("answer = None", "answer = %d") % answers
+    (tmp_path / "learner").mkdir()
+    (tmp_path / "learner" / lab.path.name).write_text(text)
+    here = marks.Marker([lab], marks.LIMITS)
+    here._try = marker._try
+    here.prepare(lab)
+    assert [mark.share for mark in here.mark(tmp_path / "learner")[0].marks.values()] == shares
 
 
 def zipped(path, content):

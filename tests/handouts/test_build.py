@@ -77,6 +77,17 @@ def test_a_damaged_recording_is_named_and_nothing_is_written(tmp_path, monkeypat
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("mark", ["\nx.mark(answer)", ""], ids=["in its cell", "below"])
+def test_exercises_of_one_name_each_have_their_own_solution(tmp_path, mark):
+    cells = []
+    for right in (11, 22):
+        solution = f"### BEGIN SOLUTION\nanswer = {right}\n### END SOLUTION{mark}"
+        cells += [code("x = Exercise('x', bool)"), code(solution), code("x.mark(answer)")]
+    lab = write_lab(tmp_path, *cells)
+    problems = arrange(lab, [Shown(cell) for cell in lab.cells]).problems
+    assert [problem.solution[0].text for problem in problems] == ["answer = 11", "answer = 22"]
+
+
 def test_a_question_with_no_reveal_is_named_with_its_cell(tmp_path):
     lab = write_lab(tmp_path, prose("# Lab"), code("question.ask()"))
     cells = [Shown(lab.cells[0]), Shown(lab.cells[1], questions=["question"])]

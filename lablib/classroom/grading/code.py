@@ -28,6 +28,14 @@ class Statement(statements.Statement):
         """The same for statements that differ only in layout and comments."""
         return ast.dump(self.node)
 
+    @property
+    def lesson(self) -> str | None:
+        """The file that it loads."""
+        match self.node:
+            case ast.Expr(ast.Call(ast.Name("load_lesson"), [ast.Constant(str(file))])):
+                return file
+        return None
+
 
 class Value(NamedTuple):
     """An expression, and the statements that must run before it."""
@@ -59,12 +67,10 @@ def code_of(notebook: Any, lessons: Path | None = None) -> list[Statement]:
     code: list[Statement] = []
     for number, cell in enumerate(notebook.cells, 1):
         for statement in _read(cell.source, f"cell {number}") if cell.cell_type == "code" else ():
-            match statement.node:
-                case ast.Expr(ast.Call(ast.Name("load_lesson"), [ast.Constant(str(file))])):
-                    if lessons:
-                        code += _read((lessons / file).read_text(encoding="utf-8"), file)
-                case _:
-                    code.append(statement)
+            if lessons and (file := statement.lesson):
+                code += _read((lessons / file).read_text(encoding="utf-8"), file)
+            else:
+                code.append(statement)
     return code
 
 

@@ -49,11 +49,26 @@ class Task:
 
     def named_answers(self, code: list[Statement]) -> Iterator[Value]:
         """What the learner marks, and then what has the starter's name, each from the last."""
-        for place, statement in reversed(list(enumerate(code))):
-            for marking in markings(statement):
-                if marking.name == self.marking.name:
-                    yield value_of(marking.answer, code[:place], code[place + 1 :], self.given)
-        yield from self._definitions(self.function, code)
+        is_reused = sum(self.function in statement.sets for statement in self.given) > 1
+        taken = set[Statement]()
+        for place, marking, is_this in reversed(list(self._markings(code))):
+            answer = value_of(marking.answer, code[:place], code[place + 1 :], self.given)
+            if is_this:
+                yield answer
+            elif is_reused:  # What `answer` held for another exercise does not answer this one.
+                taken.update(s for s in answer.statements if self.function in s.sets)
+        yield from self._definitions(self.function, [s for s in code if s not in taken])
+
+    def _markings(self, code: list[Statement]) -> Iterator[tuple[int, Marking, bool]]:
+        """Each one's place, and whether it is of this exercise, whose name a lab may use again."""
+        name, places = self.marking.name, {statement.place for statement in self.given}
+        own = {statement.place for statement in self.exercise.statements}
+        namesakes = {statement.place for statement in self.given if name in statement.sets} - own
+        is_this = True
+        for place, statement in enumerate(code):
+            if (lesson := statement.lesson) and lesson not in places - own - namesakes:
+                is_this = lesson not in namesakes
+            yield from ((place, m, is_this and m.name == name) for m in markings(statement))
 
     def likely_answers(self, code: list[Statement]) -> Iterator[Value]:
         """The learner's own functions that have the starter's parameters."""

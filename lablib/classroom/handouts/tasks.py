@@ -3,11 +3,12 @@
 import ast
 import itertools
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lablib.classroom.cells import BrokenLab
+from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import SHIPPED, Lab
 from lablib.classroom.handouts import code, prose
 from lablib.classroom.handouts.code import Line, Listing
@@ -164,32 +165,50 @@ def _problems(lab: Lab, cells: list[Shown]) -> Iterator[Problem]:
         except (SyntaxError, ValueError) as error:
             name = lab.solutions.name
             raise BrokenLab(f"solutions/{name}: {error}.", "Mend that line.") from None
-    solved = lab.solved
-    solutions = {name: each for one in solved for name, each in code.marked(one, solved).items()}
-    seen, printed = set[str](), set[str]()
+    seen, printed = set[tuple[str, int]](), set[tuple[Line, ...]]()
     statements_above: list[Shown] = []
     for index, shown in enumerate(cells):
         statements_above += _tagged([shown], "exercise-statement")
         above = [each.cell.source for each in cells[:index] if each.cell.type == "code"]
         exercises = code.marked(shown.cell.source, above) if "exercise" in shown.cell.tags else {}
-        for exercise in [name for name in exercises if name not in seen]:
-            seen.add(exercise)
+        for exercise, given in exercises.items():
+            span = _span(lab, exercise, shown.cell)
+            if (exercise, span.start) in seen:
+                continue
+            seen.add((exercise, span.start))
             title = next((each.section for each in statements_above), "")
             title = "" if title == cells[0].section else title
             if not re.search(r"\d", title):
                 title = f"Exercise {len(seen)}: {title}".rstrip(": ")
-            given = exercises[exercise]
-            solution = solutions[exercise].lines if exercise in solutions else []
+            starter = [] if tuple(given.lines) in printed else given.lines
             yield Problem(
                 title,
                 [block for each in statements_above for block in each.body],
                 shown,
                 given,
-                solution or code.last_definition(given.name, solved),
-                code.listing(shown.cell.source) or ([] if given.name in printed else given.lines),
+                _solution(lab, exercise, given.name, span, shown.cell),
+                code.listing(shown.cell.source) or starter,
             )
             statements_above = []
-            printed.add(given.name)
+            printed.add(tuple(given.lines))
+
+
+def _span(lab: Lab, exercise: str, starter: Cell) -> slice:
+    """The cells in which the name means this exercise, since a lab may use it again."""
+    lessons = ("\n".join(cell.lessons.values()) for cell in lab.cells)
+    starts = [i for i, t in enumerate(lessons) if any(exercise in s.sets for s in statements(t))]
+    after = bisect(starts, lab.cells.index(starter))
+    return slice([0, *starts][after], [*starts, None][after])
+
+
+def _solution(lab: Lab, exercise: str, answer: str, span: slice, starter: Cell) -> list[Line]:
+    """What a solution marks, or else the nearest solution's definition of the answer."""
+    solved, elsewhere = lab.solved, {c.solved for c in lab.cells if c not in lab.cells[span]}
+    for source in reversed([source for source in solved if source not in elsewhere]):
+        if marked := code.marked(source, solved).get(exercise):
+            return marked.lines
+    above = [cell.solved for cell in lab.cells[span.start : lab.cells.index(starter)]]
+    return code.last_definition(answer, [*solved, *above])
 
 
 def _of_solutions(cells: list[Shown]) -> Iterator[Shown]:
