@@ -21,9 +21,11 @@ LINK = re.compile(
     r"(?P<target>(?<=<)[^>#]+|[^)#\s]*[./][^)#\s]*|solutions)[^)]*\)"
 )
 """A link to a file in Markdown, or else code, which is matched so that it is passed over."""
+_HTML_LINK = re.compile(r"""(?:src|href)=(?:"([^"#]*)|'([^'#]*)|([^\s>#]+))""")
 
 _ALWAYS = ("calls.md", "images", store.OF_A_COURSE)
 _NEVER = ("instructor", "solutions", "handouts", "slides", SETTINGS)
+_KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
 _SOLUTIONS_NOTE = re.compile(r"Solutions are in the folder `solutions`\.\s*")
 _NEXT = re.compile(r"(That completes the core\. )?Next: \[.+(\n.+)?\Z")
 
@@ -59,6 +61,7 @@ def blank_copy(lab: Lab) -> Any:
     notebook = read_notebook(lab.path)
     notebook.metadata.pop("widgets", None)
     if not lab.is_shipped:
+        notebook.metadata.kernelspec = _KERNEL  # Learners lack the author's own environments.
         for saved, cell in zip(notebook.cells, lab.cells, strict=True):
             # Until it is filled in, a starter may raise, and the cells below it must still run.
             may_raise = ["raises-exception"] if cell.solved and cell.type == "code" else []
@@ -84,24 +87,27 @@ def as_bytes(notebook: Any) -> bytes:
 def companions(lab: Lab, course: Course, notebook: Any) -> Files:
     """The files that the learner's notebook names, those that they name, and the usual ones."""
     files = _lessons(lab)
-    lessons = [code.decode() for code in files.values()]
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     targets = [unquote(link["target"]) for link in LINK.finditer(prose) if link["target"]]
-    for target in targets:  # A copy of a shipped lab links to our pictures and our list of calls.
-        if Path(target).parts[:1] in [("images",), ("calls.md",)] and ".." not in target:
-            files |= _read(SHIPPED.path, SHIPPED.path / target)
-    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
-    code += [*lessons, *map(repr, targets), *re.findall(r"(?:src|href)=(\S+)", prose)]
-    for path in [*(course.path / name for name in _ALWAYS), *_listed(course)]:
-        files |= _read(course.path, path)
+    targets += [unquote("".join(found)) for found in _HTML_LINK.findall(prose)]
     left = {path for path in course.path.iterdir() if path.name not in _NEVER}
     left -= {each.path for each in course.labs()}
-    while named := {path for path in left if _is_named(path, "\n".join(code), prose)}:
+    for target in map(Path, map(os.path.normpath, targets)):
+        if target.parts[:1] in [("images",), ("calls.md",)]:  # As in a copy of a shipped lab.
+            files |= _read(SHIPPED.path, SHIPPED.path / target)
+        if target.parts and course.path / target.parts[0] in left:
+            files |= _read(course.path, course.path / target)
+    for path in [*(course.path / name for name in _ALWAYS), *_listed(course)]:
+        files |= _read(course.path, path)
+    cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    while True:
+        modules = [text.decode(errors="replace") for n, text in files.items() if n.suffix == ".py"]
+        code = "\n".join([*cells, *modules])
+        if not (named := {path for path in left if _is_named(path, code, prose)}):
+            return files
         left -= named
         for path in named:
             files |= _read(course.path, path)
-        code = [text.decode(errors="replace") for n, text in files.items() if n.suffix == ".py"]
-    return files
 
 
 def _lessons(lab: Lab) -> Files:

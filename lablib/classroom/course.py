@@ -117,6 +117,12 @@ class Course:
     def lab(self, number: str) -> Lab:
         return self.labs([number])[0]
 
+    def misnamed(self) -> list[Path]:
+        """The notebooks that have a number, like `week4.ipynb`, but not a lab's name."""
+        numbered = sorted(self.path.glob("[!.]*.ipynb"))
+        numbered = [path for path in numbered if re.match(r"(?!Untitled)\D*\d", path.name)]
+        return [path for path in numbered if not _LAB_NAME.fullmatch(path.name)]
+
     def setting(self, name: str) -> list[str]:
         """A list in `course.toml`."""
         file, remedy = self.path / SETTINGS, 'Write lists, as in: pick = ["02", "03"]'

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from lablib import atomic, settings
 from lablib.classroom import editions
 from lablib.classroom.copies import Files, as_bytes, blank_copy, learner_files
-from lablib.classroom.course import SHIPPED, Course
+from lablib.classroom.course import SETTINGS, SHIPPED, Course
 from lablib.errors import BadValue, LabError
 from lablib.recordings import store
 from lablib.views import choices
@@ -109,6 +109,11 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
     `course` and `solutions` are by default what they were for that folder the last time.
     """
     folder = Path(os.path.realpath(settings.path(folder)))
+    if os.path.lexists(folder / SETTINGS):
+        raise BadValue(
+            f"{folder} is a course, which holds the originals.",
+            f"Your copy goes elsewhere, as in: lablib start --course {folder}",
+        )
     was = Origin.of(folder)
     solutions = was.solutions if solutions is None else solutions
     if course is None and was.is_out_of_reach:

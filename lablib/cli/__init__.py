@@ -1,10 +1,11 @@
 """The `lablib` command. Each module here adds one subcommand."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
-from lablib.classroom.course import SHIPPED, Course
+from lablib.classroom.course import SETTINGS, SHIPPED, Course
 from lablib.cli import (
     assign,
     bench,
@@ -19,6 +20,7 @@ from lablib.cli import (
     start,
     verify,
 )
+from lablib.cli.terminal import warn
 from lablib.errors import LabError
 from lablib.recordings import store
 
@@ -43,9 +45,11 @@ def main(arguments: Sequence[str] | None = None, course: Course = SHIPPED) -> in
             subparser.add_argument(
                 "--course", type=Course, metavar="DIR", help="an instructor's own folder of labs"
             )
-        subparser.set_defaults(run=command.run, course=course, default_course=course)
+        subparser.set_defaults(command=name, run=command.run, course=course, default_course=course)
     options = parser.parse_args(arguments)
     try:
+        if options.command in _FOR_ANY_COURSE:
+            _warn_of_slips(options.course)
         with store.of_course(options.course.path):
             return int(options.run(options))
     except LabError as error:
@@ -54,3 +58,10 @@ def main(arguments: Sequence[str] | None = None, course: Course = SHIPPED) -> in
     except KeyboardInterrupt:
         print("lablib: interrupted.", file=sys.stderr)
         return 130
+
+
+def _warn_of_slips(course: Course) -> None:
+    for path in course.misnamed():
+        warn(f"{path} is no lab, since its name is not like 04_name.ipynb.")
+    if course is SHIPPED and os.path.lexists(SETTINGS):
+        warn("These are the shipped labs. For the course in this folder, add: --course .")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lablib import settings
 from lablib.classroom.handouts.typeset import PAPERS, typesetter
+from lablib.cli.terminal import warn
 from lablib.units import counted
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
 def finish(troubles: "Troubles") -> int:
     """Tell what went wrong, and give the exit status."""
     for warning in troubles.warnings:
-        print(f"lablib: warning: {warning}", file=sys.stderr)
+        warn(warning)
     for lab, error in troubles.failures.items():
         cause = error.cause if lab.path.name in error.cause else f"{lab.path.name}: {error.cause}"
         print(f"lablib: {cause}\n{error.remedy} This lab was left out.", file=sys.stderr)

@@ -60,6 +60,16 @@ def test_the_new_course_is_solved_for_the_instructor_and_not_for_the_learner(cou
     assert originals.evaluate(Course(course).lab("1"), "download").title == "the way back"
 
 
+def test_a_forgotten_option_and_a_misnamed_lab_are_told(course, mine, capsys, monkeypatch):
+    (course / "week2.ipynb").write_bytes((course / SAMPLE).read_bytes())
+    before = everything_in(course)
+    monkeypatch.chdir(course)
+    assert start(course) == 1 and everything_in(course) == before
+    assert "add: --course ." in capsys.readouterr().err
+    assert start(mine, "--course", course) == 0
+    assert "week2.ipynb is no lab" in capsys.readouterr().err
+
+
 def test_new_replaces_nothing(course):
     (course / SAMPLE).write_text("my work")
     assert main(["new", str(course)]) == 0
@@ -157,14 +167,24 @@ def test_a_name_may_be_used_again_for_another_exercise_or_a_parameter(tmp_path):
     assert [cell.tags for cell in cells] == [(), ("exercise",)] * 2
 
 
+def test_each_question_of_one_name_has_its_own_experiment(tmp_path):
+    cells = [code(f"q = CheckerQuestion('?')\nq.reveal({name})") for name in ("one(7)", "two(8)")]
+    first, second = (str(cell.lessons) for cell in write_lab(tmp_path, *cells).cells)
+    assert "one(7)" in first and "two(8)" in second
+
+
 def test_learners_get_the_files_that_a_lab_names_and_no_others(tmp_path, mine):
     given = ["helpers.py", "more.py", "data/a.csv", "b c.txt", "my plot.png", "part-1.npy"]
+    given += ["figs/a.png", "figs/b c.png"]
     private = ["answers.py", "marks.csv", "homework/source/01_lab.ipynb", "instructor/a.md"]
+    private += ["figs/answer.png"]
     lab = write_lab(
         tmp_path / "labs",
         prose("Do the homework. ![](my%20plot.png) [Notes](instructor/a.md) `f[0](a.b)`"),
+        prose('![](./figs/a.png) <img src="figs/b c.png">'),
         code("import os, helpers\nopen('data/a.csv'), open('b c.txt')"),
         code("import answers", "solution"),
+        kernelspec={"name": "conda-env-mine", "display_name": "mine"},
     )
     for name in given + private:
         (lab.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -173,6 +193,7 @@ def test_learners_get_the_files_that_a_lab_names_and_no_others(tmp_path, mine):
     start(mine, "--course", lab.folder, "--no-solutions")
     assert set(everything_in(mine)) == {*given, lab.path.name, workspace.ORIGIN.as_posix()}
     assert Lab(mine / lab.path.name).cells[0].source.endswith("png) Notes `f[0](a.b)`")
+    assert Lab(mine / lab.path.name).notebook.metadata.kernelspec.name == "python3"
 
 
 def test_picked_labs_may_share_a_number_and_link_to_no_missing_file(course, mine):

@@ -105,6 +105,10 @@ def test_the_release_has_points_and_no_answers_and_assigning_again_keeps_edits(t
     assert b"**25 points**" in capstone.read_bytes()
     assert list(contents(tmp_path / "replaced").values()) == [b"edited"]
 
+    source.unlink()
+    assert run("assign", tmp_path, "--lab", "0") == 0
+    assert not capstone.exists() and list(tmp_path.glob(f"replaced/*/release/labs/{source.stem}*"))
+
 
 OWN = """
 from lablib.classroom import Exercise
@@ -146,6 +150,13 @@ def test_an_own_lab_is_marked_against_the_instructors_files_by_nbgrader_too(tmp_
     assert contents(root / "source") == before
 
 
+def test_a_solution_that_lacks_its_tag_is_told(tmp_path, capsys):
+    write_lab(tmp_path / "course", code(OWN), code("small.mark(42)"))
+    assert run("assign", tmp_path / "week", "--course", tmp_path / "course") == 0
+    told = capsys.readouterr().err
+    assert "gives away the solution of 01_small" in told and "01_large" not in told
+
+
 def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, capsys):
     lab = write_lab(
         tmp_path / "course", code(OWN.replace("    ###", "    import absent_package\n    ###", 1))
@@ -161,6 +172,7 @@ def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, cap
         (["grade", root, folder, "--csv", folder], "cannot take the marks"),
         (["assign", root / "gradebook.db"], "cannot be written"),
         (["assign", lab.folder, "--course", lab.folder], "course's own folder"),
+        (["assign", lab.folder], "--course"),
     ]:
         assert run(*arguments) == 1
         assert reason in capsys.readouterr().err

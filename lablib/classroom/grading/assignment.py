@@ -131,14 +131,17 @@ class Assignment:
     def write(self, path: Path, content: bytes) -> None:
         """For a file that a person may have made or edited: another version is put aside first."""
         if path.is_file():
-            if (old := path.read_bytes()) == content:
+            if path.read_bytes() == content:
                 return
-            inside = path.absolute().is_relative_to(self.root)
-            name = path.absolute().relative_to(self.root) if inside else Path(path.name)
-            while not atomic.create(aside := self._aside / name, old):
-                name = name.with_stem(f"{name.stem}_")
-            self.replaced.append(aside)
+            self.put_aside(path)
         write(path, content)
+
+    def put_aside(self, path: Path) -> None:
+        inside = path.absolute().is_relative_to(self.root)
+        name = path.absolute().relative_to(self.root) if inside else Path(path.name)
+        while not atomic.create(aside := self._aside / name, path.read_bytes()):
+            name = name.with_stem(f"{name.stem}_")
+        self.replaced.append(aside)
 
     @cached_property
     def _aside(self) -> Path:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from lablib.classroom.grading.assignment import Source
 from lablib.classroom.grading.attempt import Examiner, Finding
-from lablib.classroom.grading.code import Value
+from lablib.classroom.grading.code import Value, code_of
 from lablib.classroom.grading.submissions import Submitted, notebooks_in, printable
 from lablib.classroom.grading.tasks import Task
 from lablib.classroom.marking import guard
@@ -75,6 +75,14 @@ class Marker:
         """Marks the starters, which also shows that this machine can mark the lab at all."""
         for name, task in lab.tasks.items():
             self._starters[lab.name, name] = self._try(lab, task, task.starter)
+
+    def given_away(self, lab: Source) -> Iterator[str]:
+        """The exercises that the notebook solves as it is handed out."""
+        code = code_of(lab.notebook)
+        for name, task in lab.tasks.items():
+            answers = {answer.meaning: answer for answer in task.named_answers(code)}
+            if any(self._try(lab, task, answer).hint is None for answer in answers.values()):
+                yield name
 
     def mark(self, folder: Path, labs: list[Source] | None = None) -> list[Work]:
         try:

@@ -18,7 +18,7 @@ from traitlets.utils.importstring import import_item
 
 from lablib.classroom import copies
 from lablib.classroom.cells import BrokenLab
-from lablib.classroom.course import Course, Lab
+from lablib.classroom.course import Course, Lab, is_an_instructors
 from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, points_in, write
 from lablib.classroom.grading.tasks import tasks_of
 from lablib.classroom.workspace import ASSIGNMENT, ORIGIN, Origin, digests
@@ -114,8 +114,8 @@ def _questions(lab: Lab) -> list[Choice]:
 
 def _refuse_other_folders(root: Path, course: Course) -> None:
     remedy = "Name a new folder, as in: lablib assign week-1"
-    if root.resolve() == course.path:
-        raise BadValue(f"{root} is the course's own folder.", remedy)
+    if root.resolve() == course.path or is_an_instructors(root):
+        raise BadValue(f"{root} is a course's own folder.", f"{remedy} --course {root}")
     if (root / CONFIG).is_file() and "lablib" not in (root / CONFIG).read_text(errors="replace"):
         raise BadValue(f"{root} is an nbgrader course with settings of its own.", remedy)
 
@@ -201,6 +201,10 @@ def _release(assignment: Assignment) -> None:
         files[Path(lab.path.name)] = copies.as_bytes(notebook)
     for name, content in files.items():
         assignment.write(release / name, content)
+    for path in map(Path, find_all_files(str(release), assignment.course.ignore)):
+        if path.relative_to(release) not in {*files, ORIGIN}:
+            assignment.put_aside(path)
+            path.unlink()
     # With this, lablib start and the hub serve the folder as it is.
     origin = Origin(course=ASSIGNMENT, solutions=False, files=digests(files))
     write(release / ORIGIN, origin.model_dump_json().encode())
