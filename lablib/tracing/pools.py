@@ -39,11 +39,11 @@ class Pool:
         """The pool withholds the block until `streams` have done the work that they have now."""
         log, lease = self._log, block.lease
         if lease and not log.finished:
-            awaited = [(stream, len(log.calls)) for stream in streams]
+            awaited = [(stream, len(log.calls)) for stream in streams] if streams else []
             if len(log.streams) > 2 and self._memory is Memory.DEVICE:
                 awaited += [work for s in streams for work in log.completion.pending(s).items()]
             drop = Drop(len(log.calls), len(log.blocks), log.site(), tuple(awaited), joined)
-            block.lease = lease._replace(drop=drop)
+            block.lease = Lease(lease.pool, lease.size, drop, lease.stream)
             self.used_bytes -= lease.size
             self.free_bytes[arena] += lease.size
             self.free_blocks[arena] += 1

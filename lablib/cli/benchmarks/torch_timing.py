@@ -10,7 +10,7 @@ from typing import Any
 
 import lablib
 
-OPERATIONS, REPEATS, STEPS = 4_000, 5, 1_000
+OPERATIONS, REPEATS, STEPS = 10_000, 3, 1_000
 
 
 def arithmetic(count: int) -> None:

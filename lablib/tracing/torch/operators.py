@@ -6,7 +6,7 @@ An operator's schema says what it reads and writes. The tables here hold the exc
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,7 @@ _MIXED = (
 class Plan(NamedTuple):
     """What is known of an operator before it is called."""
 
+    op: Any
     name: str
     arguments: tuple[tuple[int, str, bool, bool], ...]
     """For each that may hold tensors: its place, its name, and whether it is read and written."""
@@ -73,10 +74,15 @@ class Plan(NamedTuple):
     waits: bool
     picks: bool
     resizes: bool
+    is_product: bool
+    is_understood: bool
     special: Callable[..., Any] | None
 
 
-@cache
+_plans: dict[int, Plan] = {}
+"""By `id`, because an operator's hash is computed in Python. Each plan keeps its operator alive."""
+
+
 def _plan(op: Any) -> Plan:
     schema, name = op._schema, op._schema.name.partition("::")[2]
     names = [argument.name for argument in schema.arguments]
@@ -96,8 +102,17 @@ def _plan(op: Any) -> Plan:
         special = _decompose
     waits, picks = name in _WAIT.split(), name in f"{_INDEX} {_ALONG_A_DIMENSION}".split()
     resizes = not has_kernel or any(argument.is_out for argument in schema.arguments)
-    facts = is_view, is_factory, has_kernel, waits, picks, resizes
-    return Plan(name, tuple(arguments), *facts, special)
+    facts = (
+        is_view,
+        is_factory,
+        has_kernel,
+        waits,
+        picks,
+        resizes,
+        op in _PRODUCTS,
+        op.namespace in _UNDERSTOOD,
+    )
+    return _plans.setdefault(id(op), Plan(op, name, tuple(arguments), *facts, special))
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc]
@@ -117,11 +132,11 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types
         ):
             return NotImplemented
-        plan = _plan(op)
+        plan = _plans.get(id(op)) or _plan(op)
         with now.lock, plainly():
             if plan.special:
                 return plan.special(op, *args, **kwargs)
-            return op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
+            return op._op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
 
 
 mode = Operators()
@@ -142,7 +157,7 @@ def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = False) -> Any:
-    now, plan = state.now, _plan(op)
+    now, plan = state.now, _plans.get(id(op)) or _plan(op)
     reads: list[Any] = []
     writes: list[Any] = []
     on_cpu: list[tuple[Any, bool]] = []
@@ -151,7 +166,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
     for place, name, is_read, is_written in plan.arguments:
         value = args[place] if place < len(args) else kwargs.get(name)
         for tensor in (value,) if type(value) is Tensor else tensors_in(value):
-            if on_device(tensor):
+            if (owner := now.owner(tensor)) and owner.block.memory is DEVICE:
                 gpu = True
             elif _is_real_gpu(tensor):
                 state.refuse("A tensor that was put on a real GPU outside the trace")
@@ -181,7 +196,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         if (is_written or tensor.dim()) and plan.name not in _TAKE_CPU_TENSORS.split():
             raise RuntimeError(_MIXED)
         _on_cpu([tensor], [])
-    if op.namespace not in _UNDERSTOOD:
+    if not plan.is_understood:
         now.log.not_followed(f"The operator {op.name()} is not followed: it is not PyTorch's own.")
     if on_cpu:
         reads = [tensor for tensor in reads if on_device(tensor)]
@@ -195,8 +210,10 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
     if is_captured := stream in now.device.captures:
         with captures.unchanged(writes):
             result = op(*args, **kwargs)
+    elif plan.is_product and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
+        result = _widened(op, args, kwargs)
     else:
-        result = _compute(op, args, kwargs)
+        result = op._op(*args, **kwargs)
     for tensor in writes if plan.resizes else ():
         _follow_resize(tensor)
     for place, tensor in enumerate((result,) if type(result) is Tensor else tensors_in(result)):
@@ -237,7 +254,7 @@ def _inherited() -> Any:
 
 
 def _uses(tensors: Sequence[Any]) -> list[Use]:
-    return [use for use in map(state.now.use, tensors) if use]
+    return [*filter(None, map(state.now.use, tensors))]
 
 
 def _on_cpu(reads: Sequence[Any], writes: Sequence[Any]) -> None:
@@ -280,12 +297,6 @@ def download(source: Use | None, into: Memory = PINNED) -> None:
         target.name = "PyTorch's staging buffer"
         now.device.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
         now.device.synchronize(now.thread.stream, hidden=True)
-
-
-def _compute(op: Any, args: Any, kwargs: Any) -> Any:
-    if op in _PRODUCTS and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
-        return _widened(op, args, kwargs)
-    return op._op(*args, **kwargs)
 
 
 def _widened(op: Any, args: Any, kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -190,9 +190,7 @@ class State:
         view = offset, tensor.shape, tensor.stride(), tensor.dtype
         if owner and owner.last and owner.last[0] == view:
             return owner.last[1]
-        dtype = _numpy_type(view[3])
-        strides = tuple([stride * dtype.itemsize for stride in view[2]])
-        layout, lo, hi, strided = extent(offset, tuple(view[1]), strides, dtype)
+        layout, lo, hi, strided = _extent(*view)
         if hi > max(lo, block.size):
             self.log.stop("This tensor reaches beyond the end of its storage.")
         if block.layout is None and not strided and hi - lo == block.size:
@@ -207,10 +205,11 @@ now = State(Device(Log("no run", lambda file: False)))
 now.log.finished = True
 
 
-@cache
-def _numpy_type(dtype: Any) -> np.dtype[Any]:
+@lru_cache(maxsize=4096)
+def _extent(offset: int, shape: Any, steps: tuple[int, ...], dtype: Any) -> Any:
     name = str(dtype).removeprefix("torch.")
-    return np.dtype(name if name in np.sctypeDict else f"u{dtype.itemsize}")
+    kind = np.dtype(name if name in np.sctypeDict else f"u{dtype.itemsize}")
+    return extent(offset, tuple(shape), tuple(step * kind.itemsize for step in steps), kind)
 
 
 def on_device(tensor: Any) -> bool:
