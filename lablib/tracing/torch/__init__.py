@@ -3,6 +3,7 @@
 Importing this imports PyTorch, so a run does that only once the user's code has.
 """
 
+import gc
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -26,6 +27,9 @@ from lablib.tracing.torch import (
     unfollowed,
 )
 
+_FROZEN_BY_PYTHON = 10_000
+"""Python 3.12 freezes a few objects itself. More mean that the caller did, and that must last."""
+
 
 def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     """Everything is put back when `undo` is closed."""
@@ -37,6 +41,9 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     undo.callback(state.now.owners.clear)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
     log.parts = names.parts
+    if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # Full collections then skip PyTorch's objects.
+        gc.freeze()
+        undo.callback(gc.unfreeze)
     for part in (functions, cuda, autograd, training, loading, unfollowed):
         part.install(patch)
     state.now.strangers = threads.strangers(log.sites.is_user)
