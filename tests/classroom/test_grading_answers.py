@@ -87,6 +87,7 @@ def swap(old, new):
 
 HELPER = swap("cuda.stream_synchronize(stream)", "wait(cuda, stream)")
 WAIT = "def wait(cuda, stream):\n    getattr(cuda, NAMES[0])(stream)"
+SYNC = ["stream_synchronize"]
 FOUND = {
     "no marking line": ["RIGHT"],
     "marking line in its own cell": ["RIGHT", MARK],
@@ -102,6 +103,8 @@ FOUND = {
     "helpers above": ["NAMES = []\nNAMES.append('stream_synchronize')", WAIT, HELPER, MARK],
     "helpers below": [HELPER, MARK, WAIT, "NAMES = ['stream_synchronize']"],
     "helper spoilt below": ["NAMES = ['stream_synchronize']", WAIT, HELPER, "NAMES = None"],
+    "filled by a call": ["NAMES = []", f"def f(x): x += {SYNC}\nf(NAMES)", WAIT, HELPER, MARK],
+    "set by a call": [f"def f():\n    global NAMES\n    NAMES = {SYNC}\nf()", WAIT, HELPER, MARK],
     "star import": ["from math import *", swap("host_work(1)", "host_work(sqrt(1))")],
     "scratch cells": ["%pip install x", "input()", "while True: pass", "1 / 0", "((", "RIGHT"],
     "junk in its cell": [lambda code: f"!ls\nimport nothing\n{code}\nwhy is this ((wrong\nexit()"],

@@ -200,3 +200,5 @@ def test_the_instructors_answer_is_marked_and_else_that_of_most_reveals():
     assert tally.verdict == "1 of 3 predicted it. Teach it again."
     (tally,) = picture.tallies([saved(None, "a")["q"] | {"name": "q"}], picks)
     assert tally.verdict == "2 of 3 predicted it."
+    both = {name: saved("a", "a")["q"] | {"question": name, "place": -ord(name)} for name in "xy"}
+    assert [tally.question for tally in picture.tallies([], [both])] == ["y", "x"]

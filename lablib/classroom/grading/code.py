@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -35,6 +35,23 @@ class Statement(statements.Statement):
             case ast.Expr(ast.Call(ast.Name("load_lesson"), [ast.Constant(str(file))])):
                 return file
         return None
+
+
+def with_side_effects(code: Sequence[Statement]) -> list[Statement]:
+    """The same code, in which a call of its own functions may change whatever they can reach."""
+    reach: dict[str, set[str]] = {"setattr": set()}
+    found = []
+    for statement in code:
+        called = statement.uses & reach.keys()
+        names = statement.uses.union(*(reach[name] for name in called))
+        if isinstance(node := statement.node, ast.FunctionDef):
+            declared = (part.names for part in ast.walk(node) if isinstance(part, ast.Global))
+            reach[node.name] = names.union(*declared)
+        elif called and isinstance(node, ast.Expr | ast.For) and not statement.calls("mark"):
+            statement = replace(statement)
+            vars(statement)["changes"] = names - vars(builtins).keys()
+        found.append(statement)
+    return found
 
 
 class Value(NamedTuple):

@@ -42,7 +42,9 @@ def tallies(questions: list[Choice], picks: list[dict[str, Choice]]) -> list[Tal
     """Where the instructor's notebook was saved unrun, most of the learners' notebooks decide."""
     known, found = {question["name"]: question for question in questions}, []
     asked = Counter(name for each in picks for name in each)
-    for name in list(known) or [name for name, _ in asked.most_common(_MOST_QUESTIONS)]:
+    places = {name: max(e[name].get("place", 0) for e in picks if name in e) for name in asked}
+    usual = [name for name, _ in asked.most_common(_MOST_QUESTIONS)]
+    for name in list(known) or sorted(usual, key=places.__getitem__):
         saved = [each[name] for each in picks if name in each]
         own = known.get(name, {})
         wordings = Counter((c["question"], *c["options"]) for c in ([own] if own else saved))

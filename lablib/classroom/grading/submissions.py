@@ -135,8 +135,8 @@ def _picks(cells: list[Any]) -> dict[str, Choice]:
 
     return {
         printable(name): {part: text(choice.get(part)) for part in ("question", "pick", "answer")}
-        | {"options": [text(option) or "" for option in choice["options"][:20]]}
-        for name, choice in saved_in({"cells": cells}).items()
+        | {"options": [text(option) or "" for option in choice["options"][:20]], "place": place}
+        for place, (name, choice) in enumerate(saved_in({"cells": cells}).items())
         if isinstance(choice.get("options"), list)
     }
 

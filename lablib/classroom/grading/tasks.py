@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lablib.classroom.grading.code import Statement, Value, code_of, value_of
+from lablib.classroom.grading.code import Statement, Value, code_of, value_of, with_side_effects
 
 
 class Marking(NamedTuple):
@@ -52,9 +52,11 @@ class Task:
         is_reused = sum(self.function in statement.sets for statement in self.given) > 1
         taken = set[Statement]()
         for place, marking, is_this in reversed(list(self._markings(code))):
-            answer = value_of(marking.answer, code[:place], code[place + 1 :], self.given)
+            above, below = code[:place], code[place + 1 :]
+            answer = value_of(marking.answer, above, below, self.given)
             if is_this:
                 yield answer
+                yield value_of(marking.answer, with_side_effects(above), below, self.given)
             elif is_reused:  # What `answer` held for another exercise does not answer this one.
                 taken.update(s for s in answer.statements if self.function in s.sets)
         yield from self._definitions(self.function, [s for s in code if s not in taken])
