@@ -32,6 +32,9 @@ from lablib.tracing.log import Log
 _ABSENT = object()
 _TORCH_HOLDERS = ("torch.nn.modules.", "torch.utils.data.")
 """The objects of these may hold the user's own layers, hooks and datasets."""
+_WITHOUT_TORCH = {"lablib", "torch", *sys.stdlib_module_names, *stand_ins.ROOTS}
+_WITHOUT_TORCH |= {"numpy", "sympy", "mpmath", "matplotlib", "IPython", "jedi", "prompt_toolkit"}
+"""Large packages that have none of PyTorch's names to replace, and so need no search."""
 _WRAPPERS = {
     MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
@@ -96,11 +99,10 @@ class Session(ExitStack):
     def _patch_libraries(self) -> None:
         """One that was imported earlier may have said `from torch.cuda import Stream`."""
         for name, module in list(sys.modules.items()):
-            if not f"{name}.".startswith(("lablib.", "torch.")):
+            if name.partition(".")[0] not in _WITHOUT_TORCH and not self._is_user_module(module):
                 names = names_in(module)
                 for key in [k for k, value in list(names.items()) if id(value) in self._replaced]:
-                    if not self._is_user_module(module):
-                        self.set(names, key, self._replaced[id(names[key])][1])
+                    self.set(names, key, self._replaced[id(names[key])][1])
 
     @contextmanager
     def outside(self) -> Iterator[None]:
@@ -353,6 +355,8 @@ class Session(ExitStack):
         if id(value) in self._replaced:
             return self._replaced[id(value)][1]
         if not self._real or not is_replaced(module := module_of(value)):
+            return value
+        if value is sys.modules.get(module):
             return value
         if id(value) in self._real_names:
             module, attribute = self._real_names[id(value)]

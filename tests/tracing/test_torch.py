@@ -81,6 +81,18 @@ def test_a_layer_that_was_made_before_the_trace_is_watched(waits):
     assert lablib.check(program).verdict == ("safe" if waits else "race")
 
 
+def test_tensors_that_an_earlier_trace_left_behind():
+    def verdict(function):
+        return lablib.check(lablib.trace(function)).verdict
+
+    kept, layer = {}, torch.nn.Linear(2, 2)
+    lablib.trace(lambda: kept.update(p=torch.ones(2).pin_memory(), d=torch.ones(2).cuda()))
+    assert verdict(lambda: (kept["p"].cuda(non_blocking=True), kept["p"].zero_())) == "incomplete"
+    assert verdict(lambda: (torch.cuda.synchronize(), kept["d"] + 1)) == "incomplete"
+    for _ in range(2):
+        assert verdict(lambda: layer.cuda()(kept["p"].cuda()).sum().backward()) == "safe"
+
+
 def test_the_caller_reads_a_returned_tensor():
     def download():
         return torch.ones(3, device="cuda").to("cpu", non_blocking=True)

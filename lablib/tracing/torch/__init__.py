@@ -38,7 +38,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
         log.stop(f"PyTorch {torch.__version__} is not followed. Install 2.11 or newer.")
     undo.callback(setattr, state, "now", state.now)
     state.now = state.State(device)
-    undo.callback(state.now.owners.clear)
+    undo.callback(state.now.close)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
     log.parts = names.parts
     if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # Full collections then skip PyTorch's objects.

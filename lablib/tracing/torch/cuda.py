@@ -141,6 +141,7 @@ _ANSWERS: dict[str, Callable[[], Any]] = {
     "get_device_name": lambda: _NAME,
     "get_device_capability": lambda: (9, 0),
     "get_device_properties": lambda: _PROPERTIES,
+    "get_arch_list": lambda: ["sm_90"],
     "get_allocator_backend": lambda: "native",
     "memory_allocated": lambda: state.now.used,
     "max_memory_allocated memory_reserved max_memory_reserved": lambda: state.now.peak,
@@ -191,7 +192,7 @@ def install(patch: Patch) -> None:
         if name in NAMES or (is_refused and not is_class):
             patch(module, name, NAMES.get(name, refusal))
         if is_refused and is_class:
-            hooks.known[id(real)] = NAMES.get(name, refusal)
+            hooks.known.setdefault(id(real), NAMES.get(name, refusal))
             if not name.endswith("Tensor"):
                 patch(real, "__new__" if "__new__" in vars(real) else "__init__", refusal)
     patch(torch, "Stream", streams.Stream)

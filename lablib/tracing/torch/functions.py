@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from lablib.tracing import effects, hooks
+from lablib.tracing import effects, hooks, host
 from lablib.tracing.torch import operators, state
 from lablib.tracing.torch.state import (
     CUDA,
@@ -204,10 +204,26 @@ def _type(func: Any, tensor: Any, dtype: Any = None, non_blocking: bool = False)
         return func(tensor).replace("torch.", "torch.cuda." if on_device(tensor) else "torch.")
     if isinstance(dtype, torch.dtype):
         return func(tensor, dtype, non_blocking)
-    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    return _to(func, tensor, *_device_and_dtype(dtype), non_blocking)
+
+
+def _device_and_dtype(kind: Any) -> tuple[Any, Any]:
+    """Of an old tensor type, such as `torch.cuda.FloatTensor`, or of its name."""
+    name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
     kind = getattr(torch, name.rpartition(".")[2])
     dtype = torch.get_default_dtype() if kind is Tensor else kind.dtype
-    return _to(func, tensor, CUDA if ".cuda." in name else "cpu", dtype, non_blocking)
+    return CUDA if ".cuda." in name else "cpu", dtype
+
+
+def _new_of_type(kind: Any, *args: Any, device: Any = None) -> Any:
+    is_gpu(device)
+    return torch.empty(0, dtype=kind.dtype, device=CUDA).new(*host.read_all(args))
+
+
+def _set_default_type(kind: Any) -> None:
+    device, dtype = _device_and_dtype(kind)
+    torch.set_default_device(device)
+    torch.set_default_dtype(dtype)
 
 
 def _pin(func: Any, tensor: Any, device: Any = None) -> Any:
@@ -386,6 +402,10 @@ def install(patch: Patch) -> None:
     _unchecked.clear()
     for function in (np.asarray, np.asanyarray):
         hooks.known[id(function)] = partial(_as_array, function)
+    for kind in torch._tensor_classes:
+        if kind.is_cuda and not kind.is_sparse:
+            hooks.known[id(kind)] = partial(_new_of_type, kind)
+    patch(torch, "set_default_tensor_type", _set_default_type)
     hooks.known[id(isinstance)] = _is_instance
     hooks.known[id(torch.to_dlpack)] = partial(_shared, torch.to_dlpack)
     for name, value in {"device": CUDA, "is_cuda": True, "is_cpu": False}.items():

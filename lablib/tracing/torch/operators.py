@@ -176,6 +176,8 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
                 reads.append(tensor)
             if is_written or name in also:
                 writes.append(tensor)
+    if on_cpu:
+        state.note_if_left_over(reads, DEVICE)
     memory = DEVICE if gpu else None
     if plan.is_factory:
         memory = now.thread.place or (memory if plan.arguments else _inherited())
@@ -283,6 +285,7 @@ def read(tensor: Any, into: Memory = PAGEABLE) -> None:
     """Python takes the values of a tensor. Only single numbers go through pinned memory."""
     with state.now.lock, plainly():
         if not on_device(tensor):
+            state.note_if_left_over([tensor], DEVICE)
             _on_cpu([tensor], [])
         elif tensor.numel():
             download(state.now.use(tensor), into)
@@ -326,6 +329,10 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
         return target
     host = None if up and down else source if up else target
     is_pageable = host is not None and not is_pinned(host)
+    if is_pageable and non_blocking:
+        state.note_if_left_over([host], PINNED)
+        if host.is_pinned():
+            state.refuse("A tensor that was pinned outside the trace")
     if stream not in now.device.captures:
         op(target, source)
     elif not is_pageable:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from types import SimpleNamespace
@@ -35,6 +35,8 @@ _address = torch._C.StorageBase.data_ptr
 _UNIT, _SMALL = 512, MiB
 _OWN_SEGMENT, _SHARED_SEGMENT, _STEP = 10 * MiB, 20 * MiB, 2 * MiB
 """The caching allocator cuts its blocks from segments that it gets from CUDA."""
+_left_over: weakref.WeakKeyDictionary[Any, Memory] = weakref.WeakKeyDictionary()
+"""The storages that were pinned or on the device when an earlier trace ended."""
 
 
 class ThreadState(threading.local):
@@ -162,6 +164,12 @@ class State:
                 joined = self._largest.get(owner.arena, 0)
                 self.pools[block.memory].drop(block, owner.arena, owner.streams, joined)
 
+    def close(self) -> None:
+        for owner in list(self.owners.values()):
+            if owner.block.memory is not PAGEABLE and (storage := owner()) is not None:
+                _left_over[storage] = owner.block.memory
+        self.owners.clear()
+
     def empty_cache(self) -> None:
         """Only a large block is sure to fill its segment, and so to go back to CUDA."""
         while self._segments and not self.device.captures:
@@ -222,6 +230,16 @@ def is_pinned(tensor: Any) -> bool:
         if use := now.use(tensor):
             return use.block.is_pinned(use.region.lo)
     return False
+
+
+def note_if_left_over(tensors: Iterable[Any], *memories: Memory) -> None:
+    """The code may take such a tensor to be where it was, and its faults would then be missed."""
+    storages = (tensor.untyped_storage() for tensor in tensors if _has_storage(tensor))
+    if _left_over and any(_left_over.get(storage) in memories for storage in storages):
+        now.log.not_followed(
+            "This uses a tensor that an earlier trace pinned or put on the GPU, and that is a plain "
+            "CPU tensor now. Make it, or move it to the GPU, inside the function."
+        )
 
 
 def tensors_in(value: Any) -> list[Any]:

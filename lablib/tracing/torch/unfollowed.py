@@ -15,12 +15,12 @@ from lablib.tracing.torch.state import Patch
 _STOPS = {
     "torch.distributed": """distributed.init_process_group distributed.rpc.init_rpc
         distributed.distributed_c10d.init_process_group
+        distributed.distributed_c10d._get_default_group
         distributed.device_mesh.init_process_group""",
     "DistributedDataParallel": "nn.parallel.DistributedDataParallel.__init__",
     "DataParallel": "nn.DataParallel.__init__ nn.parallel.data_parallel",
     "Work in another process": "multiprocessing.spawn multiprocessing.start_processes",
     "TorchScript": "jit.load _C.ScriptFunction.__call__ _C.ScriptMethod.__call__",
-    "set_default_tensor_type": "set_default_tensor_type",
     "torch.export": "export.export export.load",
 }
 """The run ends at any of these names in `torch`."""
