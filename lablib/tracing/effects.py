@@ -291,7 +291,8 @@ nothing: numpy: as_ctypes byte_bounds can_cast common_type data_as iscomplexobj 
 nothing: heapq itertools: heapify heappop heappush repeat
 nothing: mmap: close flush madvise seek size tell
 nothing: ctypes: c_size_t c_void_p cast from_address pointer sizeof
-nothing: multiprocessing: cpu_count current_process freeze_support
+nothing: multiprocessing: cpu_count current_process freeze_support get_context get_start_method
+    set_start_method
 reads: base64 binascii blake2 bz2 cmath gzip hashlib hmac json logging lzma math md5 pprint re
     reprlib sha1 sha2 sha256 sha3 statistics string struct warnings zlib: *
 reads: builtins: abs ascii bin bool bytearray bytes complex decode divmod float format format_map
@@ -320,7 +321,7 @@ packs: struct: pack_into unpack_from
 seeks: mmap: read read_byte readline write write_byte
 takes_address: array ctypes: addressof buffer_info byref from_buffer
 takes_address: torch: as_tensor asarray from_numpy frombuffer
-reads: torch: ByteTensor DoubleTensor FloatTensor IntTensor LongTensor Tensor new_tensor tensor
+reads: torch: new new_tensor tensor
 calls_c: ctypes: string_at
 loads_library: ctypes: CDLL LoadLibrary WinDLL
 starts_process: joblib mpi4py multiprocessing subprocess: *

@@ -236,7 +236,7 @@ def _watcher(function: Any) -> Any:
         return partial(effects.calls_c, function)
     if kind is partial or not callable(function) or is_stand_in(function):
         return function
-    if kind is not BuiltinMethodType and adopt(function):
+    if adopt(function):
         return function
     if issubclass(kind, type) and issubclass(function, BaseException):
         return function

@@ -190,8 +190,6 @@ def _run(name: str, start: Site, body: Body, slow: tuple[Site, ...] | None) -> O
         log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
         session.install(log)
         try:
-            if sys.modules.get("torch"):
-                session.follow_torch()
             with enforced(), threads.finishing():
                 value = body(session, slow != ())
         except NotFollowed:

@@ -1,5 +1,6 @@
 """Puts the stand-ins and the rewritten code in place for one run, and everything back after it."""
 
+import builtins
 import dis
 import sys
 import threading
@@ -32,9 +33,8 @@ from lablib.tracing.log import Log
 _ABSENT = object()
 _TORCH_HOLDERS = ("torch.nn.modules.", "torch.utils.data.")
 """The objects of these may hold the user's own layers, hooks and datasets."""
-_WITHOUT_TORCH = {"lablib", "torch", *sys.stdlib_module_names, *stand_ins.ROOTS}
-_WITHOUT_TORCH |= {"numpy", "sympy", "mpmath", "matplotlib", "IPython", "jedi", "prompt_toolkit"}
-"""Large packages that have none of PyTorch's names to replace, and so need no search."""
+_WITHOUT_TORCH = {"lablib", "numpy", *sys.stdlib_module_names, *stand_ins.ROOTS} - {"importlib"}
+"""Any other package may lead to PyTorch."""
 _WRAPPERS = {
     MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
@@ -56,6 +56,7 @@ class Session(ExitStack):
         self._patches: list[tuple[Any, str, object]] = []
         self._threads: frozenset[threading.Thread] = frozenset()
         self._thread, self._is_inside = threading.current_thread(), True
+        self._awaits_torch = False
 
     def is_user(self, file: str) -> bool:
         return file in self._files or sources.is_own(file)
@@ -81,9 +82,27 @@ class Session(ExitStack):
         self.set(hooks, "known", {})
         self.set(hooks, "adopt", self._adopt_callee)
         self.set(hooks, "unseen", lambda what: self._unseen.setdefault(log.site(), what))
+        if sys.modules.get("torch"):
+            self._awaits_torch = True
+            self.set(builtins, "__import__", partial(self._import, builtins.__import__))
 
-    def follow_torch(self) -> None:
-        """Is called once PyTorch has been imported, before the run or in it."""
+    def _import(self, plain: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        is_relative = kwargs.get("level", args[3:] and args[3])
+        if threading.current_thread() is self._thread and not is_relative:
+            self._meet(name)
+        return plain(name, *args, **kwargs)
+
+    def _meet(self, module: str) -> None:
+        """Patching PyTorch is slow, so it waits for a module that may use it."""
+        if self._awaits_torch and module.partition(".")[0] not in _WITHOUT_TORCH:
+            self._follow_torch()
+
+    def _meet_library(self, module: str) -> None:
+        if not self._is_user_module(sys.modules.get(module)):
+            self._meet(module)
+
+    def _follow_torch(self) -> None:
+        self._awaits_torch = False
         with self.outside():
             from lablib.tracing import torch
 
@@ -99,7 +118,12 @@ class Session(ExitStack):
     def _patch_libraries(self) -> None:
         """One that was imported earlier may have said `from torch.cuda import Stream`."""
         for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] not in _WITHOUT_TORCH and not self._is_user_module(module):
+            package = name.partition(".")[0]
+            if (
+                package != "torch"
+                and package not in _WITHOUT_TORCH
+                and not self._is_user_module(module)
+            ):
                 names = names_in(module)
                 for key in [k for k, value in list(names.items()) if id(value) in self._replaced]:
                     self.set(names, key, self._replaced[id(names[key])][1])
@@ -159,7 +183,7 @@ class Session(ExitStack):
             with self.outside():
                 spec.loader.exec_module(module)
             if name == "torch" and hasattr(module, "Tensor") and not self._log.finished:
-                self.follow_torch()
+                self._follow_torch()
 
         if spec and isinstance(spec.loader, SourceFileLoader):
             vars(spec.loader)["exec_module"] = exec_module
@@ -235,6 +259,10 @@ class Session(ExitStack):
 
     def _adopt_callee(self, function: Any) -> bool:
         """Takes in a function that only a call led to. True if its own lines will be seen."""
+        if self._awaits_torch:
+            self._meet_library(effects.identify(function)[0])
+            if id(function) in self._replaced:
+                self._log.stop("PyTorch is reached in a way that is not followed. Import it.")
         inner = function.__func__ if type(function) is MethodType else function
         if isinstance(inner, type) and self._is_user_class(inner):
             self.adopt(inner)
@@ -329,7 +357,7 @@ class Session(ExitStack):
                 self.callback(
                     _take_back, namespace, step.argval, namespace.get(step.argval, _ABSENT)
                 )
-        if (self._real or self._replaced) and (defaults := function.__defaults__):
+        if defaults := function.__defaults__:
             self.set(function, "__defaults__", tuple(map(self.stand_in, defaults)))
         variables = [(namespace, name, namespace[name]) for name in names & namespace.keys()]
         variables += [(cell, "cell_contents", cell.cell_contents) for cell in cells]
@@ -352,6 +380,8 @@ class Session(ExitStack):
 
     def stand_in(self, value: Any, name: object = "") -> Any:
         """What takes the place of a real module, function or class. Other values are kept."""
+        if self._awaits_torch:
+            self._meet_library(module_of(value))
         if id(value) in self._replaced:
             return self._replaced[id(value)][1]
         if not self._real or not is_replaced(module := module_of(value)):

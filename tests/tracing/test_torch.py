@@ -87,10 +87,29 @@ def test_tensors_that_an_earlier_trace_left_behind():
 
     kept, layer = {}, torch.nn.Linear(2, 2)
     lablib.trace(lambda: kept.update(p=torch.ones(2).pin_memory(), d=torch.ones(2).cuda()))
-    assert verdict(lambda: (kept["p"].cuda(non_blocking=True), kept["p"].zero_())) == "incomplete"
     assert verdict(lambda: (torch.cuda.synchronize(), kept["d"] + 1)) == "incomplete"
     for _ in range(2):
         assert verdict(lambda: layer.cuda()(kept["p"].cuda()).sum().backward()) == "safe"
+
+
+def test_pytorch_is_patched_only_for_code_that_may_reach_it():
+    def is_patched():
+        return "record_stream" in vars(sys.modules["torch"].Tensor)
+
+    def with_cupy():
+        import cupy
+
+        return cupy.ones(2), is_patched()
+
+    def with_import():
+        import torch.nn  # noqa: F401
+
+        return is_patched()
+
+    assert not lablib.trace(with_cupy).value[1]
+    assert lablib.trace(with_import).value
+    assert lablib.trace(lambda: sys.modules["torch"].ones(2, device="cuda").is_cuda).value
+    assert "is not followed" in lablib.trace(lambda: sys.modules["torch"].Stream()).gaps[0].reason
 
 
 def test_the_caller_reads_a_returned_tensor():

@@ -24,7 +24,7 @@ _CYCLES_PER_MS = 2e6
 _NOTHING = """init ipc_collect manual_seed manual_seed_all seed seed_all set_rng_state
     set_rng_state_all reset_accumulated_memory_stats set_per_process_memory_fraction
     empty_host_cache _record_memory_history _dump_snapshot range_push range_pop range_start
-    range_end mark start stop"""
+    range_end mark start stop set_sync_debug_mode"""
 """These order nothing. Random numbers come from the CPU's generator."""
 _PACKAGES = ("torch.cuda", "torch.accelerator")
 _LEFT_ALONE = ("torch.cuda.amp", "torch.cuda._")
@@ -124,7 +124,9 @@ def _refusal(name: str) -> Callable[..., Any]:
 
 
 _PROPERTIES = _Facts(
-    name=_NAME, major=9, minor=0, total_memory=CAPACITY, multi_processor_count=1, warp_size=32
+    **{"name": _NAME, "major": 9, "minor": 0, "total_memory": CAPACITY, "L2_cache_size": 1 << 20},
+    **{"multi_processor_count": 1, "max_threads_per_multi_processor": 2048, "warp_size": 32},
+    **{"is_integrated": 0, "is_multi_gpu_board": 0, "uuid": _NAME},
 )
 _CUDART = _Facts(
     cudaError=cudaError,
@@ -145,7 +147,8 @@ _ANSWERS: dict[str, Callable[[], Any]] = {
     "get_allocator_backend": lambda: "native",
     "memory_allocated": lambda: state.now.used,
     "max_memory_allocated memory_reserved max_memory_reserved": lambda: state.now.peak,
-    "reset_peak_memory_stats reset_max_memory_allocated": _reset_peak,
+    "memory_cached max_memory_cached": lambda: state.now.peak,
+    "reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached": _reset_peak,
     "memory_stats": _memory_stats,
     "memory_summary": lambda: f"{state.now.used:,} bytes are allocated on {_NAME}.",
     "mem_get_info get_memory_info": lambda: state.now.device.free_and_total(state.now.used),

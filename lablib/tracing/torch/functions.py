@@ -133,8 +133,7 @@ def _from_data(func: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
     else:
         if hasattr(type(data), "__cuda_array_interface__"):
             state.refuse("A tensor on another library's device memory")
-        for tensor in tensors_in(data):
-            operators.read(tensor, PINNED)
+        _read_items(data)
         with setting(given=(), waits=False):
             result = func(
                 *args, device="cpu" if device is None or is_gpu(device) else device, **kwargs
@@ -145,10 +144,18 @@ def _from_data(func: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
     )
 
 
+def _read_items(data: Any) -> None:
+    """C++ reads the tensors and arrays in a list without any operator."""
+    if isinstance(data, list | tuple):
+        for tensor in tensors_in(host.read_all(data)):
+            operators.read(tensor, PINNED)
+
+
 def _new(func: Any, like: Any, *args: Any, **kwargs: Any) -> Any:
     is_data = len(args) == 1 and hasattr(args[0], "__len__") and type(args[0]) is not torch.Size
     if is_data and on_device(like) and not isinstance(args[0], Tensor | torch.UntypedStorage):
         return _from_data(Tensor.new_tensor, like, *args, **kwargs)
+    _read_items(args[0] if is_data else None)
     return _make(func, like, *args, **kwargs)
 
 
@@ -215,15 +222,19 @@ def _device_and_dtype(kind: Any) -> tuple[Any, Any]:
     return CUDA if ".cuda." in name else "cpu", dtype
 
 
-def _new_of_type(kind: Any, *args: Any, device: Any = None) -> Any:
-    is_gpu(device)
-    return torch.empty(0, dtype=kind.dtype, device=CUDA).new(*host.read_all(args))
+def _new_of_type(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    device, dtype = _device_and_dtype(kind)
+    if device is CUDA:
+        return torch.empty(0, dtype=dtype, device=CUDA).new(*host.read_all(args), **kwargs)
+    _read_items(args[0] if args else None)
+    return effects.reads(kind, *args, **kwargs)
 
 
 def _set_default_type(kind: Any) -> None:
     device, dtype = _device_and_dtype(kind)
     torch.set_default_device(device)
     torch.set_default_dtype(dtype)
+    hooks.known[id(Tensor)] = partial(_new_of_type, kind if device is CUDA else Tensor)
 
 
 def _pin(func: Any, tensor: Any, device: Any = None) -> Any:
@@ -283,6 +294,13 @@ def _split(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return _without_waits(func, tensor, *args, **kwargs)
 
 
+def _map(func: Any, tensor: Any, *args: Any) -> Any:
+    """`apply_` and its kin go through the elements without any operator."""
+    with plainly():
+        operators.log_cpu(tensors_in([tensor, *args]), [tensor])
+    return func(tensor, *args)
+
+
 def _pointer(func: Any, tensor: Any) -> Any:
     state.now.expose(tensor.untyped_storage())
     return func(tensor)
@@ -312,6 +330,7 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.__repr__: _values,
     **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _split),
     Tensor.tolist: lambda func, tensor: _values(func, _to(func, tensor.detach(), "cpu")),
+    **dict.fromkeys((Tensor.apply_, Tensor.map_, Tensor.map2_), _map),
     Tensor.new: _new,
     Tensor.to: _to,
     Tensor.cuda: _cuda,
@@ -402,8 +421,8 @@ def install(patch: Patch) -> None:
     _unchecked.clear()
     for function in (np.asarray, np.asanyarray):
         hooks.known[id(function)] = partial(_as_array, function)
-    for kind in torch._tensor_classes:
-        if kind.is_cuda and not kind.is_sparse:
+    for kind in (Tensor, *torch._tensor_classes):
+        if "sparse" not in kind.__module__:
             hooks.known[id(kind)] = partial(_new_of_type, kind)
     patch(torch, "set_default_tensor_type", _set_default_type)
     hooks.known[id(isinstance)] = _is_instance

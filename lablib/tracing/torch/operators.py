@@ -177,7 +177,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
             if is_written or name in also:
                 writes.append(tensor)
     if on_cpu:
-        state.note_if_left_over(reads, DEVICE)
+        state.note_if_left_over(reads)
     memory = DEVICE if gpu else None
     if plan.is_factory:
         memory = now.thread.place or (memory if plan.arguments else _inherited())
@@ -192,12 +192,12 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         for tensor in writes if plan.resizes else ():
             _follow_resize(tensor)
         if plan.has_kernel and now.log.host:
-            _on_cpu(*(_picked(plan, args, t) if plan.picks else t for t in (reads, writes)))
+            log_cpu(*(_picked(plan, args, t) if plan.picks else t for t in (reads, writes)))
         return result
     for tensor, is_written in on_cpu:
         if (is_written or tensor.dim()) and plan.name not in _TAKE_CPU_TENSORS.split():
             raise RuntimeError(_MIXED)
-        _on_cpu([tensor], [])
+        log_cpu([tensor], [])
     if not plan.is_understood:
         now.log.not_followed(f"The operator {op.name()} is not followed: it is not PyTorch's own.")
     if on_cpu:
@@ -259,7 +259,7 @@ def _uses(tensors: Sequence[Any]) -> list[Use]:
     return [*filter(None, map(state.now.use, tensors))]
 
 
-def _on_cpu(reads: Sequence[Any], writes: Sequence[Any]) -> None:
+def log_cpu(reads: Sequence[Any], writes: Sequence[Any]) -> None:
     for op, tensors in (("host_read", reads), ("host_write", writes)):
         for use in _uses(tensors):
             state.now.log.cpu_access(op, use)
@@ -275,7 +275,9 @@ def resized(storage: Any) -> None:
     now = state.now
     if old := now.owners.pop(storage._cdata, None):
         new = now.own(storage, old.block.memory).block
-        if new.memory is DEVICE and (size := min(new.size, old.block.size)):
+        if (size := min(new.size, old.block.size)) and new.memory is not DEVICE:
+            now.log.cpu_access("host_read", span(old.block, 0, size))
+        elif size:
             ends = span(new, 0, size), span(old.block, 0, size)
             now.device.copy(*ends, now.thread.stream, "device_to_device", done=True)
         now.drop(old)
@@ -285,8 +287,8 @@ def read(tensor: Any, into: Memory = PAGEABLE) -> None:
     """Python takes the values of a tensor. Only single numbers go through pinned memory."""
     with state.now.lock, plainly():
         if not on_device(tensor):
-            state.note_if_left_over([tensor], DEVICE)
-            _on_cpu([tensor], [])
+            state.note_if_left_over([tensor])
+            log_cpu([tensor], [])
         elif tensor.numel():
             download(state.now.use(tensor), into)
 
@@ -329,10 +331,6 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
         return target
     host = None if up and down else source if up else target
     is_pageable = host is not None and not is_pinned(host)
-    if is_pageable and non_blocking:
-        state.note_if_left_over([host], PINNED)
-        if host.is_pinned():
-            state.refuse("A tensor that was pinned outside the trace")
     if stream not in now.device.captures:
         op(target, source)
     elif not is_pageable:
@@ -428,7 +426,7 @@ def _on_gpu(index: Any) -> Sequence[Any]:
     """The CPU finds the places in its own mask, and they go up from pinned memory with no wait."""
     if index is None or on_device(index):
         return [index]
-    _on_cpu([index], [])
+    log_cpu([index], [])
     places = index.nonzero().contiguous()
     state.now.own(places.untyped_storage(), PINNED)
     return list(_upload(places, non_blocking=True).unbind(1))

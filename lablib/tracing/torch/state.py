@@ -35,8 +35,8 @@ _address = torch._C.StorageBase.data_ptr
 _UNIT, _SMALL = 512, MiB
 _OWN_SEGMENT, _SHARED_SEGMENT, _STEP = 10 * MiB, 20 * MiB, 2 * MiB
 """The caching allocator cuts its blocks from segments that it gets from CUDA."""
-_left_over: weakref.WeakKeyDictionary[Any, Memory] = weakref.WeakKeyDictionary()
-"""The storages that were pinned or on the device when an earlier trace ended."""
+_left_over: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The storages that were on the device when an earlier trace ended."""
 
 
 class ThreadState(threading.local):
@@ -166,8 +166,8 @@ class State:
 
     def close(self) -> None:
         for owner in list(self.owners.values()):
-            if owner.block.memory is not PAGEABLE and (storage := owner()) is not None:
-                _left_over[storage] = owner.block.memory
+            if owner.block.memory is DEVICE and (storage := owner()) is not None:
+                _left_over.add(storage)
         self.owners.clear()
 
     def empty_cache(self) -> None:
@@ -232,13 +232,12 @@ def is_pinned(tensor: Any) -> bool:
     return False
 
 
-def note_if_left_over(tensors: Iterable[Any], *memories: Memory) -> None:
-    """The code may take such a tensor to be where it was, and its faults would then be missed."""
-    storages = (tensor.untyped_storage() for tensor in tensors if _has_storage(tensor))
-    if _left_over and any(_left_over.get(storage) in memories for storage in storages):
+def note_if_left_over(tensors: Iterable[Any]) -> None:
+    """The code may take such a tensor to be on the device, and its races would then be missed."""
+    if _left_over and any(_has_storage(t) and t.untyped_storage() in _left_over for t in tensors):
         now.log.not_followed(
-            "This uses a tensor that an earlier trace pinned or put on the GPU, and that is a plain "
-            "CPU tensor now. Make it, or move it to the GPU, inside the function."
+            "This reads a tensor that an earlier trace put on the GPU, and that is on the CPU now. "
+            "Make it, or move it to the GPU, inside the function."
         )
 
 

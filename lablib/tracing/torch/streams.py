@@ -224,8 +224,10 @@ class CUDAGraph(_OfOneRun):
     def reset(self) -> None:
         self._graph = None
 
-    def instantiate(self) -> None:
+    def instantiate(self, *args: Any) -> None:
         """It orders nothing."""
+
+    register_generator_state = enable_debug_mode = instantiate
 
     def _traced(self) -> None:
         return None

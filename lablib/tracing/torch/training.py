@@ -69,6 +69,12 @@ def _profile_cpu(profile: Any, plain: Any, *args: Any, **kwargs: Any) -> None:
     profile.profiler_kind = torch.autograd.ProfilerState.KINETO
 
 
+def _nvtx_edge(context: Any, *error: object) -> None:
+    """`emit_nvtx` waits for the device as it begins and ends."""
+    if context.enabled:
+        torch.cuda.synchronize()
+
+
 def _unpacked(func: Any, *args: Any) -> Any:
     """The lengths of packed sequences stay on the CPU."""
     padded, lengths = func(*args)
@@ -123,6 +129,8 @@ def install(patch: Patch) -> None:
     profile = torch.autograd.profiler.profile
     patch(profile, "__init__", partialmethod(_profile_cpu, profile.__init__))
     patch(torch.profiler.profiler, "supported_activities", lambda: {_ACTIVITY.CPU, _ACTIVITY.CUDA})
+    for name in ("__enter__", "__exit__"):
+        patch(torch.autograd.profiler.emit_nvtx, name, _nvtx_edge)
     autocast = _Autocast()
     for name in _GET:
         patch(torch, _GET[name].__name__, partial(_Autocast.get, autocast, name))
