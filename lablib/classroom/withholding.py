@@ -16,7 +16,7 @@ from typing import Any
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.statements import Definition, Statement, names_read, needed_for, script
 
-_MARK = re.compile(
+MARK = re.compile(
     r"([ \t]*)[#=<!/*\- \t]*(BEGIN|END) +(SOLUTION|HIDDEN TESTS|MARK SCHEME)\b", re.IGNORECASE
 )
 """nbgrader's marks, in a comment of Python, C or Markdown."""
@@ -74,7 +74,7 @@ def _hidden(cells: Sequence[Cell]) -> set[Statement]:
 
 def _is_in_a_solution(statement: Statement, cell: Cell) -> bool:
     above = cell.source.split("\n")[: statement.lines.start]
-    marks = [mark[2].upper() for mark in map(_MARK.match, above) if mark]
+    marks = [mark[2].upper() for mark in map(MARK.match, above) if mark]
     return "solution" in cell.tags or marks[-1:] == ["BEGIN"]
 
 
@@ -84,7 +84,7 @@ def _is_kind(name: str) -> bool:
 
 def _is_plain(statement: Statement) -> bool:
     is_named = isinstance(statement.node, ast.Assign | ast.AnnAssign | Definition)
-    has_marks = any(map(_MARK.match, statement.code.split("\n")))
+    has_marks = any(map(MARK.match, statement.code.split("\n")))
     return is_named and not has_marks and not getattr(statement.node, "decorator_list", None)
 
 
@@ -121,7 +121,7 @@ def _as_written(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
 
 
 def _holds_an_answer(cell: Cell) -> bool:
-    marks = map(_MARK.match, cell.source.split("\n"))
+    marks = map(MARK.match, cell.source.split("\n"))
     return bool({"exercise", "solution"} & set(cell.tags)) or any(marks)
 
 
@@ -145,7 +145,7 @@ def _without_lessons(
         name = min(run[-1].sets, default="lesson")
         file = f"lessons/{name}-{hashlib.sha256(code.encode()).hexdigest()[:8]}.py"
         lessons[file] = code
-        marks = [line for line in lines[start:stop] if _MARK.match(line)]
+        marks = [line for line in lines[start:stop] if MARK.match(line)]
         lines[start:stop] = [_IMPORT, f'load_lesson("{file}")', *marks]
     return replace(cell, source="\n".join(lines), lessons=lessons)
 
@@ -162,7 +162,7 @@ def _runs(
 
 
 def _is_comment(line: str) -> bool:
-    return line.startswith("#") and not _MARK.match(line)
+    return line.startswith("#") and not MARK.match(line)
 
 
 def _without_solution(cell: Cell) -> Cell:
@@ -178,7 +178,7 @@ def _without_solution(cell: Cell) -> Cell:
 def _cut(cell: Cell, stub: str) -> str:
     kept, inside = [], None
     for number, line in enumerate(cell.source.split("\n"), 1):
-        if not (mark := _MARK.match(line.upper())):
+        if not (mark := MARK.match(line.upper())):
             if _MARK_AFTER_CODE.search(line) and cell.type == "code":
                 raise _unpaired(cell, f"line {number} has a mark after its code")
             kept += [] if inside else [line]

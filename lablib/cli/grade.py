@@ -57,8 +57,8 @@ def run(options: argparse.Namespace) -> int:
     noted = sum(bool(row["notes"]) for row in graded.rows)
     lines = [f"{path} is in no learner's folder, so it was not marked." for path in graded.loose]
     lines += [
-        f"{table} has {counted(len(graded.rows), 'learner')}, marked out of {most:g}. "
-        f"{noted} of them have notes.",
+        f"{table} has {counted(len(graded.rows), 'learner')}, marked out of {most:g}, "
+        f"with notes on {noted}.",
         f"Each learner's feedback is in {assignment.folder('feedback').parent}",
         *(f"The class's predictions: {path}" for path in graded.pictures),
         *["Most of the class predicted these wrongly:"] * bool(graded.missed),

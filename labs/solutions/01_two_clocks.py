@@ -1,4 +1,4 @@
-"""Solutions to lab 01. Run this file, or copy a function into the notebook."""
+"""Solutions to lab 01. Run this file, or copy a function and its import into the notebook."""
 
 import math
 

@@ -81,11 +81,12 @@ def test_a_damaged_recording_is_named_and_nothing_is_written(tmp_path, monkeypat
 def test_exercises_of_one_name_each_have_their_own_solution(tmp_path, mark):
     cells = []
     for right in (11, 22):
-        solution = f"### BEGIN SOLUTION\nanswer = {right}\n### END SOLUTION{mark}"
+        solution = f"### BEGIN SOLUTION\nanswer = []\nanswer += [{right}]\n### END SOLUTION{mark}"
         cells += [code("x = Exercise('x', bool)"), code(solution), code("x.mark(answer)")]
     lab = write_lab(tmp_path, *cells)
     problems = arrange(lab, [Shown(cell) for cell in lab.cells]).problems
-    assert [problem.solution[0].text for problem in problems] == ["answer = 11", "answer = 22"]
+    solutions = [[line.text for line in problem.solution] for problem in problems]
+    assert solutions == [["answer = []", f"answer += [{right}]"] for right in (11, 22)]
 
 
 def test_a_question_with_no_reveal_is_named_with_its_cell(tmp_path):

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from lablib.classroom.statements import Statement, statements
+from lablib.classroom.statements import Statement, needed_for, statements
+from lablib.classroom.withholding import MARK
 
 _SHOWS = re.compile(r"\w+|display\(\w+\)|(timeline|explore|load_lesson)\(.*")
 _OUR_DECORATORS = re.compile(r"lablib\.|(experiment|program)\b")
@@ -34,6 +35,7 @@ class HandedIn(NamedTuple):
 def listing(source: str, only: Iterable[Statement] | None = None) -> list[Line]:
     """Leaves out imports, lablib's decorators, the lesson's calls, and what only shows a result."""
     lines = dict(enumerate(source.expandtabs(4).split("\n"), 1))
+    lines = {number: text for number, text in lines.items() if not MARK.match(text)}
     if only is not None:
         wanted = {index + 1 for statement in only for index in statement.lines}
         lines = {n: text for n, text in lines.items() if n in wanted or not text.strip()}
@@ -56,7 +58,11 @@ def definition(source: str, name: str) -> list[Line]:
 
 
 def last_definition(name: str, sources: Sequence[str]) -> list[Line]:
-    return next(filter(None, (definition(source, name) for source in reversed(sources))), [])
+    """With the helpers that it has in the same source, and the statements that fill it in."""
+    for source in reversed(sources):
+        if definition(source, name):
+            return listing(source, needed_for([name], statements(source)))
+    return []
 
 
 def from_module(source: str, name: str) -> list[Line]:
