@@ -215,10 +215,11 @@ class TracedExercise(Exercise):
         except TypeError:
             raise _Unfinished(f"It is called with the arguments {described(arguments)}.") from None
         Device.tamper = tamper
+        Device.watches_results = any("CPU read" in overlap[:2] for overlap in self.overlaps)
         try:
             return _traced(answer, as_tensors(arguments) if self.tensors else arguments, quiet)
         finally:
-            Device.tamper = None
+            Device.tamper, Device.watches_results = None, False
 
 
 def _rows(arguments: tuple[Any, ...]) -> int:

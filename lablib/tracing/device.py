@@ -84,6 +84,8 @@ class Device:
     """Streams and events go by their numbers in the log, and `handle` gives their pointers."""
 
     tamper: ClassVar[Tamper | None] = None
+    watches_results: ClassVar[bool] = False
+    """Whether to log reads of a blocking download's new array. They never race, but may overlap."""
 
     def __init__(self, log: Log) -> None:
         self.log = log

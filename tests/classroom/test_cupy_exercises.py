@@ -199,3 +199,18 @@ def test_a_changed_solution_gets_its_own_hint(hint, number, old, new, wanted):
 def test_an_answer_in_another_style_passes(hint, number):
     head, body = textwrap.dedent(OTHER_STYLES[number]).strip().split("\n", 1)
     assert hint(number, f"{head}\n{textwrap.indent(IMPORTS, '    ')}{body}") is None
+
+
+def test_reading_the_new_array_of_a_blocking_download_may_overlap(hint):
+    source = """def answer(batches):
+    import cupy as cp, numpy as np
+    streams, squares = [cp.cuda.Stream(non_blocking=True) for _ in batches], []
+    for stream, batch in zip(streams, batches):
+        with stream:
+            squares.append(cp.asarray(batch) ** 2)
+    return [np.median(x.get(stream=stream)) for x, stream in zip(squares, streams)]"""
+    assert hint("03", source) is None
+    at_the_end = source.replace(
+        "[np.median(x.get(stream=stream))", "np.median([x.get(stream=stream)"
+    )
+    assert "No CPU read can overlap" in hint("03", f"{at_the_end}, 1)")

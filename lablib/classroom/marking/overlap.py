@@ -74,7 +74,7 @@ class Schedule:
         for name in (one, other):
             if len(found := self.steps(name)) < times:
                 is_joined = found and STEPS[name] in ("host_read", "host_write")
-                note = " Those with no CUDA call between them count as one." * bool(is_joined)
+                note = " A line's accesses count as one until the next CUDA call." * bool(is_joined)
                 return f"It takes {counted(times, name)} at least, and you have {len(found)}.{note}"
         pairs = list(product(self.steps(one), self.steps(other)))
         free = [(a, b) for a, b in pairs if a != b and self._seen.may_overlap(a, b)]

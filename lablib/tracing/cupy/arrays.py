@@ -202,7 +202,7 @@ class ndarray(Traced):
         ):
             with stream or nullcontext():
                 source = self.copy("C" if theirs.c_contiguous else "F")
-        if out is None and blocking:
+        if out is None and blocking and not session.now.watches_results:
             block = log.allocate(Memory.PAGEABLE, host.nbytes)
             block.fills, target = None, elements(block, 0, host)
             log.values_reach_cpu(source._use.block)
