@@ -39,13 +39,18 @@ def finishing() -> Iterator[None]:
     futures.wait([future for future in list(_submitted) if not future.done()])
 
 
+class Isolated(threading.Thread):
+    """A thread of lablib's own, which runs the user's code but is never handed anything."""
+
+
 def strangers(is_user: Callable[[str], bool]) -> list[str]:
     """The other threads that are running the user's code, and were not started in any trace."""
     frames = sys._current_frames()
     return [
         thread.name
         for thread in set(threading.enumerate()) - {threading.current_thread(), *_followed}
-        if thread is not threading.main_thread() and (top := frames.get(thread.ident or 0))
+        if thread is not threading.main_thread() and not isinstance(thread, Isolated)
+        if (top := frames.get(thread.ident or 0))
         if any(is_user(frame.f_code.co_filename) for frame, _ in walk_stack(top))
     ]
 

@@ -12,7 +12,7 @@ from fractions import Fraction
 import psutil
 import pytest
 
-from lablib import MiB
+from lablib import MiB, trace
 from lablib.classroom.marking import guard
 from lablib.course.clocks import lesson as clocks
 from lablib.course.files import lesson as files
@@ -162,6 +162,12 @@ def test_an_answer_that_returns_no_size_gets_a_hint_with_its_input(impatient, fu
 def test_so_it_does_where_no_process_can_be_started(impatient, in_thread, function, hint):
     got = resize.policy.mark(function).hint
     assert got.startswith("With 0 B held and 2 MiB needed") and hint in got
+
+
+def test_an_answer_that_was_stopped_in_a_thread_spoils_no_later_trace(impatient, in_thread):
+    torch = pytest.importorskip("torch")
+    assert "does not return" in resize.policy.mark(never_grows).hint
+    assert trace(lambda: torch.ones(2, device="cuda").sum().item()).gaps == ()
 
 
 def test_an_answer_that_fills_the_memory_is_stopped(monkeypatch):

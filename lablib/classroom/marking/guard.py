@@ -22,6 +22,7 @@ from IPython.core.autocall import ExitAutocall
 
 from lablib import jobs
 from lablib.classroom.marking import child
+from lablib.tracing.threads import Isolated
 from lablib.units import MiB
 
 CPU_SECONDS = 2.0
@@ -203,7 +204,7 @@ def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
         sys.settrace(watch)
         outcomes.put(Outcome(*child.attempt(function, arguments)))
 
-    threading.Thread(target=run, daemon=True).start()
+    Isolated(target=run, daemon=True).start()
     try:
         return outcomes.get(timeout=WAIT_SECONDS + CPU_SECONDS)
     except queue.Empty:
