@@ -36,6 +36,7 @@ import mmap, os, signal, sys
 import psutil  # It has a module of its own for each system.
 
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios"]))
+sys.modules["torch"] = None  # Its build for Linux needs these itself.
 for module, prefixes in [
     (os, "memfd_ MFD_ pread pwrite posix_fa POSIX_FADV sched_ O_DIRECT O_TMPFILE O_NOATIME"),
     (os, "eventfd splice sendfile copy_file_range getresuid setresuid pidfd_open"),

@@ -55,6 +55,15 @@ def test_the_default_recording_has_every_control_edit_starter_and_solution(lab, 
     assert {r.key for r in asked} == set(requests_of(lab)), "the recorder would miss some"
 
 
+def test_the_default_recording_comes_from_todays_measuring_code(lab):
+    wanted = requests_of(lab).values()
+    stale = sorted({r.name for r in wanted if not recorder.is_current(r, store.default())})
+    assert not stale, (
+        f"The code that measures {', '.join(stale)} has changed. On a GPU, run: "
+        f"lablib record --missing --out lablib/recordings/data/{store.DEFAULT.name}"
+    )
+
+
 def test_no_shipped_result_was_measured_beside_other_work(lab):
     found = [lookup.find(r, each) for r in requests_of(lab).values() for each in store.shipped()]
     assert [entry.name for entry in found if entry and entry.shared] == []

@@ -3,13 +3,11 @@ import shutil
 import pytest
 
 import lablib
-from lablib.classroom import course, recorder
 from lablib.course.capstone import experiments as capstone
 from lablib.course.clocks import experiments as clocks
 from lablib.course.files import experiments as files
-from lablib.recordings import fingerprints, format, store
+from lablib.recordings import fingerprints, format
 from lablib.recordings.runs import run_request
-from tests.courses import requests_of
 from tests.doubles import recording
 
 REQUESTS = {
@@ -17,18 +15,6 @@ REQUESTS = {
     "load_file": files.race_routes.request(),
     "program": run_request(capstone.sound_pipeline(), 1),
 }
-
-
-def test_the_default_recording_comes_from_todays_measuring_code():
-    wanted, shipped = (
-        [r for lab in course.labs() for r in requests_of(lab).values()],
-        store.default(),
-    )
-    stale = sorted({r.name for r in wanted if not recorder.is_current(r, shipped)})
-    assert not stale, (
-        f"The code that measures {', '.join(stale)} has changed. On a GPU, run: "
-        f"lablib record --missing --out lablib/recordings/data/{store.DEFAULT.name}"
-    )
 
 
 @pytest.fixture
