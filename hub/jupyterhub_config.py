@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from jupyter_client.manager import KernelManager
-
 from lablib import settings
 from lablib.classroom import workspace
 from lablib.classroom.course import SHIPPED, Course
@@ -46,7 +44,9 @@ if own := settings.path_in("LABLIB_COURSE"):
 # The copy is made as the learner, so it is theirs, and root never writes into a home.
 # With nice, the hub still answers while a whole class starts its servers.
 start = shlex.join(["-P", "-m", "lablib", "start", "--no-server", *options, "--", folder])
-copy_then_serve = f'nice "$0" {start} && exec nice "$0" -P -m jupyterhub.singleuser "$@"'
+# The kernels' sockets get a private folder whose path is short enough for a socket's name.
+serve = 'JUPYTER_RUNTIME_DIR=$(mktemp -d) exec nice "$0" -P -m jupyterhub.singleuser "$@"'
+copy_then_serve = f'nice "$0" {start} && {serve}'
 c.Spawner.cmd = ["/bin/sh", "-c", copy_then_serve, sys.executable]
 c.Spawner.notebook_dir = f"~/{folder}"
 c.Spawner.default_url = f"/lab/tree/{quote(course.labs()[0].path.name)}"
@@ -58,10 +58,10 @@ c.Spawner.args = [
     # A kernel that is idle for an hour, with no tab open, ends and frees its CUDA context.
     "--MappingKernelManager.cull_idle_timeout=3600",
     "--MappingKernelManager.kernel_info_timeout=300",
+    # Over TCP, every account can reach a kernel's outputs. And a port that was chosen for one
+    # kernel stays free until it has started, so another learner's kernel may take it.
+    "--KernelManager.transport=ipc",
 ]
-# Kernels publish their outputs on loopback, which every account on the server can reach.
-if hasattr(KernelManager, "transport_encryption"):  # With an older one, no kernel would start.
-    c.Spawner.args.append("--MappingKernelManager.transport_encryption=auto")
 
 passed = ["LABLIB_MODE", "LABLIB_RECORDING", "LABLIB_LOCK_DIR", "CUDA_VISIBLE_DEVICES"]
 c.Spawner.environment = {name: os.environ[name] for name in passed if name in os.environ}

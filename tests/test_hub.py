@@ -2,8 +2,8 @@ import runpy
 import shlex
 import shutil
 
-import pytest
-from jupyter_client import manager
+from jupyter_server.serverapp import ServerApp
+from jupyter_server.services.kernels.kernelmanager import ServerKernelManager
 from traitlets.config import Config
 
 from lablib.classroom import Course
@@ -17,12 +17,10 @@ def configuration():
     return config
 
 
-@pytest.mark.parametrize("can_encrypt", [True, False])
-def test_encryption_is_asked_for_only_where_jupyter_client_has_it(monkeypatch, can_encrypt):
-    traits = {"transport_encryption": "disabled"} if can_encrypt else {}
-    monkeypatch.setattr(manager, "KernelManager", type("KernelManager", (), traits))
-    config = configuration()
-    assert any("transport_encryption" in flag for flag in config.Spawner.args) == can_encrypt
+def test_kernels_take_no_ports_that_another_learner_could_take_or_listen_to():
+    server = ServerApp()
+    server.parse_command_line(configuration().Spawner.args)
+    assert ServerKernelManager(config=server.config).transport == "ipc"
 
 
 def test_learners_copy_a_course_without_reading_the_instructors_folder(monkeypatch, tmp_path):
