@@ -25,6 +25,8 @@ class AccessAnalysis:
     def __init__(self, allocations: Sequence[Allocation]) -> None:
         self.situations: list[str] = []
         self.faults = Faults()
+        self.settled: set[int] = set()
+        """Pool blocks that are known to be free of faults and conflicts, and so are passed over."""
         self._allocations = allocations
         self._lifetimes = Lifetimes(allocations, self.faults)
         self._registrations = Registrations(self._lifetimes, self.faults)
@@ -53,8 +55,9 @@ class AccessAnalysis:
                 self._use(access)
                 arguments.check_cpu_reach(self.faults, access, self._memory(access.buffer))
         elif action is Action.KERNEL or action is Action.FILL:
-            for access in _reads_and_writes(index, call):
-                self._use_on_gpu(access, one_range=action is Action.FILL)
+            if not self.settled.issuperset([buffer.allocation for buffer in call.buffers]):
+                for access in _reads_and_writes(index, call):
+                    self._use_on_gpu(access, one_range=action is Action.FILL)
             if action is Action.FILL and not row.takes_stream:
                 on_device = self._memory(call.writes[0]) is _DEVICE
                 return f"{row.rule}, {'device' if on_device else 'pinned'}"

@@ -40,7 +40,7 @@ class Analysis:
         if program.traced:
             private, settled = _in_one_stream(program)
             for scan in (analysis._promised, analysis._seen):
-                scan.private, scan.settled = private, settled
+                scan.private, scan.accesses.settled = private, settled
         for call in program.calls:
             analysis.add(call)
         return analysis

@@ -30,8 +30,6 @@ class Scan:
         self.conflicts: dict[Conflict, Rule | None] = {}
         self.private: set[int] = set()
         """Allocations that are known to need no search for conflicts."""
-        self.settled: set[int] = set()
-        """Those of them whose reuse by a pool needs none either."""
         self._pending = Conflicts()
         self._reuse = Reuse(allocations, self.accesses.faults)
         self._limit = limit
@@ -44,7 +42,7 @@ class Scan:
         self.calls.append(call)
         self._reuse.note(call)
         for access in accesses:
-            if access.buffer.allocation in self.settled:
+            if access.buffer.allocation in self.accesses.settled:
                 continue
             before, stream = clocks.before(access), clocks.pending_in(access)
             if access.buffer.allocation not in self.private:

@@ -28,9 +28,9 @@ class Pool:
         block = self._log.allocate(self._memory, size)
         block.lease = Lease((self._number, arena), rounded, None, stream)
         self.used_bytes += rounded
-        if self.free_bytes[arena] >= rounded:
-            self.free_bytes[arena] -= rounded
-            self.free_blocks[arena] = max(self.free_blocks[arena] - 1, self.free_bytes[arena] > 0)
+        if (left := self.free_bytes[arena] - rounded) >= 0:
+            self.free_bytes[arena] = left
+            self.free_blocks[arena] = max(self.free_blocks[arena] - 1, left > 0)
         return block
 
     def drop(

@@ -28,8 +28,6 @@ _ONLY_WAITS = re.compile(
     r"|torch: step\(nn.LSTM"  # cuDNN forks into streams of its own, and joins them again.
 )
 """The idioms in which only the streams that the CPU waits for are compared."""
-_NO_CLAIM = (AFTER_USE, "torch.cuda.FloatTensor is not followed.")
-"""The stand-in declines these on purpose: CuPy's versions differ, and PyTorch has deprecated it."""
 _NO_LIBRARY = re.compile(r"ImportError|(Module|Lib\w*)NotFound")
 """The default installation has neither cuBLAS nor the other maths libraries."""
 _DOWNLOADS = {
@@ -111,7 +109,7 @@ def mismatch(idiom: Idiom, row: dict[str, Any]) -> str:
         program = trace_source(head + "\n".join(tail))
     except Exception as error:
         return f"The stand-in raised {error!r}."
-    if len(program.gaps) == 1 and program.gaps[0].reason in _NO_CLAIM:
+    if [gap.reason for gap in program.gaps] == [AFTER_USE]:  # CuPy's versions differ on it.
         return ""
     if program.gaps:
         return f"The stand-in did not follow it. {program.gaps[0].reason}"
