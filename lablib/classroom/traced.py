@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from statistics import median
 from typing import Any
 
@@ -50,6 +51,11 @@ _OVERRUNS = {
 
 def sample(case: int, *shape: int) -> Any:
     """Whole numbers from 1 to 999 as float32, which differ from case to case."""
+    return _sample(case, shape).copy()
+
+
+@lru_cache(maxsize=4 * CASES)
+def _sample(case: int, shape: tuple[int, ...]) -> Any:
     return np.random.default_rng([case, *shape]).integers(1, 1000, shape).astype(np.float32)
 
 

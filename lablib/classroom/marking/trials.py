@@ -33,7 +33,7 @@ def right_parts(got: Any, wanted: Any) -> list[bool]:
         close = np.atleast_1d(np.isclose(got, wanted))
     except (TypeError, ValueError, OverflowError):
         return [False]
-    return [*map(bool, np.ravel(close.all(axis=tuple(range(1, close.ndim)))))]
+    return list(np.ravel(close.all(axis=tuple(range(1, close.ndim)))).tolist())
 
 
 def _is_tensor(value: Any) -> bool:
