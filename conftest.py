@@ -63,6 +63,12 @@ def _lab_of(item):
     return item.callspec.params.get("lab") if hasattr(item, "callspec") else None
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that parallel workers finish together."""
+    slow = ("whole_course", "lowest_versions", "labs", "browser", "install", "set")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
+
+
 def pytest_runtest_setup(item):
     if not has_torch() and isinstance(lab := _lab_of(item), Lab) and "torch" in lab.needs:
         pytest.skip(f"lab {lab.number}'s verdicts need PyTorch, which is not installed")
