@@ -10,10 +10,15 @@ from lablib.course.pytorch.experiments import without_comment
 from lablib.installation import has_torch
 from lablib.recordings.result import Result
 from lablib.units import counted, format_ms, format_size
-from lablib.views.picture import Drawing, view
+from lablib.views.picture import Drawing, show, view
 from lablib.views.style import ALARM, INK, LOOKS, Bar, bars, canvas, grid, subtitle
 
 _NO_VERDICT = "needs PyTorch", False
+
+
+def in_words(report: Report) -> None:
+    """A training loop's order would make a very long picture."""
+    show(repr(report))
 
 
 def _waits(waits: bool) -> tuple[str, bool]:
