@@ -3,7 +3,6 @@
 `LABLIB_MODE=live pytest --nbval-lax labs` runs the notebooks themselves on the GPU.
 """
 
-import gc
 import os
 from importlib.util import find_spec
 
@@ -62,17 +61,6 @@ def _lab_of(item):
     if item.path.suffix == ".ipynb":
         return Lab(item.path)
     return item.callspec.params.get("lab") if hasattr(item, "callspec") else None
-
-
-def pytest_collection_modifyitems(items):
-    """The slowest files start first, so that parallel workers finish together."""
-    slow = ("whole_course", "lowest_versions", "labs", "browser", "install", "set")
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
-
-
-def pytest_collection_finish():
-    """Collections would otherwise go through PyTorch and thousands of tests, again and again."""
-    gc.freeze()
 
 
 def pytest_runtest_setup(item):

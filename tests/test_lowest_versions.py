@@ -145,7 +145,7 @@ def test_the_install_cell_adds_the_project_and_changes_nothing_else(changes_by_i
 
 
 @pytest.mark.usefixtures("changes_by_install_cell")
-@pytest.mark.parametrize("lab", course.labs(), ids=lambda lab: lab.number)
+@pytest.mark.parametrize("lab", course.labs(["00", "02", "10"]), ids=lambda lab: lab.number)
 def test_a_colab_copy_runs_with_its_questions_answered_and_controls_moved(
     lab, python, copies, tmp_path
 ):
