@@ -5,8 +5,8 @@
 
 import contextlib
 import io
-import pkgutil
 import runpy
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from lablib.recordings import lookup, store
 from lablib.recordings.format import load
 from tests import shell
 from tests.courses import RELEASED
+from tests.environments import output_of
 
 TESTS = Path(__file__).parent
 each_lab = pytest.mark.parametrize("lab", RELEASED.values(), ids=lambda x: x.number)
@@ -74,5 +75,5 @@ def test_its_questions_are_answered_and_its_exercises_marked_as_before(lab):
 def test_every_documented_name_still_imports(module):
     if module.startswith(("lablib.gpu", "lablib.loading.loader")):
         pytest.importorskip("cupy")
-    found = pkgutil.resolve_name(module)
-    assert [name for name in DOCUMENTED[module].split() if not hasattr(found, name)] == []
+    names = DOCUMENTED[module].replace(" ", ", ")
+    output_of(sys.executable, "-c", f"from {module} import {names}")
