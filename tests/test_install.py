@@ -143,7 +143,7 @@ def test_the_manuals_example_goes_from_a_new_course_to_marks(wheel, scripts, tmp
         return "\f".join(page.extract_text() for page in pypdf.PdfReader(path).pages)
 
     def package():
-        files = next(scripts.parent.rglob("site-packages/lablib")).rglob("*.*")
+        files = next(scripts.parent.rglob("site-packages")).joinpath("lablib").rglob("*.*")
         return {path: path.stat().st_mtime_ns for path in files if path.suffix != ".pyc"}
 
     before = package()
