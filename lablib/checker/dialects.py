@@ -83,9 +83,21 @@ ACCELERATOR = TORCH._replace(
     current_stream="<torch.accelerator>.current_stream()",
     using_stream="{stream}",
 )
+NOTATION = Dialect(
+    default_stream="None",
+    wait_for_device="cuda.device_synchronize()",
+    new_event="cuda.event()",
+    wait_for_stream="cuda.stream_synchronize({stream})",
+    wait_for_event="cuda.event_synchronize({event})",
+    record="cuda.event_record({event}, {stream})",
+    wait_event="cuda.stream_wait_event({stream}, {event})",
+    default_kind='"default"',
+)
 
 
 def dialect_of(program: Program, api: str = "", source: str = "") -> Dialect:
+    if not program.traced:
+        return NOTATION
     if api.startswith("runtime."):
         return BINDINGS if api.startswith("runtime.cuda") else CUPY_RUNTIME
     if api.startswith("torch.") or (program.uses_torch and not api):

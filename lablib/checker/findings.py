@@ -75,7 +75,17 @@ class Finding:
     @cached_property
     def fix(self) -> Fix:
         """Worked out, and checked on the edited source, when first asked for."""
-        return self.checked_fix or Fix(self.advice, self._fixer.repaired_calls(self._item))
+        if self.checked_fix:
+            return self.checked_fix
+        fix = self.unchecked_fix or Fix(self.advice)
+        return fix._replace(program=self._fixer.repaired_calls(self._item))
+
+    @cached_property
+    def unchecked_fix(self) -> Fix | None:
+        """Lines to paste where the code cannot be run again. They are found from its text alone."""
+        if self.checked_fix or not self._fixer.why_unchecked:
+            return None
+        return TracedFixer(self.program, ()).unchecked_fix(self._item)
 
     @cached_property
     def checked_fix(self) -> Fix | None:
@@ -96,6 +106,9 @@ class Finding:
             lines.append(prose(f"  {label}: {self.luck.says}"))
         if with_fix and checked and self.checked_fix:
             lines += f"  Fix: {self.checked_fix.text}", "  (Checked: this removes the finding.)"
+        elif with_fix and checked and self.unchecked_fix:
+            why = prose(f"  (Not tried, because {self._fixer.why_unchecked}.)")
+            lines += f"  Fix: {self.unchecked_fix.text}", why
         elif with_fix:
             lines.append(f"  Fix: {self.advice}")
         return "\n".join(lines)

@@ -135,7 +135,7 @@ class Report:
 
 
 def _finding_data(finding: Finding) -> dict[str, Any]:
-    fix = finding.checked_fix
+    fix = finding.checked_fix or finding.unchecked_fix
     edits = [
         {"file": edit.file, "first": edit.first, "last": edit.last, "lines": edit.lines}
         for edit in (fix.edits if fix else ())
@@ -145,7 +145,11 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
         "problem": finding.problem,
         "elements": finding.elements,
         "sites": [_place(finding.program.calls[access.call].site) for access in finding.accesses],
-        "fix": {"text": fix.text if fix else finding.advice, "checked": bool(fix), "edits": edits},
+        "fix": {
+            "text": fix.text if fix else finding.advice,
+            "checked": bool(finding.checked_fix),
+            "edits": edits,
+        },
     }
 
 

@@ -32,6 +32,7 @@ from lablib.classroom.marking.trials import (
 from lablib.errors import LabError, NotRecorded
 from lablib.installation import NO_TORCH, has_torch
 from lablib.programs.model import Call, Program, Site
+from lablib.programs.packages import is_own
 from lablib.recordings.backend import obtain
 from lablib.recordings.result import Result
 from lablib.tracing import host, sources
@@ -190,7 +191,7 @@ class TracedExercise(Exercise):
         try:
             got = self._trace(answer, disguise.arguments, True, disguise).value
         except _Unfinished as unfinished:
-            files = set(filter(sources.is_own, unfinished.files)) - sources.edited.keys()
+            files = set(filter(is_own, unfinished.files)) - sources.edited.keys()
             if not files:
                 return bool(unfinished.files)  # A busy machine alone can make it pass a limit.
             try:
@@ -260,7 +261,7 @@ def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
     with ExitStack() as stack:
         stack.enter_context(plain_exit(answer))
         stack.callback(vars(limits).update, dict(vars(limits)))
-        vars(limits).update(LIMITS)
+        vars(limits).update(LIMITS, repeat=True)  # Marking calls an answer many times anyway.
         if quiet:
             stack.enter_context(redirect_stdout(io.StringIO()))
         outcome = trace_function(answer, arguments, {}, read_result=True)

@@ -1,17 +1,24 @@
 """Check a CuPy or PyTorch script without a GPU. This runs it, so check only one that you trust."""
 
+import _thread
 import argparse
+import ctypes
 import faulthandler
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from lablib import settings
 from lablib.cli.terminal import say
@@ -19,6 +26,7 @@ from lablib.errors import BadValue, LabError
 from lablib.units import GiB
 
 _STATUS = {"safe": 0, "incomplete": 2}
+_PR_SET_PDEATHSIG = 1
 _CHILD = """import json, sys
 sys.path[:], job = json.loads(sys.argv[1])
 from lablib.cli.check import check_here
@@ -37,7 +45,11 @@ above_zero.__name__ = "positive"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "The exit status is 0 for safe, 1 for a finding, and 2 for incomplete or a script that"
-        " fails. A script that polls an event or a stream is run more than once."
+        " fails. To try a fix or a poll, a script is run again, but only if it has changed nothing"
+        " outside its process."
+    )
+    parser.add_argument(
+        "--repeat", action="store_true", help="run it again even if it writes files or the like"
     )
     parser.add_argument("--json", type=settings.path, metavar="FILE", help="also write JSON there")
     for name, metavar, limit in (
@@ -98,17 +110,18 @@ def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
     """The script gets a process of its own, so that a crash or `os._exit` still gets a report."""
     given = {"seconds": options.seconds, "calls": options.calls and int(options.calls)}
     given["memory"] = options.memory and int(options.memory * GiB)
+    given["repeat"] = options.repeat
     limits = {name: value for name, value in given.items() if value}
     with tempfile.TemporaryDirectory() as folder:
         job = {"script": str(options.script), "arguments": options.arguments}
-        job |= {"limits": limits, "folder": folder}
+        job |= {"limits": limits, "folder": folder, "parent": os.getpid()}
         status = subprocess.call([sys.executable, "-P", "-c", _CHILD, json.dumps([sys.path, job])])
         answer, stack = Path(folder, "answer.json"), Path(folder, "stack.txt")
         if answer.exists():
             return dict(json.loads(answer.read_text(encoding="utf-8")))
         dump = stack.read_text(encoding="utf-8", errors="replace") if stack.exists() else ""
+    from lablib.programs.packages import is_own
     from lablib.tracing.limits import Limits
-    from lablib.tracing.sources import is_own
 
     reason = f"The script's process ended with status {status} before it could be checked."
     if dump.startswith("Timeout"):
@@ -119,7 +132,28 @@ def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
     return {**_not_checked(reason, file, line), "report": report}
 
 
-def check_here(script: str, arguments: list[str], limits: dict[str, Any], folder: str) -> None:
+def _end_with(parent: int) -> None:
+    """Linux can end this process even inside a call that never returns to Python."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+    else:
+        _thread.start_new_thread(_watch, (parent,))
+
+
+def _watch(parent: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.05)
+    os._exit(1)
+
+
+def check_here(
+    script: str, arguments: list[str], limits: dict[str, Any], folder: str, parent: int
+) -> None:
+    _end_with(parent)
     from lablib.api import check
     from lablib.tracing import limits as settings
     from lablib.tracing.run import trace_script

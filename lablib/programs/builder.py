@@ -10,13 +10,15 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
 from lablib.errors import BadType
 from lablib.programs import mistakes
 from lablib.programs.calls import Memory
+from lablib.programs.guard import Effect, Guard
 from lablib.programs.model import Program, require_program
-from lablib.programs.origin import Origin, remember
+from lablib.programs.origin import NotCopied, Origin, remember
 from lablib.programs.parts import Event, Region, Stream
 from lablib.programs.recorder import Recorder, Watch
 
@@ -41,13 +43,19 @@ def program(function: Callable[Concatenate[Cuda, P], object]) -> Callable[P, Pro
             if any(isinstance(value, Cuda) for value in (*args, *kwargs.values())):
                 raise mistakes.passed_cuda(name)
             mistakes.check_arguments(name, signature, args, kwargs)
-            origin, recorder = remember(function, args, kwargs), Recorder()
+            try:
+                origin, runs_once = remember(function, args, kwargs), ""
+            except NotCopied as reason:
+                origin, runs_once = None, str(reason)
+            recorder = Recorder()
             cuda, threads = Cuda(recorder), set(threading.enumerate())
-            with recorder.recording(sys._getframe()):
+            with Guard() as guard, recorder.recording(sys._getframe()):
                 function(cuda, *args, **kwargs)
                 kept = weakref.ref(cuda)
                 del cuda
                 _refuse_late_threads(kept, threads)
+        if runs_once := runs_once or guard.first_effect:
+            return replace(recorder.program(name, None), runs_once=runs_once)
         return recorder.program(name, origin)
 
     # This `to_cuda` only explains that the function has to be called first.
@@ -58,9 +66,18 @@ def program(function: Callable[Concatenate[Cuda, P], object]) -> Callable[P, Pro
 def build_again(origin: Origin, name: str, watch: Watch | None = None) -> Program:
     """Repeat a build. `watch` is given the learner's frames at each call, innermost first."""
     recorder = Recorder(watch)
-    with origin.restored() as (args, kwargs), recorder.recording(sys._getframe()):
-        origin.function(Cuda(recorder), *args, **kwargs)
+    with (
+        origin.restored() as (function, args, kwargs),
+        Guard(_refuse),
+        recorder.recording(sys._getframe()),
+    ):
+        function(Cuda(recorder), *args, **kwargs)
     return recorder.program(name, origin)
+
+
+def _refuse(effect: Effect) -> None:
+    """`except Exception` in the learner's code must not swallow this."""
+    raise SystemExit(f"A build that is repeated {effect.does}.")
 
 
 def _refuse_late_threads(kept: Callable[[], Cuda | None], threads: set[threading.Thread]) -> None:

@@ -49,6 +49,8 @@ class Program(CallList):
     """What a traced function returned, with device arrays as NumPy arrays."""
     retrace: Retrace | None = field(default=None, compare=False)
     """For a traced program, what `origin` is for any other."""
+    runs_once: str = field(default="", compare=False)
+    """Why its code is not run again, if it is not. This completes "the code ..."."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "origin": None, "retrace": None}

@@ -6,21 +6,30 @@ copies of the arguments and variables.
 
 from __future__ import annotations
 
+import dis
 import io
 import linecache
+import mmap
 import pickle
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
-from functools import partial
+from enum import Enum
+from functools import lru_cache, partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-_COPIED_PACKAGES = {"builtins", "collections", "functools", "itertools", "random", "types"}
-_MOST_OBJECTS = 100_000
-_LARGEST_ARRAY = 1 << 20
+import numpy as np
+
+from lablib.programs.packages import acts_unseen, is_own, is_own_module
+from lablib.units import MiB
+
+_SHARED_PACKAGES = {"lablib", "cupy", "cupy_backends", "cupyx", "cuda"}
+_MOST_OBJECTS, _MOST_BYTES = 100_000, 256 * MiB
+_ON_DESCRIPTORS = {"fdopen", "pwrite", "pwritev", "read", "readv", "write", "writev"}
+"""The functions of `os` that may use a file which was opened before the run."""
 
 Variable = tuple[dict[str, Any], str] | tuple[object, str]
 """A namespace and a key, or an object and an attribute."""
@@ -28,7 +37,7 @@ Variable = tuple[dict[str, Any], str] | tuple[object, str]
 
 @dataclass(frozen=True)
 class Origin:
-    """`values` is a pickle of the arguments and then of each variable, as they were at the call.
+    """`values` is a pickle of the call and then of each variable, as they were at the time.
 
     `shared` holds the objects that the pickle refers to and does not copy. For an edited program,
     `texts` and `codes` replace the text of its files and the code of its functions.
@@ -46,11 +55,11 @@ class Origin:
         return self.texts.get(file) or "".join(linecache.getlines(file))
 
     @contextmanager
-    def restored(self) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
-        """Give copies of the arguments, with the variables as they were and printing silenced."""
+    def restored(self) -> Iterator[tuple[Any, tuple[Any, ...], dict[str, Any]]]:
+        """Give copies of the function and its arguments, with the variables as they were."""
         unpickler = _Unpickler(self.values, self.shared)
         with ExitStack() as undo:
-            arguments = unpickler.load()
+            function, args, kwargs = unpickler.load()
             for variable in self.variables:
                 _assign(undo, variable, unpickler.load())
             for function, code in self.codes.items():
@@ -65,7 +74,7 @@ class Origin:
                 undo.callback(numpy_random.set_state, numpy_random.get_state())
             undo.enter_context(redirect_stdout(io.StringIO()))
             undo.enter_context(redirect_stderr(io.StringIO()))
-            yield arguments
+            yield function, args, kwargs
 
 
 class Edited(NamedTuple):
@@ -90,17 +99,22 @@ class Retrace(NamedTuple):
         return self.texts.get(file) or "".join(linecache.getlines(file))
 
 
-def remember(function: Callable[..., object], args: object, kwargs: object) -> Origin | None:
-    """None if the function can reach something that cannot be copied, such as an open file."""
+class NotCopied(Exception):
+    """A second run would share something with the first. The message completes "the code ..."."""
+
+
+def remember(function: Callable[..., object], args: object, kwargs: object) -> Origin:
+    """Raises `NotCopied` if the function can reach what cannot be copied, such as an open file."""
     values = io.BytesIO()
-    pickler = _Pickler(values, getattr(function, "__module__", "__main__"))
+    pickler = _Pickler(values)
     try:
-        pickler.persistent_id(function)
-        pickler.dump((args, kwargs))
+        pickler.dump((function, args, kwargs))
         for variable in pickler.variables:
             pickler.dump(_value(variable))
+    except NotCopied:
+        raise
     except Exception:  # Pickling runs the learner's code, which may raise anything.
-        return None
+        raise NotCopied(f"uses a {pickler.latest.__name__}, which cannot be copied") from None
     return Origin(function, values.getvalue(), pickler.shared, pickler.variables, random.getstate())
 
 
@@ -112,24 +126,27 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 
 
 class _Pickler(pickle.Pickler):
-    """Copies plain data and the learner's own objects, and shares everything else.
+    """Copies data, and shares code and the objects of lablib and CUDA.
 
-    Each of the learner's functions that it meets adds the variables that it uses to `variables`.
+    Each of the learner's functions and classes that it meets adds its variables to `variables`.
     """
 
-    def __init__(self, file: io.BytesIO, module: str) -> None:
-        super().__init__(file)
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.shared: list[object] = []
         self.variables: list[Variable] = []
-        self._modules = {module, "__main__"}
+        self.latest: type = object
         self._numbers: dict[int, int] = {}
-        self._met = 0
+        self._objects = self._bytes = 0
 
     def persistent_id(self, value: Any) -> int | None:
-        self._met += 1
-        if self._met > _MOST_OBJECTS or isinstance(value, io.IOBase):
-            raise pickle.PicklingError
-        if self._is_copied(value):
+        self._objects += 1
+        if self._objects > _MOST_OBJECTS:
+            raise NotCopied("uses too many objects to copy")
+        if type(value) in (int, float, str, bool):
+            return None
+        self.latest = type(value)
+        if not self._is_shared(value):
             return None
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.shared)
@@ -137,23 +154,43 @@ class _Pickler(pickle.Pickler):
             self._look_inside(value)
         return self._numbers[id(value)]
 
-    def _is_copied(self, value: object) -> bool:
-        module = type(value).__module__
+    def _is_shared(self, value: Any) -> bool:
         if isinstance(value, BuiltinFunctionType):
-            return isinstance(value.__self__, list | dict | set | random.Random)
-        if isinstance(value, type | FunctionType | ModuleType) or type(value) is object:
-            return False
-        if module.startswith("numpy") or isinstance(value, bytes | bytearray | str):
-            return getattr(value, "nbytes", sys.getsizeof(value)) <= _LARGEST_ARRAY
-        return module in _COPIED_PACKAGES or module in self._modules
+            if not isinstance(value.__self__, ModuleType | type | None):
+                return False
+            if value.__module__ in ("posix", "nt") and value.__name__ in _ON_DESCRIPTORS:
+                raise NotCopied("uses a file descriptor")
+        is_code = isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType)
+        if isinstance(value, ModuleType):
+            module = value.__name__
+        else:
+            module = str((value if is_code else type(value)).__module__)
+        _require_audited(module)
+        package = module.partition(".")[0]
+        if is_code or type(value) in (object, bytes) or package in _SHARED_PACKAGES:
+            return True
+        if isinstance(value, np.ndarray) or (package == "torch" and hasattr(value, "nbytes")):
+            if _is_mapped(value) and not value.flags.writeable:
+                return True
+            if _is_mapped(value) or getattr(value, "is_cuda", False):
+                raise NotCopied("uses an array that cannot be copied")
+            self._bytes += value.nbytes if isinstance(value.nbytes, int) else 0
+            if self._bytes > _MOST_BYTES:
+                raise NotCopied("uses too much data to copy")
+        return False
 
     def _look_inside(self, value: object) -> None:
-        if isinstance(value, type) and value.__module__ in self._modules:
-            for member in (*vars(value).values(), *value.__bases__):
-                if isinstance(member, FunctionType | type | staticmethod | classmethod):
-                    self.persistent_id(getattr(member, "__func__", member))
-        elif isinstance(value, FunctionType) and value.__module__ in self._modules:
-            self.variables += _variables_of(value)
+        if isinstance(value, type) and _is_own_class(value):
+            for name, member in vars(value).items():
+                if isinstance(member, FunctionType | type | staticmethod | classmethod | property):
+                    self.persistent_id(getattr(member, "__func__", getattr(member, "fget", member)))
+                elif not (name.startswith(("__", "_abc_")) or hasattr(member, "__get__")):
+                    self.variables.append((value, name))
+            for base in value.__bases__:
+                self.persistent_id(base)
+        elif isinstance(value, FunctionType) and is_own(value.__code__.co_filename):
+            if not str(value.__module__).startswith("lablib."):
+                self.variables += _variables_of(value)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -165,9 +202,49 @@ class _Unpickler(pickle.Unpickler):
         return self._shared[number]
 
 
+def _require_audited(module: str) -> None:
+    if acts_unseen(module):
+        raise NotCopied(f"uses {module.partition('.')[0]}, whose effects cannot be seen")
+
+
+def _is_own_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    is_constant = issubclass(kind, Enum) or kind.__module__.startswith("lablib.")
+    return not is_constant and (module is None or is_own_module(module))
+
+
+def _is_mapped(array: object) -> bool:
+    while array is not None and not isinstance(array, mmap.mmap):
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return array is not None
+
+
+@lru_cache(maxsize=256)
+def _names_in(code: CodeType) -> dict[str, set[str]]:
+    """The global names, the attributes and the imports of a function."""
+    names: dict[str, set[str]] = {"GLOBAL": set(), "ATTR": set(), "IMPORT": set()}
+    for inner in nested_codes(code):
+        for step in dis.get_instructions(inner):
+            if step.opname == "IMPORT_NAME":
+                names["IMPORT"].add(step.argval)
+            elif step.opname.endswith(("_GLOBAL", "_NAME")):
+                names["GLOBAL"].add(step.argval)
+            elif step.opname.endswith(("_ATTR", "_METHOD", "_FROM")):
+                names["ATTR"].add(step.argval)
+    return names
+
+
 def _variables_of(function: FunctionType) -> Iterator[Variable]:
-    names = {name for code in nested_codes(function.__code__) for name in code.co_names}
-    yield from ((function.__globals__, name) for name in names & function.__globals__.keys())
+    """Those that it names, with those of the learner's modules that it reaches."""
+    names, scope = _names_in(function.__code__), function.__globals__
+    for module in names["IMPORT"]:
+        _require_audited(module)
+    yield from ((scope, name) for name in names["GLOBAL"] & scope.keys())
+    for value in (*map(scope.get, names["GLOBAL"]), *map(sys.modules.get, names["IMPORT"])):
+        if value is sys.modules["os"] and names["ATTR"] & _ON_DESCRIPTORS:
+            raise NotCopied("uses a file descriptor")
+        if isinstance(value, ModuleType) and is_own_module(value):
+            yield from ((vars(value), name) for name in names["ATTR"] & vars(value).keys())
     yield from ((function, name) for name in ("__defaults__", "__kwdefaults__"))
     for cell in function.__closure__ or ():
         if cell != CellType():

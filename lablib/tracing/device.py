@@ -196,9 +196,11 @@ class Device:
     def clock(self) -> float:
         """A trace has no times. The reading is logged, since a wait before it has a purpose."""
         self.log.add("host_work")
+        self.log.on_figure()
         return float("nan")
 
     def free_and_total(self, pooled: int) -> tuple[int, int]:
+        self.log.on_figure()
         return CAPACITY - self.allocated - pooled, CAPACITY
 
     # Work

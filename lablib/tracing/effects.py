@@ -16,10 +16,13 @@ import numpy as np
 
 from lablib.tracing import host
 from lablib.tracing.host import buffers_in, is_buffer, is_view, memory_of, read_all, write
+from lablib.tracing.outside import Outside
 
 Effect = Callable[..., Any]
 """Takes a function and its arguments, and returns a call without arguments that does the rest."""
 
+outside = Outside(host.log, may_act=True)
+"""That of the run that is under way."""
 kept: list[tuple[weakref.ref[Any], str]] = []
 """Arrays that foreign code held on to before they were watched, and who did."""
 
@@ -185,6 +188,12 @@ def loads_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Pending(function, *args, **kwargs)
 
 
+def imports(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    module = function(*args, **kwargs)
+    outside.imported(module.__name__)
+    return module
+
+
 def starts_process(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     host.log.not_followed("This starts another process, whose work is not followed.")
     return Pending(function, *args, **kwargs)
@@ -192,6 +201,8 @@ def starts_process(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     log, name = host.log, ".".join(identify(function))
+    if outside.has_made_up and _holds_nan((args, kwargs)):
+        outside.given_nan(name)
     if type(function) is BuiltinFunctionType and not _is_pytorch_or_python(function):
         uses = (use for value in (*args, *kwargs.values()) for _, use in log.parts("", value))
         if any(use.block.is_pinned(0) or use.block.memory == "device" for use in uses):
@@ -213,6 +224,13 @@ def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if new > old and not is_view(result, array):
             kept.append((weakref.ref(array), name))
     return result
+
+
+def _holds_nan(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_nan, value.values() if isinstance(value, dict) else value))
+    is_real = isinstance(value, float) or (type(value) is np.ndarray and value.dtype.kind == "f")
+    return is_real and bool(np.isnan(value).any())
 
 
 def _is_pytorch_or_python(function: Any) -> bool:
@@ -323,6 +341,7 @@ takes_address: array ctypes: addressof buffer_info byref from_buffer
 takes_address: torch: as_tensor asarray from_numpy frombuffer
 reads: torch: new new_tensor tensor
 calls_c: ctypes: string_at
+imports: builtins importlib: __import__ import_module
 loads_library: ctypes: CDLL LoadLibrary WinDLL
 starts_process: joblib mpi4py multiprocessing subprocess: *
 starts_process: asyncio concurrent nt os posix: ProcessPoolExecutor create_subprocess_exec

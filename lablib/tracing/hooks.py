@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from lablib.programs.packages import names_in
 from lablib.tracing import cupy as stand_ins
 from lablib.tracing import effects, host
 from lablib.tracing.effects import Pending
@@ -41,15 +42,6 @@ unseen: Callable[[str], None] = lambda name: None  # noqa: E731
 @cache
 def is_replaced(module: str) -> bool:
     return any(f"{module}.".startswith(f"{root}.") for root in stand_ins.ROOTS)
-
-
-def names_in(value: object) -> dict[str, Any]:
-    """An object's own attributes. `vars` would make a lazy module load itself."""
-    try:
-        names: dict[str, Any] = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return names
 
 
 def module_of(value: object) -> str:
@@ -199,6 +191,13 @@ for _name in filter(re.compile("__i(?!nv|ndex).*__").fullmatch, dir(operator)):
 def iterated(value: Any, nesting: Any = None) -> Any:
     items = host.items(value) if is_buffer(type(value)) else value
     return items if nesting is None else map(unpacked, items, repeat(nesting))
+
+
+def imported(*modules: str) -> None:
+    for module in modules:
+        effects.outside.imported(module)
+    if name := next(filter(is_gpu_library, modules), None):
+        uses_library(name)
 
 
 def uses_library(name: str) -> None:

@@ -14,7 +14,7 @@ from typing import IO, NoReturn
 
 import psutil
 
-from lablib.tracing import host
+from lablib.tracing import host, interrupts
 from lablib.tracing.log import NotFollowed
 from lablib.units import GiB, format_size
 
@@ -32,10 +32,16 @@ class Limits:
     seconds: float = _DEFAULT_SECONDS
     memory: int = 4 * GiB
     calls: int = 1_000_000
+    repeat: bool = False
+    """Whether code may be run again although it does something outside its process."""
     last_resort: IO[str] | None = None
     """If set, code that cannot be stopped ends the process, and its stack is written here."""
     seconds_paused: float = 0
     """How long all runs together have been outside their limits."""
+
+    @property
+    def how_to_repeat(self) -> str:
+        return "pass --repeat" if self.last_resort else "set lablib.tracing.limits.limits.repeat"
 
     def passed(self, name: str) -> str:
         limit = {
@@ -129,6 +135,7 @@ def _data_caps(new: tuple[int, int] | None = None) -> tuple[int, int] | None:
 def tick() -> bool:
     """Runs at the top of every loop, and so outside any `try` that the outermost loop holds."""
     if monotonic() > _watch.next_look:
+        interrupts.deliver()
         _watch.look()
     return True
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -72,14 +72,14 @@ class Traced:
 class Log:
     """`is_user` tells the user's files, which are looked for in the frames below `top`.
 
-    `answer` says whether a poll finds its work done, given how often that line has asked before.
+    `answer` says whether a poll finds this pending work done.
     """
 
     def __init__(
         self,
         name: str,
         is_user: Callable[[str], bool],
-        answer: Callable[[Site, int], bool] = lambda site, asked: True,
+        answer: Callable[[Log, Hashable], bool] = lambda log, work: True,
         top: FrameType | None = None,
     ) -> None:
         self.name, self._answer = name, answer
@@ -89,7 +89,6 @@ class Log:
         self.sites = Sites(is_user, top)
         self.calls: list[Call] = []
         self.gaps: dict[Gap, None] = {}
-        self.polled: dict[Site, None] = {}
         self.blocks: list[Block] = []
         self.streams = [Handle(0, Site("", 0, ""), "default stream")]
         self.is_blocking = [True]
@@ -106,8 +105,11 @@ class Log:
         """Where threads are followed, it gives what a call says about its own."""
         self.parts: Callable[[str, Any], Iterable[tuple[str, Use]]] = lambda name, value: ()
         """The memory in a library's own objects, such as a tensor or a module, with its names."""
+        self.on_unknown_values: Callable[[], None] = lambda: None
+        """Is called before values of a kernel that could not be run get into host memory."""
+        self.on_figure: Callable[[], None] = lambda: None
+        """Is called before the code gets a time or another figure that the trace makes up."""
         self._thread = get_ident()
-        self._asked: Counter[Any] = Counter()
         self._searches: Counter[int] = Counter()
         self._freed: deque[Block] = deque()
         self._freed_bytes = 0
@@ -146,6 +148,8 @@ class Log:
             unknown, unnamed = unknown or block.unknown, unnamed or not block.name
         for block, region in writes:
             unnamed = unnamed or not block.name
+            if unknown and block.memory is not Memory.DEVICE:
+                self.on_unknown_values()
             if unknown or (block.unknown and _is_all(block, region)):
                 block.unknown = unknown
         if unnamed or "event" in fields:
@@ -167,13 +171,8 @@ class Log:
 
     def poll(self, stream: int | None = None, event: int | None = None) -> bool:
         """Whether a query says that a stream's or an event's work is done."""
-        if pending := self.completion.pending(stream, event):
-            site = self.site()
-            self.polled[site] = None
-            question = site, *pending.items()
-            self._asked[question] += 1
-            return self._answer(site, self._asked[question] - 1)
-        return True
+        pending = self.completion.pending(stream, event)
+        return not pending or self._answer(self, tuple(pending.items()))
 
     def not_followed(self, reason: str) -> None:
         self.gaps[Gap(reason, self.site())] = None
@@ -338,6 +337,7 @@ class Log:
                 f"The CPU gets values that come from the kernel on line {block.unknown.line}, "
                 "which cannot be run without a GPU."
             )
+            self.on_unknown_values()
 
     def escaped(self, value: object, to: str) -> None:
         """Foreign code may keep an array. If it is pageable, only pending work matters."""

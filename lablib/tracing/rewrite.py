@@ -199,9 +199,12 @@ class _Rewriter(ast.NodeTransformer):
             node.subject = _shown_to("read", node.subject)
 
     def _Import(self, node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
-        package = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        names = filter(is_gpu_library, (package + alias.name for alias in node.names))
-        notes = [ast.Expr(_hook("uses_library", node, ast.Constant(name))) for name in names]
-        return [node, *(ast.copy_location(note, node) for note in notes[:1])]
+        names = [alias.name for alias in node.names]
+        if isinstance(node, ast.ImportFrom):
+            if node.level or node.module == "__future__":
+                return [node]
+            names = [str(node.module), *(f"{node.module}.{name}" for name in names)]
+        note = ast.Expr(_hook("imported", node, *map(ast.Constant, names)))
+        return [node, ast.copy_location(note, node)]
 
     _ImportFrom = _Import

@@ -8,10 +8,18 @@ import logging
 import os
 import sys
 import traceback
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import (
+    AbstractContextManager,
+    chdir,
+    contextmanager,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+    suppress,
+)
 from dataclasses import replace
+from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
 from time import monotonic
@@ -21,18 +29,30 @@ from typing import Any, NamedTuple
 from lablib.checker.report import Report
 from lablib.installation import NO_TORCH
 from lablib.programs.model import Gap, Program, Site
-from lablib.programs.origin import Edited, Retrace, remember
-from lablib.tracing import hooks, host, sources, threads
+from lablib.programs.origin import Edited, NotCopied, Retrace, remember
+from lablib.tracing import hooks, host, interrupts, sources, threads
 from lablib.tracing.limits import enforced, limits
 from lablib.tracing.log import Log, NotFollowed
+from lablib.tracing.outside import Outside
+from lablib.tracing.polls import Polls
 from lablib.tracing.session import Session
 
-_NOT_YET_FOR_ONE_WAIT = 3
-_NOT_YET_IN_A_ROW = 50
 _POLLS_TRIED_ALONE = 4
 
-Body = Callable[[Session, bool], Any]
-"""Runs the user's code. It is told whether this is a repeat, made to answer the polls otherwise."""
+
+class Code(NamedTuple):
+    """What is traced. `body` runs it, with the value that `first` or, for a repeat, `again` gives.
+
+    `shares` tells why a repeat would not start afresh, and completes "the code ...".
+    """
+
+    name: str
+    start: Site
+    body: Callable[[Session, Any], Any]
+    first: Any = None
+    again: Callable[[], AbstractContextManager[Any]] = nullcontext
+    shares: str = ""
+    may_always_repeat: bool = False
 
 
 class Outcome(NamedTuple):
@@ -44,6 +64,7 @@ class Outcome(NamedTuple):
     program: Program
     error: BaseException | None = None
     polled: tuple[Site, ...] = ()
+    """The lines whose polls could have got either answer."""
 
     @property
     def own_error(self) -> BaseException | None:
@@ -57,36 +78,39 @@ def trace_function(
     """With `read_result`, the program ends with the caller's read of what the function returns."""
     if isinstance(function, MethodType):
         function, args = function.__func__, (function.__self__, *args)
-    origin = remember(function, args, kwargs)
 
-    def body(session: Session, is_repeat: bool) -> Any:
-        given, named = args, kwargs
-        if is_repeat and origin:
-            given, named = session.enter_context(origin.restored())
-        given, named = tuple(map(session.stand_in, given)), dict(named)
-        session.adopt((function, given, named))
-        value = hooks.watching(function)(*given, **named)
+    def body(session: Session, call: Any) -> Any:
+        function, args, kwargs = call
+        args, kwargs = tuple(map(session.stand_in, args)), dict(kwargs)
+        session.adopt((function, args, kwargs))
+        value = hooks.watching(function)(*args, **kwargs)
         if read_result:
             host.log.sites.last = None
         return hooks.read_all(_on_host(value)) if read_result else value
 
+    call, shares = (function, args, kwargs), ""
+    try:
+        again: Any = remember(*call).restored
+    except NotCopied as reason:
+        again, shares = partial(nullcontext, call), str(reason)
     code = getattr(function, "__code__", None)
     start = sources.start_of(code) if code else Site("", 0, "")
     name = getattr(function, "__name__", type(function).__name__)
-    return _retraceable(name, start, body, {}) if origin else _worst_run(name, start, body)
+    return _retraceable(Code(name, start, body, call, again, shares, limits.repeat), {})
 
 
 def trace_script(path: Path, arguments: list[str], source: str | bytes | None = None) -> Outcome:
     """`source` is an edited text to run in place of the file's."""
     file, text = str(path.absolute()), path.read_bytes() if source is None else source
 
-    def body(session: Session, is_repeat: bool) -> None:
+    def body(session: Session, _: None) -> None:
         main = ModuleType("__main__")
         vars(main).update(__file__=file, __builtins__=builtins, __cached__=None)
         session.set(sys.modules, "__main__", main)
         session.set(sys, "argv", [str(path), *arguments])
         session.callback(os.chdir, Path.cwd())
         sys.path.insert(0, str(path.resolve().parent))
+        session.globals_to_drop = vars(main)
         try:
             exec(sources.compiled(text, file), vars(main))
         except SystemExit as end:
@@ -97,27 +121,28 @@ def trace_script(path: Path, arguments: list[str], source: str | bytes | None = 
     texts = {}
     with suppress(SyntaxError, ValueError):  # The run will tell of a text that cannot be decoded.
         texts[file] = text if isinstance(text, str) else decode_source(text)
-    return _retraceable(path.name, Site(file, 1, ""), body, texts)
+    code = Code(path.name, Site(file, 1, ""), body, may_always_repeat=limits.repeat)
+    return _retraceable(code, texts)
 
 
-def _retraceable(name: str, start: Site, body: Body, texts: Mapping[str, str]) -> Outcome:
+def _retraceable(code: Code, texts: Mapping[str, str]) -> Outcome:
     """The first trace, with a program that carries the means to trace edited code."""
 
     def again(edited: Mapping[str, Edited]) -> Program:
         with (
-            _unheard(),
+            interrupts.held_back(),
             chdir(folder),
             _showing({**texts, **{f: e.new for f, e in edited.items()}}),
         ):
             sources.edited.update(edited)
             try:
-                return _worst_run(name, start, lambda session, _: body(session, True)).program
+                return _worst_run(code, _repeat(code, Polls())).program
             finally:
                 sources.edited.clear()
 
     began, folder = monotonic() - limits.seconds_paused, Path.cwd()
-    with _showing(texts):
-        outcome = _worst_run(name, start, body)
+    with interrupts.held_back(), _showing(texts):
+        outcome = _worst_run(code, _run(code, code.first, Polls(), may_act=True))
     retrace = Retrace(again, monotonic() - limits.seconds_paused - began, texts)
     return outcome._replace(program=replace(outcome.program, retrace=retrace))
 
@@ -131,13 +156,24 @@ def _showing(texts: Mapping[str, str]) -> Iterator[None]:
         yield
 
 
+class _NoInput(io.TextIOBase):
+    """The first run has used the input up, so reading it counts as an effect."""
+
+    def read(self, *size: Any) -> Any:
+        sys.audit("builtins.input", "")
+        return ""
+
+    readline = read
+    buffer = property(read)
+
+
 @contextmanager
 def _unheard() -> Iterator[None]:
     """For a run that repeats the first: it prints nothing, and gets no input."""
     with Path(os.devnull).open("r+", encoding="utf-8") as nowhere, Session(set()) as quiet:
         quiet.enter_context(redirect_stdout(nowhere))
         quiet.enter_context(redirect_stderr(nowhere))
-        quiet.set(sys, "stdin", nowhere)
+        quiet.set(sys, "stdin", _NoInput())
         for number, stream in enumerate((None, sys.__stdout__, sys.__stderr__)):
             with suppress(OSError, ValueError):  # It may have been closed.
                 flush = stream.flush if stream else lambda: None
@@ -151,20 +187,40 @@ def _unheard() -> Iterator[None]:
         yield
 
 
-def _worst_run(name: str, start: Site, body: Body) -> Outcome:
-    """Every poll first says done. Then all say not yet, and then each of the first few alone."""
-    first = _run(name, start, body, ())
+def _worst_run(code: Code, first: Outcome) -> Outcome:
+    """The first run's polls said done. Now all say not yet, and then each of the first few alone."""
     if not first.polled:
         return first
-    alone = [(site,) for site in first.polled[:_POLLS_TRIED_ALONE] if len(first.polled) > 1]
-    programs = [first.program]
-    for slow in (None, *alone):
-        with _unheard():
-            programs.append(_run(name, start, body, slow).program)
+    programs, untried = [first.program], dict.fromkeys(first.polled)
+    alone = [(site,) for site in first.polled if len(first.polled) > 1]
+    pending = [] if first.program.runs_once else [Polls(slow) for slow in (None, *alone)]
+    while pending:
+        polls = pending.pop(0)
+        is_one_of_many = polls.slow in alone[_POLLS_TRIED_ALONE:] and not polls.stubborn
+        if is_one_of_many and not any(site in (polls.slow or ()) for site in untried):
+            continue
+        programs.append(_repeat(code, polls).program)
+        untried = {site: None for site in untried if site not in polls.refused}
+        if polls.has_given_in and not polls.stubborn:
+            pending.append(Polls(polls.slow, stubborn=True))
     worst = min(programs, key=_rank)
-    if first.error:
-        worst = replace(worst, gaps=first.program.gaps)
-    return first._replace(program=replace(worst, value=first.program.value))
+    gaps = first.program.gaps if first.error else worst.gaps
+    runs_once = next(filter(None, (program.runs_once for program in programs)), "")
+    gaps = (*(Gap(_untried(runs_once), site) for site in untried), *gaps)
+    worst = replace(worst, gaps=gaps, value=first.program.value, runs_once=runs_once)
+    return first._replace(program=worst)
+
+
+def _untried(runs_once: str) -> str:
+    told = 'This poll was told "done". What follows "not yet" was not tried'
+    if not runs_once:
+        return f"{told}, because a second run did not get here."
+    return f"{told}, because the code {runs_once}. To allow more runs, {limits.how_to_repeat}."
+
+
+def _repeat(code: Code, polls: Polls) -> Outcome:
+    with _unheard(), code.again() as given:
+        return _run(code, given, polls, code.may_always_repeat)
 
 
 def _rank(program: Program) -> tuple[int, bool]:
@@ -172,52 +228,55 @@ def _rank(program: Program) -> tuple[int, bool]:
     return list(type(report.verdict)).index(report.verdict), not program.gaps
 
 
-def _run(name: str, start: Site, body: Body, slow: tuple[Site, ...] | None) -> Outcome:
-    """One run, in which the polls at the `slow` sites, or at all for None, first say not yet."""
-    refused = Counter[Site]()
-
-    def answer(site: Site, asked: int) -> bool:
-        refused[site] += 1
-        is_slow = slow is None or site in slow
-        return (
-            not is_slow or asked >= _NOT_YET_FOR_ONE_WAIT or not refused[site] % _NOT_YET_IN_A_ROW
-        )
-
+def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
     value = error = None
-    with Session({start.file}) as session:
-        log = Log(name, session.is_user, answer, sys._getframe())
+    with Session({code.start.file}) as session:
+        log = Log(code.name, session.is_user, polls.answer, sys._getframe())
         log.max_calls, log.max_bytes = limits.calls, limits.memory
         log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
-        session.install(log)
-        try:
-            with enforced(), threads.finishing():
-                value = body(session, slow != ())
-        except NotFollowed:
-            pass
-        except KeyboardInterrupt:
-            raise
-        except BaseException as raised:
-            error = _own_lines(raised, session.is_user, set())
-        program = log.finish()
-        gaps = [*program.gaps, *session.gaps(program, start)]
-        if error and _is_out_of_memory(error):
-            gaps.append(Gap(limits.passed("memory"), last_site(error)))
-            error = None
-        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
-            gaps.append(Gap(NO_TORCH, last_site(error)))
-            error = None
-        if error:
-            who = "The code" if slow == () else "When a poll said not yet, the code"
-            gaps.append(_failure(error, who))
-        if not (gaps or _uses_cuda(program)):
-            gaps.append(
-                Gap(
-                    "This run made no CUDA call through CuPy or PyTorch, so nothing was checked.",
-                    start,
-                )
-            )
-        program = replace(program, gaps=tuple(gaps), value=_on_host(value))
-    return Outcome(program, error, tuple(log.polled))
+        outside = Outside(log, may_act, code.shares)
+        session.install(log, outside)
+        if polls.stubborn:
+            hooks.known.update(polls.clocks())
+        with outside.guard:
+            try:
+                with enforced(), threads.finishing():
+                    value = code.body(session, given)
+            except NotFollowed:
+                pass
+            except KeyboardInterrupt:
+                raise
+            except BaseException as raised:
+                error = _own_lines(raised, session.is_user, set())
+            program = log.finish()
+            value = _on_host(value)
+            session.drop_globals()
+        gaps = [*program.gaps, *session.gaps(program, code.start)]
+    if error:
+        gaps += _gaps_of(error, polls)
+    elif not (gaps or _uses_cuda(program)):
+        nothing = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
+        gaps.append(Gap(nothing, code.start))
+    if error and (_is_out_of_memory(error) or _lacks_torch(error)):
+        error = None
+    runs_once = "" if code.may_always_repeat else outside.runs_once
+    program = replace(program, gaps=tuple(gaps), value=value, runs_once=runs_once)
+    return Outcome(program, error, tuple(polls.open))
+
+
+def _gaps_of(error: BaseException, polls: Polls) -> list[Gap]:
+    site = last_site(error)
+    if _is_out_of_memory(error):
+        return [Gap(limits.passed("memory"), site)]
+    if _lacks_torch(error):
+        return [Gap(NO_TORCH, site)]
+    if polls.stubborn and (site.text.startswith("raise ") or isinstance(error, SystemExit)):
+        return []  # The code has given up on a poll, as it was written to.
+    return [_failure(error, "When a poll said not yet, the code" if polls.refused else "The code")]
+
+
+def _lacks_torch(error: BaseException) -> bool:
+    return isinstance(error, ModuleNotFoundError) and error.name == "torch"
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
+from pathlib import Path
 from types import (
     CellType,
     CodeType,
@@ -24,11 +25,13 @@ from typing import Any, cast
 from lablib.errors import BadType
 from lablib.programs.model import Gap, Program, Site
 from lablib.programs.origin import nested_codes
+from lablib.programs.packages import is_own, names_in
 from lablib.tracing import cupy as stand_ins
 from lablib.tracing import effects, hooks, host, sources
-from lablib.tracing.hooks import is_replaced, is_stand_in, module_of, names_in
+from lablib.tracing.hooks import is_replaced, is_stand_in, module_of
 from lablib.tracing.limits import paused
 from lablib.tracing.log import Log
+from lablib.tracing.outside import Outside
 
 _ABSENT = object()
 _TORCH_HOLDERS = ("torch.nn.modules.", "torch.utils.data.")
@@ -57,11 +60,12 @@ class Session(ExitStack):
         self._threads: frozenset[threading.Thread] = frozenset()
         self._thread, self._is_inside = threading.current_thread(), True
         self._awaits_torch = False
+        self.globals_to_drop: dict[str, Any] = {}
 
     def is_user(self, file: str) -> bool:
-        return file in self._files or sources.is_own(file)
+        return file in self._files or is_own(file)
 
-    def install(self, log: Log) -> None:
+    def install(self, log: Log, outside: Outside) -> None:
         self._log, self._before = log, dict(sys.modules)
         self._real = {name: module for name, module in self._before.items() if is_replaced(name)}
         self.callback(self._restore_imports)
@@ -79,12 +83,29 @@ class Session(ExitStack):
             self.set(loader, "get_code", self._rewriting(loader.get_code))
         self.set(host, "log", log)
         self.set(effects, "kept", [])
+        self.set(effects, "outside", outside)
+        outside.guard.on_event = self._on_event
         self.set(hooks, "known", {})
         self.set(hooks, "adopt", self._adopt_callee)
         self.set(hooks, "unseen", lambda what: self._unseen.setdefault(log.site(), what))
         if sys.modules.get("torch"):
             self._awaits_torch = True
             self.set(builtins, "__import__", partial(self._import, builtins.__import__))
+
+    def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        """A loader of its own, such as pytest's, runs a module of the user's as it is."""
+        if event == "exec" and isinstance(code := args[0], CodeType):
+            is_file = not code.co_filename.startswith("<")
+            if is_file and self._is_inside and not hooks.is_rewritten(code):
+                self._note_unseen(code)
+
+    def drop_globals(self) -> None:
+        """A script's objects end with its run, so that their `__del__` is guarded too."""
+        for name, value in reversed(list(self.globals_to_drop.items())):
+            if not name.startswith("__") and not isinstance(
+                value, ModuleType | type | FunctionType
+            ):
+                del self.globals_to_drop[name], value
 
     def _import(self, plain: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         is_relative = kwargs.get("level", args[3:] and args[3])
@@ -366,7 +387,8 @@ class Session(ExitStack):
 
     def _note_unseen(self, code: CodeType) -> None:
         if self.is_user(code.co_filename):
-            self._unseen[sources.start_of(code)] = code.co_name
+            name = Path(code.co_filename).name if code.co_name == "<module>" else code.co_name
+            self._unseen[sources.start_of(code)] = name
 
     @cached_property
     def _real_names(self) -> dict[int, tuple[str, str]]:

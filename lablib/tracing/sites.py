@@ -14,7 +14,8 @@ from typing import Any
 from lablib.programs.model import Site
 from lablib.programs.names import expressions
 
-_USER = "user"
+_USER, _UNKNOWN = "user", "unknown"
+_identity = object.__hash__
 _ASSIGNMENT = re.compile(r"([\w.]+(?:\[[^=\]]*\])?)\s*(?::[^=]+)?=[^=]|with .* as (\w+):")
 _LINES_OF_A_STATEMENT = 3
 
@@ -38,6 +39,7 @@ class Sites:
         self._kind = cache(
             lambda file: _USER if is_user(file) else self.libraries.get(Path(file).parent)
         )
+        self._ours: dict[object, str | None] = {}
         self._known: dict[tuple[int, ...], tuple[Site, str, list[CodeType]]] = {}
         self.last: tuple[Site, str, list[CodeType]] | None = None
 
@@ -47,19 +49,25 @@ class Sites:
         Outside the user's code, as when a function's variables are dropped, it is the last line.
         """
         frame: FrameType | None = sys._getframe(1)
-        kind_of, top, entry = self._kind, self.top, None
+        kind_of, ours, top, inner = self._kind, self._ours, self.top, None
         key: tuple[int, ...] = ()
         while frame is not top and frame is not None:
-            code = frame.f_code
-            kind = kind_of(code.co_filename)
-            if kind is _USER:
-                key += (id(code), frame.f_lasti)
-            elif kind and not key:
-                entry = code
+            # `f_code` and `id` raise audit events, which are slow, so our frames go by module.
+            module = frame.f_globals.get("__name__")
+            if (kind := ours.get(module, _UNKNOWN)) is _UNKNOWN:
+                code = frame.f_code
+                kind = kind_of(code.co_filename)
+                if kind is _USER:
+                    key += (_identity(code), frame.f_lasti)
+                elif str(module).startswith("lablib.tracing."):
+                    ours[module] = kind
+            if kind and not key:
+                inner = frame
             frame = frame.f_back
         if not key and self.last:
             return self.called.site or self.last[0], self.called.api
-        key += (id(entry),)
+        entry = inner.f_code if inner else None
+        key += (_identity(entry),)
         known = self._known.get(key) or self._known.setdefault(key, self._describe(entry))
         self.last = known
         if self.called.site:
@@ -68,7 +76,7 @@ class Sites:
 
     def _describe(self, entry: CodeType | None) -> tuple[Site, str, list[CodeType]]:
         """The code objects are kept, so that no others can get their ids."""
-        frames = self._frames()
+        frames = self.frames()
         places = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames] or [("", 0)]
         sites = [Site(*place, linecache.getline(*place).strip()) for place in places]
         api = entry.co_qualname if entry else ""
@@ -78,7 +86,8 @@ class Sites:
         codes = [frame.f_code for frame in frames] + [entry] * bool(entry)
         return sites[0]._replace(callers=tuple(sites[1:])), api, codes  # type: ignore[return-value]
 
-    def _frames(self) -> list[FrameType]:
+    def frames(self) -> list[FrameType]:
+        """The user's frames, innermost first."""
         frames = []
         frame: FrameType | None = sys._getframe(1)
         while frame is not self.top and frame is not None:
@@ -89,15 +98,24 @@ class Sites:
 
     def variables(self, every: bool = False) -> Iterator[tuple[str, Any]]:
         """What the current lines mention, with its items and attributes. Callers come first."""
-        for frame in reversed(self._frames()):
-            file, line, local = frame.f_code.co_filename, frame.f_lineno, frame.f_locals
+        for frame in reversed(self.frames()):
+            file, line, local = frame.f_code.co_filename, frame.f_lineno, locals_of(frame)
             text = "".join(linecache.getline(file, line + i) for i in range(_LINES_OF_A_STATEMENT))
             scope = {**frame.f_globals, **local} if every else local
             words = scope if every else re.findall(r"(?<![.\w])[^\W\d]\w*", text)
             found = {word: scope.get(word, frame.f_globals.get(word)) for word in words}
-            if type(local) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-                local.clear()  # Before Python 3.13 this is a copy, which would keep arrays alive.
+            del local, scope
             yield from expressions(found)
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    local = frame.f_locals
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return local
+    variables = dict(local)
+    if type(local) is dict:
+        local.clear()  # Before Python 3.13 this is a copy, which would keep arrays alive.
+    return variables
 
 
 @cache

@@ -1,18 +1,14 @@
-"""Which code is the user's own, and the rewritten form of a function that already exists."""
+"""The rewritten form of the user's source, and of a function that already exists."""
 
 import __future__
 
 import ast
 import dis
 import linecache
-import os
-import site
 import sys
-import sysconfig
 import warnings
 from collections import defaultdict
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache
 from types import CodeType
 
 from lablib.programs.model import Site
@@ -20,32 +16,8 @@ from lablib.programs.origin import Edited, nested_codes
 from lablib.tracing import hooks
 from lablib.tracing.rewrite import rewritten
 
-_LABLIB = Path(__file__).resolve().parents[1]
-_LIBRARIES = [
-    Path(folder).resolve()
-    for folder in (*map(sysconfig.get_path, ("stdlib", "platstdlib")), site.getusersitepackages())
-]
 edited: dict[str, Edited] = {}
 """The files that a fix has changed, while that fix is being checked."""
-
-
-@cache
-def is_own(file: str) -> bool:
-    """Everything but Python's library, installed packages and lablib apart from its course."""
-    if file.startswith("<"):
-        return not file.startswith("<frozen")
-    path = Path(file).resolve()
-    if path.is_relative_to(_LABLIB):
-        return path.is_relative_to(_LABLIB / "course")
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    is_installed |= any(map(_has_torch, path.parents))
-    return not is_installed and not any(map(path.is_relative_to, _LIBRARIES))
-
-
-@cache
-def _has_torch(folder: Path) -> bool:
-    """`pip install --target` puts PyTorch and what it needs into a folder of any name."""
-    return os.path.exists(folder / "torch" / "_tensor.py")  # noqa: PTH110
 
 
 def start_of(code: CodeType) -> Site:

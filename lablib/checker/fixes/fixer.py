@@ -36,7 +36,7 @@ Lines = frozenset[Line]
 
 
 class Fix(NamedTuple):
-    """`edits` were made to the source and checked, and `program` is what they gave.
+    """If it is `checked`, its `edits` were made to the source, and `program` is what they gave.
 
     Without edits, `text` is only advice, and `program` is the list of calls repaired, or None.
     """
@@ -44,6 +44,7 @@ class Fix(NamedTuple):
     text: str
     program: Program | None = None
     edits: tuple[Edit, ...] = ()
+    checked: bool = False
 
     def apply(self, source: str, file: str | None = None) -> str:
         """The whole text of a file or a notebook cell, with its edits made."""
@@ -70,6 +71,8 @@ class Fixer:
 
     def __init__(self, program: Program, watched: Container[int]) -> None:
         self._program, self._watched = program, watched
+        self.why_unchecked = program.runs_once and f"the code {program.runs_once}"
+        """Why no edit can be tried, if none can."""
 
     def checked_fix(self, item: Fault | Conflict) -> Fix | None:
         if self._source is None:
@@ -190,7 +193,7 @@ class Fixer:
         assert self._source
         edits = repair.change.edits
         text = printed(repair.change, map(self._source.whereabouts, edits))
-        return Fix(text, repair.rebuilt.program, edits)
+        return Fix(text, repair.rebuilt.program, edits, checked=True)
 
 
 def printed(change: Change, whereabouts: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The repair for a finding in traced code, checked by running the edited code again."""
 
+import linecache
 from collections.abc import Container, Iterator
 from itertools import product
 from time import monotonic
@@ -46,24 +47,37 @@ class TracedFixer(Fixer):
 
     def _new_fix(self, item: Fault | Conflict, deadline: float) -> Fix | None:
         program, tried = self._program, set()
-        if program.retrace is None:
+        if program.retrace is None or program.runs_once:
             return None
-        changes = self._changes(item)
-        while monotonic() + program.retrace.seconds <= deadline:
-            if (change := next(changes, None)) is None:
+        for change in self._changes(item):
+            if monotonic() + program.retrace.seconds > deadline:
+                self.why_unchecked = "another run would take too long"
                 break
             if change.edits not in tried:
                 tried.add(change.edits)
                 trial = self._try(change)
                 new = trial.rebuilt.program
+                if new.runs_once:
+                    self.why_unchecked = f"the code {new.runs_once}"
+                    break
                 if self._works(trial, item) and (not change.moves_data or same_data(program, new)):
                     text = printed(change, map(self._whereabouts, change.edits))
-                    self._found.append((Fix(text, new, change.edits), trial))
+                    self._found.append((Fix(text, new, change.edits, checked=True), trial))
                     return self._found[-1][0]
         return None
 
+    def unchecked_fix(self, item: Fault | Conflict) -> Fix | None:
+        """The edit that would have been tried first."""
+        for change in self._changes(item):
+            return Fix(printed(change, map(self._whereabouts, change.edits)), None, change.edits)
+        return None
+
+    def _text(self, file: str) -> str:
+        retrace = self._program.retrace
+        return retrace.text(file) if retrace else "".join(linecache.getlines(file))
+
     def _changes(self, item: Fault | Conflict) -> Iterator[Change]:
-        source = TracedSource(self._program, self._retrace.text)
+        source = TracedSource(self._program, self._text)
         if isinstance(item, Fault):
             yield from distinct(fault_attempts(source, self._program, item))
         else:
@@ -81,7 +95,7 @@ class TracedFixer(Fixer):
             return ""
         if name := file_name(edit.file):
             return f" of {name}"
-        start = self._retrace.text(edit.file).strip().partition("\n")[0]
+        start = self._text(edit.file).strip().partition("\n")[0]
         return f" of the cell that begins `{start}`"
 
     def advice(self, item: Fault | Conflict) -> str:

@@ -186,7 +186,7 @@ def _end_later(source: TracedSource, program: Program, access: Access) -> Change
     number = call.subject.allocation
     uses = (c for c in program.calls if any(b.allocation == number for b in c.reads + c.writes))
     beside = [each for each in source.spot([call, *uses][-1].site).way if each.is_beside(spot)]
-    node, verb = spot.call_of(call.api), "Free" if "free" in call.op else "Unregister"
+    node, verb = spot.call_of(call.api or call.op), "Free" if "free" in call.op else "Unregister"
     if node is None or not node.args or not beside:
         raise NoEdit
     change = Change(f"{verb} {array_name(program, number)} once its last use is over.")
@@ -196,6 +196,7 @@ def _end_later(source: TracedSource, program: Program, access: Access) -> Change
             anchor = outer
     if access.verb == "registers":
         function = ast.unparse(node.func).replace("Register", "Unregister")
+        function = function.replace("host_register", "host_unregister")
         code = f"{function}({spot.file.segment(node.args[0])})"
     else:
         code = draft.code(spot.statement, {})

@@ -1,0 +1,67 @@
+"""Which code is the user's own, and which packages do nothing that a run's guard would miss."""
+
+import os
+import site
+import sys
+import sysconfig
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_LABLIB = Path(__file__).resolve().parents[1]
+_LIBRARIES = [
+    Path(folder).resolve()
+    for folder in (*map(sysconfig.get_path, ("stdlib", "platstdlib")), site.getusersitepackages())
+]
+_AUDITED = """cuda cupy cupy_backends cupyx einops lablib numpy scipy torch tqdm typing_extensions
+    pytest _pytest"""
+"""Whatever these do outside the process raises one of Python's audit events first."""
+_NOT_AUDITED = "atexit curses dbm multiprocessing scipy.io shelve tkinter turtle"
+"""The parts of those packages and of Python's library that act unseen, or after the run."""
+
+
+@cache
+def is_own(file: str) -> bool:
+    """Everything but Python's library, installed packages and lablib apart from its course."""
+    if file.startswith("<"):
+        return not file.startswith("<frozen")
+    path = Path(file).resolve()
+    if path.is_relative_to(_LABLIB):
+        return path.is_relative_to(_LABLIB / "course")
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    is_installed |= any(map(_has_torch, path.parents))
+    return not is_installed and not any(map(path.is_relative_to, _LIBRARIES))
+
+
+@cache
+def _has_torch(folder: Path) -> bool:
+    """`pip install --target` puts PyTorch and what it needs into a folder of any name."""
+    return os.path.exists(folder / "torch" / "_tensor.py")  # noqa: PTH110
+
+
+def names_in(value: object) -> dict[str, Any]:
+    """An object's own attributes. `vars` would make a lazy module load itself."""
+    try:
+        names: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return names
+
+
+def is_own_module(module: object) -> bool:
+    """Whether a module is Python code of the user's. An extension never is."""
+    names = names_in(module)
+    file = names.get("__file__") or next(iter(names.get("__path__") or ()), None)
+    if not isinstance(file, str):
+        return names.get("__name__") == "__main__"
+    return not file.endswith((".so", ".pyd")) and is_own(file)
+
+
+def acts_unseen(module: str) -> bool:
+    """Whether a module could change a file or send a message without any audit event."""
+    if any(f"{module}.".startswith(f"{name}.") for name in _NOT_AUDITED.split()):
+        return True
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names or package in _AUDITED.split():
+        return False
+    return module in sys.modules and not is_own_module(sys.modules[module])

@@ -1,0 +1,92 @@
+"""What a traced run may do outside its process. It does so once, and never with made-up values."""
+
+from types import FrameType
+
+import psutil
+
+from lablib.programs.guard import Effect, Guard
+from lablib.programs.packages import acts_unseen
+from lablib.tracing.log import Log
+from lablib.tracing.syntax import expression_at, last_name
+
+_KERNEL = "The values of a kernel that cannot be run are made up"
+_FIGURE = "The GPU's times, name and memory figures are made up"
+_MEASURES = ("elapsed", "clock", "memory", "mem_", "meminfo", "_name", "benchmark", "time_call")
+"""A function with one of these in its name gives the user's line a figure that a trace made up."""
+
+
+class Outside:
+    """`shares` says what the code has from before the run, by which it could act unseen."""
+
+    def __init__(self, log: Log, may_act: bool, shares: str = "") -> None:
+        self._log, self._may_act = log, may_act
+        self.guard = Guard(self._before)
+        self.guard.discards_temporaries = not may_act
+        self.unseen = shares
+        self.refused = ""
+        """What a repeat was about to do when it was stopped."""
+        self._made_up = ""
+        self._judged: set[tuple[str, int, int]] = set()
+        log.on_unknown_values, log.on_figure = self._unknown_values, self._figure
+
+    @property
+    def runs_once(self) -> str:
+        return self.refused or self.guard.first_effect or self.unseen
+
+    @property
+    def has_made_up(self) -> bool:
+        return bool(self._made_up)
+
+    def imported(self, module: str) -> None:
+        if acts_unseen(module):
+            does = f"uses {module.partition('.')[0]}, whose effects cannot be seen"
+            if not self._may_act or self._made_up == _KERNEL:
+                self._before(Effect(does))
+            self.unseen = self.unseen or does
+
+    def given_nan(self, function: str) -> None:
+        """A time that was made up is NaN, so it is known wherever it goes."""
+        if acts_unseen(function.rpartition(".")[0]):
+            self._before(Effect(f"calls {function}"))
+
+    def _before(self, effect: Effect) -> None:
+        if not self._may_act:
+            self.refused = effect.does
+            self._log.stop(f"A second run was stopped before the code {effect.does}.")
+        if self._made_up:
+            self._stop(self._made_up, f"before the code {effect.does}")
+        if effect.destroys and any(b.unknown and b.data is not None for b in self._log.blocks):
+            self._stop(_KERNEL, f"before the code {effect.does}")
+
+    def _unknown_values(self) -> None:
+        if self._made_up != _KERNEL:
+            self._release(_KERNEL, self.unseen)
+
+    def _figure(self) -> None:
+        frames = self._log.sites.frames()
+        if frames and not self._made_up and self._may_leave(frames[0]):
+            is_by_import = self.unseen.endswith("cannot be seen")
+            self._release(_FIGURE, "" if is_by_import else self.unseen)
+
+    def _may_leave(self, frame: FrameType) -> bool:
+        place = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti
+        if place in self._judged:
+            return False
+        self._judged.add(place)
+        tree, node = expression_at(frame)
+        is_asked_for = any(word in last_name(node).lower() for word in _MEASURES)
+        return node is not None and is_asked_for and not tree.is_only_printed(node, True)
+
+    def _release(self, what: str, unseen: str) -> None:
+        """Lets made-up values reach the code, unless it has a way out that is open already."""
+        if way_out := unseen or self._still_open():
+            self._stop(what, f"here, because the code {way_out}")
+        self._made_up, self.guard.discards_temporaries = what, True
+
+    def _still_open(self) -> str:
+        effects = self.guard.effects
+        files = {file.path for file in psutil.Process().open_files()} if effects else ()
+        return next((e.does for e in effects if not e.path or str(e.path) in files), "")
+
+    def _stop(self, what: str, when: str) -> None:
+        self._log.stop(f"The run was stopped {when}. {what}, and must not leave the process.")

@@ -1,0 +1,107 @@
+"""The expression that a frame of the user's is evaluating, and where its value goes from there."""
+
+import ast
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from types import FrameType
+
+_PRINTERS = {"print", "pprint", "debug", "info", "warning", "error", "warn"}
+_PURE = """abs array asarray dict enumerate float fmean format int isfinite items join len list max
+    mean median min percentile round sort sorted std stdev str sum tuple values zip"""
+_COLLECTS = ("append", "extend", "add")
+
+
+class Tree:
+    """A file's syntax, with each node's parent."""
+
+    def __init__(self, text: str) -> None:
+        try:
+            self.root = ast.parse(text)
+        except (SyntaxError, ValueError):
+            self.root = ast.Module([], [])
+        self.nodes = list(ast.walk(self.root))
+        self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
+
+    def around(self, node: ast.AST) -> Iterator[ast.AST]:
+        """What encloses a node, from the inside out to its function or module."""
+        while node in self.parents and not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            node = self.parents[node]
+            yield node
+
+    def is_only_printed(self, node: ast.AST, may_be_tested: bool = False) -> bool:
+        """Whether a value, and all that is computed from it, goes nowhere but into messages."""
+        pending, met = [node], {node}
+        while pending:
+            followers = self._followers(pending.pop(), may_be_tested)
+            if followers is None:
+                return False
+            pending += set(followers) - met
+            met.update(followers)
+        return True
+
+    def _followers(self, node: ast.AST, may_be_tested: bool) -> list[ast.AST] | None:
+        """The expressions that get a node's value next. None if it goes where it is not seen."""
+        parent = self.parents[node]
+        if node is getattr(parent, "test", None) or isinstance(parent, ast.BoolOp):
+            if not may_be_tested:
+                return None
+            return [parent] if isinstance(parent, ast.expr) else []
+        match parent:
+            case ast.Expr() | ast.Assert() | ast.Raise():
+                return []
+            case ast.Call(ast.Attribute(owner, name)) if name in _COLLECTS:
+                return [] if node is parent.func else self._readers(owner)
+            case ast.Call(function, _, keywords) if last_name(function) in _PRINTERS:
+                files = [last_name(keyword.value) for keyword in keywords if keyword.arg == "file"]
+                return [] if set(files) <= {"stdout", "stderr"} else None
+            case ast.Call(function):
+                return [parent] if last_name(function) in _PURE.split() else None
+            case ast.Assign([target]) | ast.AugAssign(target) | ast.AnnAssign(target):
+                return self._readers(target)
+            case ast.For(target) | ast.comprehension(target):
+                return self._readers(target)
+            case ast.Return():
+                *_, function = self.around(parent)
+                name = getattr(function, "name", "")
+                calls = [n for n in self.nodes if isinstance(n, ast.Call)]
+                return [call for call in calls if last_name(call) == name] or None
+            case ast.Subscript(ctx=ast.Store()):
+                return [] if node is parent.value else None
+            case ast.Yield() | ast.Lambda() | ast.NamedExpr():
+                return None
+        return [parent] if isinstance(parent, ast.expr | ast.keyword) else None
+
+    def _readers(self, target: ast.AST) -> list[ast.AST] | None:
+        """Every use of the variables that are assigned to. An attribute can be read unseen."""
+        if any(isinstance(part, ast.Attribute) for part in ast.walk(target)):
+            return None
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        names = {part.id for part in ast.walk(target) if isinstance(part, ast.Name)}
+        uses = (node for node in self.nodes if isinstance(node, ast.Name) and node.id in names)
+        return [use for use in uses if isinstance(use.ctx, ast.Load)]
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`query` for `events[0].query()`, for `event.query` and for `query`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def tree_of(frame: FrameType) -> Tree:
+    return _tree("".join(linecache.getlines(frame.f_code.co_filename)))
+
+
+_tree = lru_cache(maxsize=16)(Tree)
+
+
+def expression_at(frame: FrameType) -> tuple[Tree, ast.AST | None]:
+    """The call or the attribute is found by its end, which rewriting leaves where it was."""
+    tree = tree_of(frame)
+    _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    nodes = (node for node in tree.nodes if isinstance(node, ast.Call | ast.Attribute))
+    return tree, next(
+        (n for n in nodes if (n.end_lineno, n.end_col_offset) == (line, column)), None
+    )
