@@ -55,7 +55,8 @@ class AccessAnalysis:
                 self._use(access)
                 arguments.check_cpu_reach(self.faults, access, self._memory(access.buffer))
         elif action is Action.KERNEL or action is Action.FILL:
-            if not self.settled.issuperset([buffer.allocation for buffer in call.buffers]):
+            used = call.reads + call.writes + call.workspace
+            if not self.settled.issuperset([buffer.allocation for buffer in used]):
                 for access in _reads_and_writes(index, call):
                     self._use_on_gpu(access, one_range=action is Action.FILL)
             if action is Action.FILL and not row.takes_stream:
@@ -147,4 +148,4 @@ class AccessAnalysis:
 
 def _reads_and_writes(index: int, call: Call) -> list[Access]:
     reads = [Access(index, "reads", buffer) for buffer in call.reads]
-    return reads + [Access(index, "writes", buffer) for buffer in call.writes]
+    return reads + [Access(index, "writes", buffer) for buffer in call.writes + call.workspace]

@@ -104,7 +104,7 @@ def _in_one_stream(program: Program) -> tuple[set[int], set[int]]:
     last_calls = [-1] * len(allocations)
     for index, call in enumerate(program.calls):
         stream, is_work = call.stream, call.op in WORK
-        for buffer in call.buffers:
+        for buffer in call.buffers + call.workspace:
             last_calls[buffer.allocation] = index
             if streams.setdefault(buffer.allocation, stream) != stream or not is_work:
                 shared.add(buffer.allocation)

@@ -89,6 +89,6 @@ class Faults(list[Fault]):
         self.append(Fault(Verdict.ERROR, situation, access, "{buffer} " + problem, remedy, earlier))
 
     def lifetime(
-        self, situation: str, access: Access, problem: str, remedy: str, earlier: Access
+        self, situation: str, access: Access, problem: str, remedy: str, earlier: Access | None
     ) -> None:
         self.append(Fault(Verdict.LIFETIME, situation, access, problem, remedy, earlier))

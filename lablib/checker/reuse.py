@@ -1,48 +1,34 @@
-"""Memory pools: a new block may be any dropped block of its pool that could hold it.
+"""Memory pools: a new block may be any dropped block of its pool.
 
-So a block's first use in each stream, or by the CPU, must follow every use of those blocks. A
+Blocks are split and joined, so their sizes prove nothing. A block's first use in each stream, or by the CPU, must follow every use of those blocks. A
 graph or a raw pointer can also use a block after it was dropped, when it may be another's.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from lablib.checker.clocks import Clock
 from lablib.checker.model import Access, Conflict, Faults, Verdict
-from lablib.programs.calls import FREES
 from lablib.programs.model import Allocation, Call, Lease
 from lablib.programs.spans import Spans
 
-
-class _LastUses:
-    """For any size, one stream's last use of a dropped block that is at least as large."""
-
-    def __init__(self) -> None:
-        self._sizes: list[int] = []
-        self._uses: list[Access] = []
-        """The sizes rise, so the calls fall."""
-
-    def get(self, size: int) -> Access | None:
-        place = bisect_left(self._sizes, size)
-        return self._uses[place] if place < len(self._uses) else None
-
-    def add(self, size: int, use: Access) -> None:
-        if (rival := self.get(size)) is None or rival.call < use.call:
-            first = end = bisect_right(self._sizes, size)
-            while first and self._uses[first - 1].call <= use.call:
-                first -= 1
-            self._sizes[first:end], self._uses[first:end] = [size], [use]
+_KEEP_ALIVE = "Keep every array alive for as long as a graph or a pointer uses it."
 
 
 class _Pool:
     def __init__(self) -> None:
-        self.dropped: dict[int, _LastUses] = defaultdict(_LastUses)
+        self.dropped: dict[int, Access] = {}
+        """Each stream's last use of any dropped block."""
         self.uses: list[tuple[Access, int | None]] = []
         """Every use, with the stream in which it may be pending."""
         self.late_uses: list[tuple[Access, int | None]] = []
         """Those of blocks that may already have a new owner."""
         self.newest: dict[int, int] = {}
+
+    def note_dropped(self, stream: int, use: Access) -> None:
+        if stream not in self.dropped or self.dropped[stream].call < use.call:
+            self.dropped[stream] = use
 
 
 class Reuse:
@@ -54,7 +40,6 @@ class Reuse:
         self._taken = 0
         self._drops: dict[int, list[int]] = defaultdict(list)
         self._reusable: set[int] = set()
-        self._freed: set[int] = set()
         self._last_uses: dict[int, dict[int, Access]] = defaultdict(dict)
         self._to_follow: dict[int, list[tuple[int, Access]]] = {}
         self._late_uses_before: dict[int, int] = {}
@@ -63,18 +48,14 @@ class Reuse:
         self._written: dict[int, Spans] = {}
         self._replayed: dict[Hashable, int] = {}
 
-    def note(self, call: Call) -> None:
-        """A pool gives all its dropped blocks back to CUDA at once."""
-        if call.target is not None and call.op in FREES:
-            self._freed.add(number := call.target.allocation)
-            if lease := self._allocations[number].lease:
-                self._pools[lease.pool].dropped.clear()
-
     def use(self, access: Access, call: Call, before: Clock, stream: int | None) -> list[Conflict]:
         number = access.buffer.allocation
         lease = self._allocations[number].lease
         if lease is None:
             return []
+        if lease.drop and lease.drop.emptied is not None and lease.drop.emptied <= access.call:
+            problem = "{buffer} may have been freed, since it was dropped and its pool was emptied"
+            self._faults.lifetime("pool reuse", access, problem, _KEEP_ALIVE, None)
         while self._taken <= number:
             self._take(self._taken)
             self._taken += 1
@@ -96,7 +77,7 @@ class Reuse:
         if is_late:
             pool.late_uses.append((access, stream))
             if stream is not None:
-                pool.dropped[stream].add(lease.room, access)
+                pool.note_dropped(stream, access)
         elif call.holds and access.verb == "reads":
             self._last_uses[number].pop(call.stream, None)
         elif stream is not None:
@@ -114,15 +95,11 @@ class Reuse:
             for stream, use in self._last_uses.pop(dropped, {}).items():
                 awaited = old.drop.awaited if old.drop else ()
                 is_over = any(stream == s and use.call <= call for s, call in awaited)
-                if dropped not in self._freed and not is_over:
-                    self._pools[old.pool].dropped[stream].add(old.room, use)
+                if not is_over:
+                    self._pools[old.pool].note_dropped(stream, use)
         if lease := self._allocations[number].lease:
             pool = self._pools[lease.pool]
-            self._to_follow[number] = [
-                (stream, last)
-                for stream, uses in pool.dropped.items()
-                if (last := uses.get(lease.size))
-            ]
+            self._to_follow[number] = list(pool.dropped.items())
             self._late_uses_before[number] = len(pool.late_uses)
             if lease.drop:
                 self._drops[lease.drop.next_allocation].append(number)
@@ -154,8 +131,7 @@ class Reuse:
                 problem = (
                     "{buffer} may have been overwritten, since it may share memory with {earlier}"
                 )
-                remedy = "Keep every array alive for as long as a graph or a pointer uses it."
-                self._faults.lifetime("pool reuse", access, problem, remedy, other)
+                self._faults.lifetime("pool reuse", access, problem, _KEEP_ALIVE, other)
                 return
 
     def _new_rivals(
@@ -172,11 +148,7 @@ class Reuse:
         for use in uses[first:]:
             old, new = sorted((number, use[0].buffer.allocation))
             lease = self._lease(old)
-            if (
-                lease.drop
-                and lease.drop.next_allocation <= new
-                and lease.room >= self._lease(new).size
-            ):
+            if lease.drop and lease.drop.next_allocation <= new:
                 yield use
 
     def _lease(self, number: int) -> Lease:

@@ -169,12 +169,12 @@ class _Pickler(pickle.Pickler):
         package = module.partition(".")[0]
         if is_code or type(value) in (object, bytes) or package in _SHARED_PACKAGES:
             return True
-        if isinstance(value, np.ndarray) or (package == "torch" and hasattr(value, "nbytes")):
+        if isinstance(value, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", ()))):
             if _is_mapped(value) and not value.flags.writeable:
                 return True
             if _is_mapped(value) or getattr(value, "is_cuda", False):
                 raise NotCopied("uses an array that cannot be copied")
-            self._bytes += value.nbytes if isinstance(value.nbytes, int) else 0
+            self._bytes += value.nbytes
             if self._bytes > _MOST_BYTES:
                 raise NotCopied("uses too much data to copy")
         return False
@@ -188,9 +188,9 @@ class _Pickler(pickle.Pickler):
                     self.variables.append((value, name))
             for base in value.__bases__:
                 self.persistent_id(base)
-        elif isinstance(value, FunctionType) and is_own(value.__code__.co_filename):
-            if not str(value.__module__).startswith("lablib."):
-                self.variables += _variables_of(value)
+        elif isinstance(value, FunctionType) and not str(value.__module__).startswith("lablib."):
+            is_users = is_own(value.__code__.co_filename)
+            self.variables += _variables_of(value) if is_users else ()
 
 
 class _Unpickler(pickle.Unpickler):

@@ -121,8 +121,8 @@ class Drop(NamedTuple):
     site: Site
     awaited: tuple[tuple[int, int], ...] = ()
     """Streams, each with a call. The pool withholds the block until those calls are over."""
-    joined: int = 0
-    """The size of the largest block that it may become part of, in a pool that joins them."""
+    emptied: int | None = None
+    """The call before which the pool was next emptied, and so may have freed the block."""
 
 
 class Lease(NamedTuple):
@@ -133,11 +133,6 @@ class Lease(NamedTuple):
     drop: Drop | None = None
     stream: int | None = None
     """The stream that PyTorch's caching allocator gives the block back to."""
-
-    @property
-    def room(self) -> int:
-        """The largest new block that may share memory with this one, once it is dropped."""
-        return max(self.size, self.drop.joined if self.drop else 0)
 
 
 class Allocation(NamedTuple):
@@ -201,6 +196,9 @@ class Call(NamedTuple):
     """None until a second thread starts. From then on, the first one is 0."""
     after: tuple[tuple[int, int], ...] = ()
     """The threads that this one has just heard from, each with the number of calls made by then."""
+
+    workspace: tuple[Region, ...] = ()
+    """What a library may write beside the call's own arrays: temporaries, and what it keeps."""
 
     @property
     def row(self) -> CallType:

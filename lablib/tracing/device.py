@@ -7,7 +7,7 @@ work is kept instead, and done at each launch of the graph.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, ClassVar, NamedTuple
@@ -16,10 +16,13 @@ import numpy as np
 
 from lablib.programs.calls import Memory
 from lablib.programs.model import DEFAULT_STREAM, Site
+from lablib.tracing.host_functions import HostFunctions
 from lablib.tracing.log import CAPACITY, Handle, Log
 from lablib.tracing.memory import Array, Block, Use, elements, span
 
 LEGACY, PER_THREAD = 1, 2
+RELAXED = 2
+"""The capture mode that forbids nothing outside the captured streams."""
 STATUS = {
     "cudaSuccess": 0,
     "cudaErrorInvalidValue": 1,
@@ -38,6 +41,8 @@ STATUS = {
     "cudaErrorCapturedEvent": 907,
 }
 _FEW_STREAMS, _MOST_STREAMS = 64, 4096
+_DEVICE = Memory.DEVICE
+_READ_ONLY, _PORTABLE_OR_MAPPED = 8, 3
 _pointers = count(0x5000_0000, 16)
 
 
@@ -78,6 +83,8 @@ class Graph:
     unjoined: dict[int, set[int]] = field(default_factory=dict)
     """For each captured stream, the captured work that it has not waited for."""
     launched: int | None = None
+    is_strict: bool = False
+    """Whether its capture mode forbids calls such as cudaMalloc, in any stream."""
 
 
 class Device:
@@ -91,6 +98,8 @@ class Device:
         self.log = log
         self.captures: dict[int, Graph] = {}
         self.allocated = 0
+        self.untimed: set[int] = set()
+        self.host_functions = HostFunctions(log)
         self._captured_events: dict[int, tuple[Graph, set[int]]] = {}
         self._recorded: set[int] = set()
         self.handles: dict[tuple[str, int], Any] = {("stream", n): 0 for n in (0, LEGACY)}
@@ -170,6 +179,7 @@ class Device:
     def synchronize_event(self, event: int, op: str = "event_synchronize") -> None:
         if event in self._captured_events:
             raise CUDARuntimeError("cudaErrorCapturedEvent")
+        self.note_if_strict()
         self.log.add(op, event=event)
 
     def stream_done(self, stream: int) -> bool:
@@ -184,7 +194,7 @@ class Device:
         return done
 
     def elapsed_ms(self, start: int, end: int) -> float:
-        if not self._recorded >= {start, end}:
+        if not self._recorded >= {start, end} or self.untimed & {start, end}:
             raise CUDARuntimeError("cudaErrorInvalidResourceHandle")
         if any(self.log.completion.pending(event=event) for event in (start, end)):
             self.log.not_followed(
@@ -220,7 +230,7 @@ class Device:
         With `as_bytes`, it also keeps the blocks' `fills` up to date.
         """
         if self.captures and (graph := self._capture_of(stream)):
-            for block, _ in (*reads, *writes):
+            for block, _ in (*reads, *writes, *fields.get("workspace", ())):
                 block.in_graph = True
             graph.work.add(len(graph.nodes))
             for waiting in graph.unjoined.keys() - {stream}:
@@ -232,10 +242,12 @@ class Device:
             )
         elif op == "host_func" and run:
             with self.log.host_function() as (read, written):
-                run()
+                self.host_functions.run(run, stream)
             self.log.add(op, stream, list(read), list(written), **self._replayed)
+            self._note_queued(stream, read, written)
         else:
             self.log.add(op, stream, reads, writes, **fields, **self._replayed)
+            self._note_queued(stream, reads, writes)
             tamper = self.tamper if op == "launch" else None
             if run:
                 if tamper:
@@ -246,6 +258,14 @@ class Device:
             for block, region in () if as_bytes else writes:
                 if block.fills:
                     block.change(region.lo, region.hi)
+
+    def _note_queued(self, stream: int, reads: Iterable[Use], writes: Iterable[Use]) -> None:
+        for use in reads:
+            if use.block.memory is not _DEVICE:
+                self.log.note_queued(use, stream, False)
+        for use in writes:
+            if use.block.memory is not _DEVICE:
+                self.log.note_queued(use, stream, True)
 
     def copy(
         self,
@@ -272,9 +292,6 @@ class Device:
             self.queue(
                 op, stream or 0, reads, writes, None if done else run, not done, kind=kind, **fields
             )
-            for block in (source.block, target.block):
-                if block.memory is Memory.PAGEABLE:
-                    block.hold(stream or 0, len(self.log.calls) - 1)
 
     def fill(self, target: Use, value: int, stream: int | None, op: str = "") -> None:
         """cudaMemsetAsync, or cudaMemset if there is no stream."""
@@ -301,6 +318,7 @@ class Device:
     # Memory without a pool
 
     def allocate(self, memory: Memory, size: int, stream: int | None = None) -> Block:
+        self.note_if_strict()
         block = self.log.allocate(memory, size, raw=True)
         self.allocated += size * (memory is Memory.DEVICE)
         if stream is None:
@@ -313,13 +331,16 @@ class Device:
         return block
 
     def free(self, op: str, use: Use, stream: int = DEFAULT_STREAM, hidden: bool = False) -> None:
+        self.note_if_strict()
         if op == "free_async":
             self._outside_capture(stream)
         self.allocated -= use.block.size * (use.block.memory is Memory.DEVICE)
         self.log.add(op, stream, target=use.region, hidden=hidden)
         self.log.discard(use.block)
 
-    def register(self, address: int, size: int) -> None:
+    def register(self, address: int, size: int, flags: int = 0) -> None:
+        self.note_if_strict()
+        self.require_flags(flags, _READ_ONLY | _PORTABLE_OR_MAPPED)
         if not size:
             raise CUDARuntimeError("cudaErrorInvalidValue")
         block, region = self.log.pointer(address, size)
@@ -330,6 +351,8 @@ class Device:
         if any(lo < region.hi and region.lo < hi for lo, hi in block.registered):
             raise CUDARuntimeError("cudaErrorHostMemoryAlreadyRegistered")
         block.registered += ((region.lo, region.hi),)
+        block.read_only |= bool(flags & _READ_ONLY)
+        self.log.files.register(block)
 
     def unregister(self, address: int) -> None:
         block, region = self.log.pointer(address)
@@ -342,6 +365,7 @@ class Device:
                 f"cudaError{'InvalidValue' if inside else 'HostMemoryNotRegistered'}"
             )
         block.registered = tuple(ranges.items())
+        block.read_only &= bool(ranges)
 
     def device_pointer(self, address: int) -> int:
         block, region = self.log.pointer(address)
@@ -352,12 +376,12 @@ class Device:
 
     # Graphs
 
-    def begin_capture(self, stream: int) -> None:
+    def begin_capture(self, stream: int, is_strict: bool = False) -> None:
         if stream == DEFAULT_STREAM:
             raise CUDARuntimeError("cudaErrorStreamCaptureUnsupported")
         if stream in self.captures:
             raise CUDARuntimeError("cudaErrorIllegalState")
-        self.captures[stream] = Graph(stream, unjoined={stream: set()})
+        self.captures[stream] = Graph(stream, unjoined={stream: set()}, is_strict=is_strict)
 
     def end_capture(self, stream: int) -> Graph:
         graph = self.captures.get(stream)
@@ -403,6 +427,15 @@ class Device:
     def _refuse_in_capture(self, stream: int | None) -> None:
         if self.captures and (stream is None or self._capture_of(stream)):
             raise CUDARuntimeError("cudaErrorStreamCaptureUnsupported")
+        self.note_if_strict()
+
+    def note_if_strict(self) -> None:
+        if self.captures and any(graph.is_strict for graph in self.captures.values()):
+            self.log.not_followed("This call may fail during a capture whose mode is not relaxed.")
+
+    def require_flags(self, flags: int, known: int = 0) -> None:
+        if flags & ~known:
+            self.log.not_followed(f"The flags {flags & ~known:#x} of this call are not followed.")
 
     def _outside_capture(self, stream: int) -> None:
         if stream in self.captures:

@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from types import BuiltinFunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from lablib.tracing import host
+from lablib.programs.packages import is_own_module
+from lablib.tracing import host, unseen
 from lablib.tracing.host import buffers_in, is_buffer, is_view, memory_of, read_all, write
+from lablib.tracing.memory import span
 from lablib.tracing.outside import Outside
 
 Effect = Callable[..., Any]
@@ -50,6 +52,58 @@ def effect_of(module: str, name: str) -> Effect | None:
     """None for a function that only stores its arguments, makes views or looks at metadata."""
     package = module.partition(".")[0].lstrip("_")
     return _EFFECTS.get((package, name), _EFFECTS.get((package, "*"), unknown))
+
+
+def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Has an effect see a call's buffers, and looks for other ways to memory with pending work."""
+    log = host.log
+    if not log.has_queued_on_host:
+        return effect(function, *args, **kwargs)
+    module, name = identify(function)
+    package, label = module.partition(".")[0], f"{module}.{name}"
+    if log.files.registered:
+        unseen.touch_files(function, args, package in ("posix", "nt"))
+    if effect not in (reads, computes, unknown, serializes, compares) or package == "torch":
+        return effect(function, *args, **kwargs)
+    is_foreign = effect is unknown
+    for block in log.kept_by.get(package, ()):
+        unseen.note_pending(span(block), f"{package} again")
+    for use in unseen.held_in(
+        (_owner(function) if _is_holder(function) else 0, args, kwargs), is_foreign
+    ):
+        unseen.note_pending(use, label, only_writes=not is_foreign)
+        if is_foreign and package not in sys.stdlib_module_names:
+            log.kept_by[package][use.block] = None
+    if not any(_may_hand_back(value) for value in (function, *args, *kwargs.values())):
+        return effect(function, *args, **kwargs)
+
+    def receive(buffer: Any) -> None:
+        if is_foreign:
+            unseen.note_pending(log.use_of(memory_of(buffer)), label)
+        elif name not in _MAKE_VIEWS:
+            host.read(buffer)
+
+    def call() -> Any:
+        result = effect(function, *args, **kwargs)
+        return result() if type(result) is Pending else result
+
+    return unseen.receiving(receive, call)
+
+
+def _is_holder(function: Any) -> bool:
+    """Whether it is a method of one of Python's own containers."""
+    return type(_owner(function)).__module__ in ("collections", "queue", "types")
+
+
+def _may_hand_back(value: Any) -> bool:
+    """Whether a library that is given this could run code of the user's with it."""
+    if isinstance(value, list | tuple):
+        return any(map(_may_hand_back, value[:8]))
+    owner = value if isinstance(value, FunctionType | MethodType) else type(value)
+    module = sys.modules.get(str(owner.__module__))
+    return (
+        isinstance(value, Iterator | partial | np.vectorize) or not module or is_own_module(module)
+    )
 
 
 def _owner(function: Any) -> Any:
@@ -289,6 +343,7 @@ def _picked(name: str, array: Any, args: list[Any], kwargs: dict[str, Any]) -> A
     return array
 
 
+_MAKE_VIEWS = ("asarray", "asanyarray", "ascontiguousarray", "shape", "size", "ndim")
 _PICKERS = ("item", "take", "put", "at", "copyto")
 _OVERWRITES = {"copyto", "fill", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _OVERWRITES |= {"setfield"}

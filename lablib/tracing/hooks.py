@@ -16,8 +16,10 @@ import numpy as np
 from lablib.programs.packages import names_in
 from lablib.tracing import cupy as stand_ins
 from lablib.tracing import effects, host
+from lablib.tracing import unseen as indirect
 from lablib.tracing.effects import Pending
 from lablib.tracing.host import is_buffer, read, read_all, unpacked
+from lablib.tracing.host_functions import HostFunctions
 from lablib.tracing.limits import tick
 from lablib.tracing.rewrite import is_gpu_library
 
@@ -26,11 +28,17 @@ __all__ = ["operator", "read", "read_all", "tick", "unpacked"]
 MARK = (sys.modules[__name__],)
 """The last constant of every code object that was rewritten."""
 _C_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
-_CALLS_BACK = {"map", "filter", "reduce", "starmap", "accumulate", "submit"}
+_CALLS_BACK = set(
+    """accumulate call_at call_later call_soon call_soon_threadsafe callback dropwhile filter
+    filterfalse finalize groupby iter map reduce run run_in_executor starmap submit takewhile
+    Thread Timer to_thread""".split()  # noqa: SIM905
+)
+_PYTHONS = sys.stdlib_module_names
 _RUNS_TEXT = {("builtins", "eval"), ("builtins", "exec"), ("runpy", "run_path")}
 _LOOK_INSIDE = {"count", "extend", "format", "format_map", "index", "join", "remove", "sort"}
 _NAMED = (type, FunctionType, BuiltinMethodType, type(np.sum))
 
+host_functions = HostFunctions(host.log)
 known: dict[int, Any] = {}
 """What `callee` gave in this run for the functions and classes of modules, by their ids."""
 adopt: Callable[[Any], bool] = lambda function: False  # noqa: E731
@@ -193,6 +201,24 @@ def iterated(value: Any, nesting: Any = None) -> Any:
     return items if nesting is None else map(unpacked, items, repeat(nesting))
 
 
+def returned(value: Any) -> Any:
+    if host.log.has_queued_on_host and type(value) not in host.ATOMS:
+        caller = sys._getframe(1).f_back
+        if caller and not is_rewritten(caller.f_code):
+            indirect.hand_back(value, caller, is_rewritten)
+    return value
+
+
+def delegated(value: Any) -> Any:
+    """`yield from`. Another generator's own `yield` hands its items over."""
+    items = iterated(value)
+    return map(returned, items) if isinstance(value, list | tuple | deque | np.ndarray) else items
+
+
+def before_statement() -> None:
+    host_functions.before_statement(sys._getframe(1))
+
+
 def imported(*modules: str) -> None:
     for module in modules:
         effects.outside.imported(module)
@@ -240,7 +266,7 @@ def _watcher(function: Any) -> Any:
     if issubclass(kind, type) and issubclass(function, BaseException):
         return function
     effect = _effect(*effects.identify(function))
-    return function if effect is None else partial(effect, function)
+    return function if effect is None else partial(effects.apply, effect, function)
 
 
 @cache
@@ -250,8 +276,9 @@ def _effect(module: str, name: str) -> effects.Effect | None:
         return partial(_after, partial(uses_library, module.partition(".")[0]))
     if (module, name) in _RUNS_TEXT:
         return partial(_after, lambda: unseen(f"the text given to {name}"))
-    if effect is effects.consumes or name in _CALLS_BACK or name == "Thread":
-        return partial(_with_callbacks, effect or Pending, name in _CALLS_BACK)
+    calls_back = name in _CALLS_BACK and module.lstrip("_").partition(".")[0] in _PYTHONS
+    if effect is effects.consumes or calls_back:
+        return partial(_with_callbacks, effect or Pending, calls_back)
     return effect
 
 
@@ -262,9 +289,9 @@ def _after(note: Callable[[], None], function: Any, /, *args: Any, **kwargs: Any
 
 def _with_callbacks(effect: Any, first: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`map(np.sum, arrays)` and `key=np.max` hand arrays to a function that no line calls."""
-    if first:
-        args = tuple(watching(a) if callable(a) else a for a in args[:1]) + args[1:]
-    for name in kwargs.keys() & {"key", "target"}:
+    for place in [place for place, value in enumerate(args[:2]) if first and callable(value)][:1]:
+        args = (*args[:place], watching(args[place]), *args[place + 1 :])
+    for name in kwargs.keys() & {"key", "target", "func", "function"}:
         kwargs[name] = kwargs[name] and watching(kwargs[name])
     return effect(function, *args, **kwargs)
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from threading import get_ident
@@ -22,7 +22,9 @@ import numpy as np
 from lablib.programs.calls import Memory
 from lablib.programs.model import Allocation, Call, Gap, Program, Region, Site, StreamInfo
 from lablib.programs.spans import Spans
+from lablib.tracing import leftovers
 from lablib.tracing.completion import Completion
+from lablib.tracing.mappings import MappedFiles
 from lablib.tracing.memory import (
     LARGE,
     AddressSpace,
@@ -100,6 +102,13 @@ class Log:
         self.host = AddressSpace()
         """Every block whose address the user can know."""
         self.completion = Completion(self.calls, self.is_blocking)
+        self.files = MappedFiles(lambda block: self.is_pending(span(block)), self.not_followed)
+        self.launches_since = 0
+        """From this call on, all are kernels."""
+        self.has_queued_on_host = False
+        self.kept_by: dict[str, dict[Block, None]] = defaultdict(dict)
+        """The host memory that each package which is not followed has had a way to."""
+        self.has_leftovers = False
         self.finished = False
         self.thread_fields: Callable[[], dict[str, Any]] | None = None
         """Where threads are followed, it gives what a call says about its own."""
@@ -129,6 +138,7 @@ class Log:
         reads: Sequence[Use] = (),
         writes: Sequence[Use] = (),
         opaque: bool = False,
+        workspace: Sequence[Use] = (),
         **fields: Any,
     ) -> None:
         """Write down a call. `opaque` marks a kernel whose results could not be computed."""
@@ -157,6 +167,10 @@ class Log:
         if self._cpu_calls and op not in ("host_read", "host_write"):
             self._cpu_calls.clear()
         self.busy.add(stream)
+        if op != "launch":
+            self.launches_since = len(self.calls) + 1
+        if workspace:
+            fields["workspace"] = self._regions(workspace)
         regions = self._regions(reads), self._regions(writes)
         self.calls.append(Call(op, site, *regions, stream=stream, api=api, **fields))
 
@@ -222,6 +236,8 @@ class Log:
             return None
         address = address_of(array)
         _, lo, hi, _ = extent(0, array.shape, array.strides, array.dtype)
+        if self.files.registered:
+            address = self.files.canonical(address + lo, hi - lo) - lo
         block = self._find(address + lo, hi - lo)
         if block is None and (adopt or self.host.watches_all) and not array.dtype.hasobject:
             block = self._adopt(owner_of(value))
@@ -246,7 +262,8 @@ class Log:
         array = as_array(owner)
         if array is None or not np.may_share_memory(array, array.ravel("K")):
             return None
-        block = Block(len(self.blocks), Memory.PAGEABLE, array.nbytes, self.site())
+        memory = self.memory_from_before(address_of(array), owner)
+        block = Block(len(self.blocks), memory, array.nbytes, self.site())
         self.blocks.append(block)
         block.address = address_of(array)
         elements(block, 0, array)
@@ -256,6 +273,14 @@ class Log:
             block.owner = lambda: owner
         self.host.add(block)
         return block
+
+    def memory_from_before(self, address: int, owner: object = None) -> Memory:
+        """What kind of host memory this is, if the run has not made it."""
+        memory = leftovers.memory_at(address, owner)
+        self.has_leftovers |= memory is not None
+        if memory is Memory.PAGEABLE:
+            self.not_followed("An earlier trace left this memory registered. Make it anew.")
+        return memory or Memory.PAGEABLE
 
     def release(self, block: Block) -> None:
         """Only registered memory counts: the libraries themselves drop a pageable source."""
@@ -342,13 +367,29 @@ class Log:
     def escaped(self, value: object, to: str) -> None:
         """Foreign code may keep an array. If it is pageable, only pending work matters."""
         use = self.use_of(value)
-        if use and (use.block.memory is not Memory.PAGEABLE or self._in_use(use.block)):
+        if use and (use.block.memory is not Memory.PAGEABLE or self._is_in_use(use.block)):
             self.not_followed(f"Memory that the GPU uses is given to {to}, which is not followed.")
 
-    def _in_use(self, block: Block) -> bool:
-        return bool(block.registered or block.unknown) or any(
-            self.completion.is_pending(stream, index) for stream, index in block.held
-        )
+    def _is_in_use(self, block: Block) -> bool:
+        return bool(block.registered or block.unknown) or self.is_pending(span(block))
+
+    def note_queued(self, use: Use, stream: int, writes: bool) -> None:
+        """The latest call is in a stream, and uses this host memory."""
+        block, self.has_queued_on_host = use.block, True
+        if block.queued is None:
+            block.queued = {}
+        block.queued[stream, use.region, writes] = len(self.calls) - 1
+        if writes and block.read_only:
+            self.not_followed("The GPU writes memory that was registered as read-only.")
+
+    def is_pending(self, use: Use, only_writes: bool = False) -> bool:
+        """Whether work on this host memory may still be under way."""
+        queued = use.block.queued or {}
+        for key, call in list(queued.items()):
+            if not self.completion.is_pending(key[0], call):
+                del queued[key]
+        regions = (region for _, region, writes in queued if writes or not only_writes)
+        return any(map(use.region.overlaps, regions))
 
     @contextmanager
     def host_function(self) -> Iterator[tuple[dict[Use, None], dict[Use, None]]]:
@@ -398,6 +439,10 @@ class Log:
         for block in self.blocks:
             if block.viewed and block.memory is not Memory.DEVICE and not block.lease:
                 _never_freed.append(block.data)
+            if block.address and block.is_pinned(block.registered[0][0] if block.registered else 0):
+                owner = block.owner() if block.registered and block.owner else block.data
+                with suppress(TypeError):  # Not every owner can be referred to weakly.
+                    leftovers.keep(block, owner)
             block.data = None
         return Program(
             self.name,

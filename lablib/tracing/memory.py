@@ -45,7 +45,11 @@ class Block:
     """For pageable memory, a reference to the user's object that holds the bytes."""
     registered: tuple[tuple[int, int], ...] = ()
     held: tuple[tuple[int, int], ...] = ()
-    """Each stream's last copy that keeps this block from its pool, or uses it if pageable."""
+    """Each stream's last copy that keeps this block from its pool."""
+    queued: dict[tuple[int, Region, bool], int] | None = None
+    """For host memory, the last call of each stream that reads, or else writes, each region."""
+    read_only: bool = False
+    """Whether it was registered with the flag that forbids the GPU to write it."""
     unknown: Site | None = None
     """The kernel that could not be run, if the values here depend on one."""
     fills: Spans | None = None

@@ -31,7 +31,8 @@ class Outside:
 
     @property
     def runs_once(self) -> str:
-        return self.refused or self.guard.first_effect or self.unseen
+        leftovers = "uses pinned memory from before its run" if self._log.has_leftovers else ""
+        return self.refused or self.guard.first_effect or self.unseen or leftovers
 
     @property
     def has_made_up(self) -> bool:

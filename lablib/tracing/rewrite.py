@@ -22,6 +22,10 @@ _DATA_ATTRIBUTES = {
     ast.Load: ("value", "raw", "ctypes", "__array_interface__"),
     ast.Store: ("value", "raw", "real", "imag", "flat"),
 }
+_USE_VARIABLES = (
+    *(ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Delete, ast.Assert),
+    *(ast.If, ast.While, ast.For, ast.With, ast.Match),
+)
 _LEFT_ALONE = ("annotation", "returns", "pattern", "type_params")
 
 
@@ -52,6 +56,12 @@ def _hook(path: str, at: Any, *arguments: ast.expr) -> ast.Call:
     for name in path.split("."):
         function = ast.Attribute(function, name, ast.Load(), **start)
     return _call(function, at, *arguments)
+
+
+def _before_statement(node: ast.stmt) -> ast.stmt:
+    """`if host_functions.pending: before_statement()`, which costs little if none are."""
+    note = ast.copy_location(ast.Expr(_hook("before_statement", node)), node)
+    return ast.copy_location(ast.If(_hook("host_functions.pending", node).func, [note], []), node)
 
 
 def _is_literal(node: ast.expr) -> bool:
@@ -97,7 +107,11 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.For | ast.AsyncFor | ast.While):
             node.body.insert(0, ast.copy_location(ast.Expr(_hook("tick", node)), node))
         rewrite = getattr(self, f"_{type(node).__name__}", None)
-        return (rewrite and rewrite(node)) or node
+        rewritten = (rewrite and rewrite(node)) or node
+        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if isinstance(node, _USE_VARIABLES) and not is_docstring:
+            return [_before_statement(node), rewritten]
+        return rewritten
 
     def _Call(self, node: ast.Call) -> ast.expr:
         function = node.func
@@ -187,8 +201,19 @@ class _Rewriter(ast.NodeTransformer):
         if not node.is_async:
             self._For(node)
 
+    def _Return(self, node: ast.Return | ast.Yield) -> None:
+        node.value = node.value and _shown_to("returned", node.value)
+
+    _Yield = _Return
+
+    def _Lambda(self, node: ast.Lambda) -> None:
+        node.body = _shown_to("returned", node.body)
+
+    def _GeneratorExp(self, node: ast.GeneratorExp) -> None:
+        node.elt = _shown_to("returned", node.elt)
+
     def _YieldFrom(self, node: ast.YieldFrom) -> None:
-        node.value = _shown_to("iterated", node.value)
+        node.value = _shown_to("delegated", node.value)
 
     def _FormattedValue(self, node: ast.FormattedValue) -> None:
         node.value = _shown_to("read_all", node.value)

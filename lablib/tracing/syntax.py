@@ -23,6 +23,11 @@ class Tree:
             self.root = ast.Module([], [])
         self.nodes = list(ast.walk(self.root))
         self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
+        self.statements: dict[object, ast.AST] = {
+            (node.lineno, node.col_offset): node
+            for node in self.nodes
+            if isinstance(node, ast.stmt)
+        }
 
     def around(self, node: ast.AST) -> Iterator[ast.AST]:
         """What encloses a node, from the inside out to its function or module."""
@@ -99,9 +104,17 @@ _tree = lru_cache(maxsize=16)(Tree)
 
 def expression_at(frame: FrameType) -> tuple[Tree, ast.AST | None]:
     """The call or the attribute is found by its end, which rewriting leaves where it was."""
-    tree = tree_of(frame)
-    _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    tree, (_, line, _, column) = tree_of(frame), _position(frame)
     nodes = (node for node in tree.nodes if isinstance(node, ast.Call | ast.Attribute))
-    return tree, next(
-        (n for n in nodes if (n.end_lineno, n.end_col_offset) == (line, column)), None
-    )
+    found = (node for node in nodes if (node.end_lineno, node.end_col_offset) == (line, column))
+    return tree, next(found, None)
+
+
+def statement_at(frame: FrameType) -> ast.AST | None:
+    """For a hook that stands before a statement."""
+    line, _, column, _ = _position(frame)
+    return tree_of(frame).statements.get((line, column))
+
+
+def _position(frame: FrameType) -> tuple[int | None, ...]:
+    return next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))

@@ -3,6 +3,7 @@
 A mark says, for each thread, how many calls the log had when that thread last handed over.
 """
 
+import asyncio
 import queue
 import sys
 import threading
@@ -192,6 +193,8 @@ def install(
         (futures.Future, "set_result set_exception", send, None),
         (futures.Future, "result exception done", None, receive),
         (_WorkItem, "__init__", threads.submit, None),
+        (asyncio.Handle, "__init__", send, None),
+        (asyncio.Handle, "_run", receive, None),
     ]
     for kind, names, before, after in hand_overs:
         # The standard library's own locks are taken in an order that is only luck.

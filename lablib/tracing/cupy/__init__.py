@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from lablib.tracing.cupy import functions, gpu, kernels, memory, names, runtime, session, streams
+from lablib.tracing.cupy import (
+    functions,
+    gpu,
+    kernels,
+    memory,
+    names,
+    plans,
+    runtime,
+    session,
+    streams,
+)
 from lablib.tracing.cupy.arrays import ndarray
 from lablib.tracing.cupy.session import Session, Unfollowed, named
 from lablib.tracing.log import Log
@@ -25,8 +35,9 @@ def modules(log: Log) -> dict[str, ModuleType]:
     now = session.now = Session(log)
     now.pool, now.pinned_pool = memory.MemoryPool(), memory.PinnedMemoryPool()
     now.allocator, now.pinned_allocator = now.pool.malloc, now.pinned_pool.malloc
-    if os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0") != "0":
-        log.not_followed("The per-thread default stream of cuda-bindings is not followed.")
+    for setting in ("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "CUPY_ENABLE_UMP"):
+        if os.environ.get(setting, "0") != "0":
+            log.not_followed(f"The setting {setting} is not followed.")
 
     def get_array_module(*args: Any) -> ModuleType:
         return made["cupy"] if any(isinstance(value, ndarray) for value in args) else np
@@ -65,6 +76,9 @@ def modules(log: Log) -> dict[str, ModuleType]:
         "cupy.cuda.profiler": dict.fromkeys(("start", "stop"), _nothing),
         "cupyx": functions.CUPYX,
         "cupyx.profiler": {"time_range": _range, "profile": _range, "benchmark": _benchmark},
+        "cupyx.scipy": {},
+        "cupyx.scipy.fft": {"get_fft_plan": plans.get_fft_plan},
+        "cupyx.scipy.fftpack": {"get_fft_plan": plans.get_fft_plan},
         "cupy_backends": {},
         "cupy_backends.cuda": {},
         "cupy_backends.cuda.api": {},

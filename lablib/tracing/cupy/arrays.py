@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 
 from lablib.programs.calls import Memory
+from lablib.tracing import leftovers
 from lablib.tracing.cupy import session
 from lablib.tracing.cupy.memory import (
     BaseMemory,
     MemoryPointer,
     refuse_in_capture,
     staging_buffer,
+    workspace,
 )
 from lablib.tracing.cupy.session import Unfollowed, named
 from lablib.tracing.cupy.streams import Device, number_of
 from lablib.tracing.host import read_all
 from lablib.tracing.log import Traced
-from lablib.tracing.memory import Array, Use, address_of, elements, picked
+from lablib.tracing.memory import Array, Use, address_of, elements, owner_of, picked
 
 SCALARS = (int, float, complex, np.generic)
 BY_NUMPY_FUNCTION: dict[Any, Any] = {}
@@ -32,6 +34,7 @@ _UNSAID: Any = 1
 """A true value that is not `True`: the user did not ask for the wait."""
 _SEQUENCES = (tuple, list)
 _MOST_PICKED = 1 << 18
+_PRODUCTS = {np.matmul, np.dot, np.ndarray.dot}
 
 
 class ndarray(Traced):
@@ -112,7 +115,13 @@ class ndarray(Traced):
         if not arrays:
             return self._view(self._values[index])
         reads, assumed = self._picked(index, arrays)
-        return compute(operator.getitem, (self, index), reads=reads, assumed=assumed)
+        return compute(
+            operator.getitem,
+            (self, index),
+            reads=reads,
+            assumed=assumed,
+            is_plain=len(arrays) == 1 and arrays[0].dtype != bool,
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index, arrays = _index(key)
@@ -328,12 +337,15 @@ def compute(
     waits: bool = False,
     reads: list[Use] | None = None,
     writes: list[Use] | None = None,
+    is_plain: bool = False,
+    kept: Sequence[Use] = (),
     **fields: Any,
 ) -> Any:
     """Run a NumPy function as a kernel that writes `targets`, or else its new results.
 
     A result that is a view of an argument takes no kernel. Other arguments are passed read-only,
-    so that a write that was not foreseen cannot go unnoticed.
+    so that a write that was not foreseen cannot go unnoticed. Unless it `is_plain`, the call may take
+    workspace from the pool. `kept` is what the library keeps between calls, and this one writes.
     """
     inputs: list[ndarray] = []
     is_ufunc = type(function) is np.ufunc
@@ -346,9 +358,16 @@ def compute(
         wait_for_a_count(inputs)
     reads = [array._use for array in inputs] if reads is None else reads
     run = partial(_quietly, function, args, kwargs)
+    if function in _PRODUCTS:
+        refuse_library_in_capture()
+        is_plain = _goes_straight_to_cublas([*inputs, *targets])
+    else:
+        is_plain = is_plain or is_ufunc
     if targets:
         writes = writes or [target._use for target in targets]
         if targets[0]._values.size:
+            if kept or not is_plain:
+                fields["workspace"] = [*kept, *(() if is_plain else workspace())]
             session.now.queue("launch", number_of(), reads, writes, run, **fields)
         else:
             run()
@@ -361,8 +380,21 @@ def compute(
         stream, again = number_of(), None
         if stream in session.now.captures:
             again = partial(_run_again, run, [None if o is None else o._values for o in outputs])
+        if kept or not is_plain:
+            fields["workspace"] = [*kept, *(() if is_plain else workspace())]
         session.now.queue("launch", stream, reads, writes, again, **fields)
     return result
+
+
+def _goes_straight_to_cublas(arrays: list[ndarray]) -> bool:
+    are_alike = len({array.dtype for array in arrays}) == 1 and arrays[0].dtype.char in "fdFD"
+    are_dense = all(array.flags.forc for array in arrays)
+    return are_alike and are_dense and max(array.ndim for array in arrays) == 2
+
+
+def refuse_library_in_capture() -> None:
+    if session.now.captures and number_of() in session.now.captures:
+        session.now.log.not_followed("CuPy may refuse cuBLAS, cuSOLVER and cuRAND in a capture.")
 
 
 def _unwrap(value: Any, inputs: list[ndarray], writable: Sequence[ndarray] | None) -> Any:
@@ -417,7 +449,7 @@ def copy_on_device(target: ndarray, source: Any, as_bytes: bool = False) -> None
     if as_bytes and target.dtype == source.dtype:
         session.now.copy(target._use, source._use, number_of())
     else:
-        compute(_assign, _apart((source,), target), {"out": target}, [target])
+        compute(_assign, _apart((source,), target), {"out": target}, [target], is_plain=True)
 
 
 def _apart(inputs: Sequence[Any], target: ndarray) -> list[Any]:
@@ -474,7 +506,8 @@ def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> n
         order = "F" if isinstance(obj, np.ndarray) and obj.flags.fnc else "C"
     host = np.array(obj, dtype, copy=None, order=order, ndmin=ndmin)
     _supported(host.dtype)
-    source = log.use_of(host) if host.ndim else None
+    was_pinned = leftovers.memory_at(address_of(host), owner_of(host)) is not None
+    source = log.use_of(host, adopt=was_pinned) if host.ndim else None
     if source is None or not source.block.is_pinned(source.region.lo):
         source = None
         for part in parts:
@@ -526,7 +559,7 @@ def _astype(
     suits = {"K": True, "A": flags.forc, "C": flags.c_contiguous, "F": flags.f_contiguous}
     if not copy and self.dtype == dtype and suits[order.upper()]:
         return self
-    return compute(np.ndarray.astype, (self, _supported(np.dtype(dtype)), order))
+    return compute(np.ndarray.astype, (self, _supported(np.dtype(dtype)), order), is_plain=True)
 
 
 def _add(name: str, method: Callable[..., Any]) -> None:

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
 
-from lablib.tracing.cupy import arrays, names, session
+from lablib.tracing.cupy import arrays, memory, names, plans, session
 from lablib.tracing.cupy.arrays import asarray, compute, copy_on_device, elementwise, ndarray
 from lablib.tracing.cupy.memory import alloc_pinned_memory
 from lablib.tracing.cupy.session import named
-from lablib.tracing.memory import Array, elements
+from lablib.tracing.memory import Array, Use, elements
 
 Function = Callable[..., Any]
 
 
-def kernel(name: str, function: Function, **defaults: Any) -> Function:
+def kernel(name: str, function: Function, kept: Sequence[Use] = (), **defaults: Any) -> Function:
     """The stand-in for a function that computes on the GPU what NumPy's does."""
     short = name.rpartition(".")[2]
     changes_first, always_waits = name in names.IN_PLACE, short in names.WAITING
+    is_plain, has_plans = short in names.NO_WORKSPACE, plans.has_plans(short)
+    computed = function if short in names.KEEP_ORDER else partial(_in_c_order, function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         place = _place_of_out(function)
@@ -41,12 +43,38 @@ def kernel(name: str, function: Function, **defaults: Any) -> Function:
                 {n: _on_device(v) for n, v in kwargs.items()},
             )
         waits = always_waits or names.waits_now(short, args, kwargs)
-        result = compute(function, args, defaults | kwargs, [] if out is None else [out], waits)
+        if name.startswith(("cupy.linalg.", "cupy.random.")) or short in names.BY_CUBLAS:
+            arrays.refuse_library_in_capture()
+        result = compute(
+            computed,
+            args,
+            defaults | kwargs,
+            [] if out is None else [out],
+            waits,
+            is_plain=is_plain,
+            kept=plans.work_areas(short, args, kwargs) if has_plans else kept,
+        )
         if short in names.WAITING_LAST:
             arrays.wait_for_a_count(result if isinstance(result, tuple) else [result])
         return None if changes_first else result
 
     return named(name, call)
+
+
+def _in_c_order(function: Function, *args: Any, **kwargs: Any) -> Any:
+    """NumPy's new arrays often follow their inputs' order, and CuPy's do not."""
+    result = function(*args, **kwargs)
+    is_new = isinstance(result, np.ndarray) and result.flags.owndata and "out" not in kwargs
+    return np.asarray(result, order="C") if is_new and "order" not in kwargs else result
+
+
+def _ravel(a: Any, order: Any = "C") -> Any:
+    """CuPy gives a view wherever `reshape` would."""
+    return np.ravel(a, order) if order != "C" else np.reshape(a, -1)
+
+
+def _meshgrid(*vectors: Any, **options: Any) -> Any:
+    return list(vectors) if len(vectors) == 1 else np.meshgrid(*vectors, **options)
 
 
 def _is_on_host(value: Any) -> bool:
@@ -225,13 +253,26 @@ def _contiguous(name: str, order: str) -> Function:
     return named(name, lambda a, dtype=None: arrays.array(a, dtype, None, order, ndmin=1))
 
 
-def _device_function(function: Function, *args: Any, **kwargs: Any) -> Any:
-    """`cupy.fuse`. The function's operations are logged one by one, in the same stream."""
-    return function
+def _fused(function: Function) -> Function:
+    """One kernel with no temporaries. Its operations are logged one by one, in the same stream."""
+
+    def kept(result: Any) -> Any:
+        if isinstance(result, tuple):
+            return tuple(map(kept, result))
+        is_new = isinstance(result, ndarray) and isinstance(result._memory, memory.Registers)
+        return result.copy() if is_new else result
+
+    @wraps(function)
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        with memory.using_allocator(memory.in_registers):
+            result = function(*args, **kwargs)
+        return kept(result)
+
+    return fused
 
 
 def fuse(*args: Any, **kwargs: Any) -> Any:
-    return _device_function(*args) if args and callable(args[0]) else _device_function
+    return _fused(args[0]) if args and callable(args[0]) else _fused
 
 
 class _Grid:
@@ -244,6 +285,8 @@ class _Grid:
 
 class RandomState:
     """NumPy's generators, so the numbers differ from a GPU's. With no seed they are repeatable."""
+
+    _states: Sequence[ndarray] = ()
 
     def __init__(self, seed: Any = None, method: Any = None) -> None:
         self._generator: Any = np.random.RandomState(_seed(seed))
@@ -264,12 +307,13 @@ class RandomState:
             result = function(*args, **kwargs)
             return result if dtype is None else np.asarray(result, dtype)
 
-        return kernel(f"cupy.random.{name}", draw)
+        return kernel(f"cupy.random.{name}", draw, [state._use for state in self._states])
 
 
 class Generator(RandomState):
     def __init__(self, seed: Any = None) -> None:
-        self._generator = np.random.default_rng(_seed(seed))
+        self._generator, self._states = np.random.default_rng(_seed(seed)), [ones(1, np.uint8)]
+        self._states[0]._use.block.name = "the generator's state"
 
 
 def _seed(seed: Any) -> int:
@@ -316,6 +360,8 @@ CUPY: dict[str, Any] = {
     "asanyarray": asarray,
     "ascontiguousarray": _contiguous("cupy.ascontiguousarray", "C"),
     "asfortranarray": _contiguous("cupy.asfortranarray", "F"),
+    "ravel": kernel("cupy.ravel", _ravel),
+    "meshgrid": kernel("cupy.meshgrid", _meshgrid),
     "take": kernel("cupy.take", np.take, mode="wrap"),
     "put": kernel("cupy.put", np.put, mode="wrap"),
     **_table("cupy", np, "argmax argmin", lambda name, f: kernel(name, _index_of(f))),
@@ -359,7 +405,7 @@ def assertion(name: str) -> Function:
 
 
 for _name in names.METHODS.split():
-    _method = getattr(np.ndarray, _name, None) or getattr(np, _name)
+    _method = _ravel if _name == "ravel" else getattr(np.ndarray, _name, None) or getattr(np, _name)
     _defaults = {"mode": "wrap"} if _name in ("take", "put") else {}
     setattr(ndarray, _name, kernel(f"ndarray.{_name}", _method, **_defaults))
 for _name in ("argmax", "argmin"):

@@ -11,10 +11,10 @@ import numpy as np
 
 from lablib.tracing.cupy import session
 from lablib.tracing.cupy.arrays import OPERANDS, ndarray
-from lablib.tracing.cupy.memory import MemoryPointer
+from lablib.tracing.cupy.memory import MemoryPointer, workspace
 from lablib.tracing.cupy.session import Unfollowed
 from lablib.tracing.cupy.streams import number_of
-from lablib.tracing.memory import Use
+from lablib.tracing.memory import Use, span
 
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/|__launch_bounds__\s*\([^)]*\)", re.DOTALL)
 _SMALLEST_ADDRESS = 1 << 32
@@ -57,14 +57,23 @@ class RawKernel:
                 )
             if use := self._reached(parameter, value):
                 reads.append(use)
-                if not re.search(r"\bconst\b[^*]*[*\[]", parameter):
+                if not self._is_constant(parameter):
                     writes.append(use)
         session.now.queue("launch", number_of(stream), reads, writes, opaque=True, assumed=True)
+
+    def _is_constant(self, parameter: str) -> bool:
+        """Whether a pointer is `const`, and no cast takes that away."""
+        if not re.search(r"\bconst\b[^*]*[*\[]", parameter):
+            return False
+        name = re.findall(r"\w+", parameter)[-1]
+        cast = rf"(\((?![^()]*\bconst\b)[\w\s]+\*\s*\)|const_cast[^(]*)[\s(&]*{name}\b"
+        return not re.search(cast, self.code)
 
     def _reached(self, parameter: str, value: Any) -> Use | None:
         log = session.now.log
         if isinstance(value, ndarray):
-            return value._use
+            block, region = value._use  # It gets a pointer, and so knows nothing of strides.
+            return span(block, region.lo, len(region)) if region.strided else value._use
         if isinstance(value, MemoryPointer):
             return log.pointer(value.ptr)
         if isinstance(value, np.ndarray) and value.size != 1:
@@ -110,6 +119,7 @@ class _TypedKernel:
 
     def __init__(self, in_params: str, out_params: str, name: str) -> None:
         self._inputs, self._outputs = _parameters(in_params), _parameters(out_params)
+        self._declared = in_params
         self.name, self.nin, self.nout = name, len(self._inputs), len(self._outputs)
 
     def _shape(self, args: Sequence[Any]) -> tuple[int, ...]:
@@ -129,10 +139,17 @@ class _TypedKernel:
         ]
         inputs = [value._use for value in args[: self.nin] if isinstance(value, ndarray)]
         writes = [output._use for output in outputs]
-        if "const_cast" in code or re.search(r"\*\s*\)\s*\(?\s*&", code):
+        if (
+            "const_cast" in code
+            or "_non_const" in self._declared
+            or re.search(r"\*\s*\)\s*\(?\s*&", code)
+        ):
             session.now.log.not_followed(f"The pointer casts in {self.name} are not followed.")
         assumed = any(p.raw for p in self._inputs + self._outputs)
-        session.now.queue("launch", number_of(stream), inputs, writes, opaque=True, assumed=assumed)
+        fields = {"workspace": workspace()} if isinstance(self, ReductionKernel) else {}
+        session.now.queue(
+            "launch", number_of(stream), inputs, writes, opaque=True, assumed=assumed, **fields
+        )
         return outputs
 
 
@@ -151,7 +168,9 @@ class ElementwiseKernel(_TypedKernel):
 
     def __call__(self, *args: Any, size: int = -1, stream: Any = None, block_size: int = 0) -> Any:
         shape = self._shape(args)
-        outputs = self._launch(args, shape if size < 0 else size, stream, self.operation)
+        outputs = self._launch(
+            args, shape if size < 0 else size, stream, f"{self.operation}{self._options}"
+        )
         if self._options.get("no_return"):
             return None
         alone = self.nout == 1 and not self._options.get("return_tuple")
@@ -163,6 +182,7 @@ class ReductionKernel(_TypedKernel):
         super().__init__(
             in_params, out_params, options.get("name", (*code[4:], "reduce_kernel")[0])
         )
+        self._code = f"{code}{options}"
 
     def __call__(
         self,
@@ -174,4 +194,4 @@ class ReductionKernel(_TypedKernel):
     ) -> Any:
         shape = self._shape(args[: self.nin])
         reduced = np.broadcast_to(False, shape).any(axis, keepdims=keepdims).shape
-        return self._launch(args if out is None else (*args, out), reduced, stream, "")[0]
+        return self._launch(args if out is None else (*args, out), reduced, stream, self._code)[0]

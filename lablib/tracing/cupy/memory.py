@@ -205,10 +205,14 @@ class _Pool:
         self._limit = 0
 
     def free_all_blocks(self, stream: Any = None) -> None:
-        self._pool.release(None if stream is None else stream.ptr)
+        self._pool.release(list(self._pool.arenas) if stream is None else [stream.ptr])
+
+    def __del__(self) -> None:
+        if not self._pool._log.finished:
+            self._pool.release(list(self._pool.arenas), for_certain=False)
 
     def n_free_blocks(self) -> int:
-        return self._pool.free_blocks.total()
+        return sum(arena.free_blocks for arena in self._pool.arenas.values())
 
     def _check_allocator(self) -> None:
         if self._allocator not in (None, _malloc, _malloc_pinned):
@@ -220,6 +224,7 @@ class MemoryPool(_Pool):
     def malloc(self, size: int) -> MemoryPointer:
         if self._allocator:
             self._check_allocator()
+        session.now.note_if_strict()
         rounded = -(-size // _UNIT) * _UNIT
         if self._limit and self.used_bytes() + rounded > self._limit:
             raise OutOfMemoryError(f"Out of memory allocating {rounded:,} bytes.")
@@ -229,7 +234,7 @@ class MemoryPool(_Pool):
         return self._pool.used_bytes
 
     def free_bytes(self) -> int:
-        return self._pool.free_bytes.total()
+        return sum(arena.free_bytes for arena in self._pool.arenas.values())
 
     def total_bytes(self) -> int:
         return self.used_bytes() + self.free_bytes()
@@ -300,6 +305,34 @@ def staging_buffer(size: int) -> tuple[object, Use]:
         return memory, span(memory._block, 0, size)
     pointer = alloc_pinned_memory(size)
     return pointer, session.now.log.pointer(pointer.ptr, size)
+
+
+def workspace() -> list[Use]:
+    """What the next call may take for its temporaries. Memory from CUDA itself is never reused."""
+    allocator = session.now.allocator
+    pool = getattr(allocator, "__self__", None)
+    if type(pool) is MemoryPool:
+        is_captured = bool(session.now.captures) and number_of() in session.now.captures
+        return pool._pool.workspace(get_current_stream().ptr, is_captured)
+    if allocator in (_malloc, malloc_async, in_registers) or isinstance(pool, MemoryAsyncPool):
+        return []
+    memory = allocator(_UNIT).mem
+    if isinstance(memory, PooledMemory):  # The user's own allocator asks a pool.
+        return memory._owner.workspace(memory._arena, number_of() in session.now.captures)
+    return []
+
+
+class Registers(BaseMemory):
+    """A temporary of a fused function, which no pool provides."""
+
+    def _free(self) -> None:
+        self._session.log.discard(self._block)
+
+
+def in_registers(size: int) -> MemoryPointer:
+    memory = Registers()
+    memory._own(session.now.log.allocate(calls.Memory.DEVICE, size), size)
+    return MemoryPointer(memory, 0)
 
 
 def get_allocator() -> Any:

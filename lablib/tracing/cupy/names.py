@@ -99,6 +99,15 @@ _WAITING = """
 """
 WAITING = frozenset(_WAITING.split())
 """Functions that always wait. A wait that is not certain is left out: it could hide a race."""
+_NO_WORKSPACE = """
+    angle arange around astype bartlett blackman clip conj conjugate copy diag eye fix flatten hamming
+    hanning i0 identity kaiser linspace normal rand randn random random_sample ravel reshape resize
+    round sinc standard_normal tri uniform where
+"""
+NO_WORKSPACE = frozenset(_NO_WORKSPACE.split())
+"""Functions that take nothing from the pool but their result. Any other may."""
+KEEP_ORDER = ("astype", "copy", "dot", "matmul")
+BY_CUBLAS = ("einsum", "inner", "tensordot")
 WAITING_LAST = ("nanmax", "nanmin", "unravel_index")
 """Functions that check their result, and so leave no work behind."""
 IN_PLACE = frozenset(
@@ -167,7 +176,7 @@ def waits_now(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if name == "randint":
         low, high = (*args, kwargs.get("high"), None)[:2] if args else (0, 1)
         count = high - low if high is not None and low is not None else low
-        return isinstance(count, int) and count.bit_count() > 1
+        return isinstance(count, int) and count.bit_count() > 1 and kwargs.get("size") != 0
     if name == "putmask":
         return len(args) == 3 and (np.isscalar(args[2]) or args[2].shape == args[0].shape)
     if name in ("eigh", "svd"):  # These waits are cuSOLVER's, and were seen for one plain matrix.

@@ -12,7 +12,7 @@ from lablib.programs.calls import COPY_KINDS, Memory
 from lablib.tracing.cupy.memory import pinned_kind
 from lablib.tracing.cupy.session import Session, Unfollowed, named
 from lablib.tracing.cupy.streams import ATTRIBUTES, Facts, require_first_gpu
-from lablib.tracing.device import LEGACY, PER_THREAD, STATUS, CUDARuntimeError
+from lablib.tracing.device import LEGACY, PER_THREAD, RELAXED, STATUS, CUDARuntimeError
 from lablib.tracing.log import CAPACITY
 from lablib.tracing.memory import address_of, as_array
 
@@ -59,6 +59,7 @@ _KEYWORDS = {
     "count": "size", "devPtr": "ptr", "pHost": "ptr", "hStream": "stream", "graphExec": "graph",
 }
 # fmt: on
+_UNTIMED = CONSTANTS["cudaEventDisableTiming"]
 cudaError_t: Any = _Enum("cudaError_t", STATUS)
 CUresult: Any = _Enum("CUresult", {"CUDA_SUCCESS": 0, "CUDA_ERROR_NOT_READY": _NOT_READY})
 
@@ -100,6 +101,7 @@ class runtime:
         return self._allocate(Memory.DEVICE, size, self._stream(stream))
 
     def hostAlloc(self, size: int, flags: int) -> int:
+        self._gpu.require_flags(flags, known=7)  # Portable, mapped and write-combined.
         return self._allocate(pinned_kind(flags), size)
 
     def mallocHost(self, size: int) -> int:
@@ -115,7 +117,7 @@ class runtime:
         self._free("free_host", ptr)
 
     def hostRegister(self, ptr: int, size: int, flags: int) -> None:
-        self._gpu.register(ptr, size)
+        self._gpu.register(ptr, size, flags)
 
     def hostUnregister(self, ptr: int) -> None:
         if not self._log.finished:
@@ -154,6 +156,7 @@ class runtime:
         self._gpu.fill(self._log.pointer(ptr, size), value, self._stream(stream))
 
     def streamCreateWithPriority(self, flags: int = 0, priority: int = 0) -> int:
+        self._gpu.require_flags(flags, CONSTANTS["cudaStreamNonBlocking"])
         return self._gpu.handle("stream", self._gpu.new_stream(bool(flags & 1)))
 
     streamCreate = streamCreateWithFlags = streamCreateWithPriority
@@ -171,10 +174,15 @@ class runtime:
         return cudaError_t(0 if self._gpu.stream_done(self._stream(stream)) else _NOT_READY)
 
     def streamWaitEvent(self, stream: int, event: int, flags: int = 0) -> None:
+        self._gpu.require_flags(flags)
         self._gpu.wait_event(self._stream(stream), self._event(event))
 
     def eventCreateWithFlags(self, flags: int = 0) -> int:
-        return self._gpu.handle("event", self._gpu.new_event())
+        self._gpu.require_flags(flags, CONSTANTS["cudaEventBlockingSync"] | _UNTIMED)
+        event = self._gpu.handle("event", self._gpu.new_event())
+        if flags & _UNTIMED:
+            self._gpu.untimed.add(self._event(event))
+        return event
 
     eventCreate = eventCreateWithFlags
 
@@ -196,8 +204,8 @@ class runtime:
     def deviceSynchronize(self) -> None:
         self._gpu.synchronize()
 
-    def streamBeginCapture(self, stream: int, mode: int = 2) -> None:
-        self._gpu.begin_capture(self._stream(stream))
+    def streamBeginCapture(self, stream: int, mode: int = RELAXED) -> None:
+        self._gpu.begin_capture(self._stream(stream), is_strict=mode != RELAXED)
 
     def streamEndCapture(self, stream: int) -> int:
         return self._gpu.handle("graph", self._gpu.end_capture(self._stream(stream)))
@@ -206,6 +214,7 @@ class runtime:
         return ENUMS[3](self._stream(stream) in self._gpu.captures)
 
     def graphInstantiate(self, graph: int, flags: int = 0) -> int:
+        self._gpu.require_flags(flags)
         return self._gpu.handle("graph", self._gpu.find("graph", graph))
 
     def graphLaunch(self, graph: int, stream: int) -> None:

@@ -66,8 +66,12 @@ class Event(Traced):
     def __init__(
         self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
     ) -> None:
-        self._session, self._timed = session.now, not disable_timing
+        if interprocess:
+            session.now.log.not_followed("An interprocess event is not followed.")
+        self._session = session.now
         self.ptr = session.now.handle("event", session.now.new_event())
+        if disable_timing:
+            session.now.untimed.add(self._number)
 
     @property
     def _number(self) -> int:
@@ -88,8 +92,6 @@ class Event(Traced):
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
-    if not (start_event._timed and end_event._timed):
-        raise device.CUDARuntimeError("cudaErrorInvalidResourceHandle")
     return session.now.elapsed_ms(start_event._number, end_event._number)
 
 
@@ -158,12 +160,14 @@ class ExternalStream(Traced):
         session.now.queue("host_func", number_of(self), run=lambda: callback(arg))
 
     def add_callback(self, callback: Callable[[Any, int, Any], object], arg: Any) -> None:
+        if self.is_capturing():
+            session.now.log.not_followed("CUDA may refuse add_callback in a capture.")
         self.launch_host_func(lambda arg: callback(self, 0, arg), arg)
 
     def begin_capture(self, mode: int | None = None) -> None:
         if self.ptr in (0, device.LEGACY):
             raise RuntimeError("cannot capture on the default (legacy) stream")
-        session.now.begin_capture(number_of(self))
+        session.now.begin_capture(number_of(self), is_strict=mode not in (None, device.RELAXED))
 
     def end_capture(self) -> Graph:
         return Graph(session.now.handle("graph", session.now.end_capture(number_of(self))))
@@ -175,6 +179,7 @@ class ExternalStream(Traced):
 class Stream(ExternalStream):
     null: ClassVar[Stream]
     ptds: ClassVar[Stream]
+    _owner: object
 
     def __init__(
         self,
@@ -200,7 +205,7 @@ class Stream(ExternalStream):
     @classmethod
     def from_external(cls, obj: Any) -> Stream:
         stream = cls(null=True)
-        stream.ptr = obj.__cuda_stream__()[1]
+        stream.ptr, stream._owner = obj.__cuda_stream__()[1], obj
         return stream
 
 
