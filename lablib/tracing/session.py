@@ -25,7 +25,7 @@ from lablib.errors import BadType
 from lablib.programs.model import Gap, Program, Site
 from lablib.programs.origin import nested_codes
 from lablib.tracing import cupy as stand_ins
-from lablib.tracing import effects, hooks, host, sources
+from lablib.tracing import effects, hooks, host, sources, versions
 from lablib.tracing.hooks import is_replaced, is_stand_in, module_of, names_in
 from lablib.tracing.limits import paused
 from lablib.tracing.log import Log
@@ -103,16 +103,23 @@ class Session(ExitStack):
 
     def _follow_torch(self) -> None:
         self._awaits_torch = False
-        with self.outside():
-            from lablib.tracing import torch
-
+        # A stop during `import torch` takes it out of sys.modules, and it cannot be loaded twice.
+        self.callback(sys.modules.setdefault, "torch", sys.modules["torch"])
         self._patched = self.enter_context(Session(set()))
-        self._threads = frozenset(threading.enumerate())
-        torch.install(stand_ins.session.now, self._replace, self)
-        self._patch_libraries()
-        if threading.current_thread() is self._thread:
-            self.enter_context(torch.following())
-        else:
+        try:
+            with self.outside():
+                from lablib.tracing import torch
+
+            self._threads = frozenset(threading.enumerate())
+            torch.install(stand_ins.session.now, self._replace, self)
+            self._patch_libraries()
+            if threading.current_thread() is self._thread:
+                self.enter_context(torch.following())
+        except Exception as error:
+            self._patched.close()
+            self._patches.clear()
+            self._log.stop(versions.broken_hook(error))
+        if threading.current_thread() is not self._thread:
             self._log.stop("PyTorch is first imported in a thread. Import it before that starts.")
 
     def _patch_libraries(self) -> None:

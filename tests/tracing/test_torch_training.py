@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import lablib
-from lablib.tracing import limits
+from lablib.tracing import limits, versions
 from lablib.tracing.run import trace_script
 
 torch = pytest.importorskip("torch")
@@ -53,7 +53,8 @@ def test_a_step_waits_as_often_as_on_a_gpu(traced, step):
     CUPTI counted them in the step's second run, with PyTorch 2.11 on an H200.
     """
     counts, before, code = step.replace("=> ", "| ").split("| ")
-    program = traced(f"{STEPS_SET_UP}\n{before}\n{code}\ntorch.cuda.synchronize()\n{code}\n")
+    with versions.assuming(measured=True):
+        program = traced(f"{STEPS_SET_UP}\n{before}\n{code}\ntorch.cuda.synchronize()\n{code}\n")
     _, ops = " ".join(call.op for call in program.calls).split("device_synchronize")
     assert not program.gaps
     assert [ops.count("_synchronize"), ops.count("stream_wait")] == list(map(int, counts.split()))
@@ -204,7 +205,7 @@ def test_a_model_from_an_installed_library_is_followed(traced, tmp_path, monkeyp
     (folder := tmp_path / "site-packages").mkdir()
     (folder / "some_models.py").write_text(
         "import torch\nfrom torch.cuda import current_stream\n"
-        "unused = torch.jit.script(lambda x: x)\n"
+        "unused = getattr(torch.jit, 'script', torch.compile)(lambda x: x)\n"
         "def fetch(x): return (x * torch.ones(2, device=x.device)).to('cpu', non_blocking=True)\n"
         "def mean(x, wait): return wait and current_stream().synchronize() or x.numpy().mean()\n"
         "def clear(x): x.numpy()[:] = 0\n"

@@ -9,6 +9,7 @@ import pytest
 from lablib.cli.validation import cupti, outcomes, real, stand_in
 from lablib.cli.validation.idioms import idioms
 from lablib.errors import ExperimentFailed, Unavailable
+from lablib.tracing import versions
 
 FOLDER = Path(__file__).parent
 PROGRAMS = {name: real.load(FOLDER / f"random_{name}.jsonl") for name in stand_in.LIBRARIES}
@@ -18,6 +19,8 @@ TRACES = {row["idiom"]: row for row in RECORDED["cupy"]}
 IDIOMS = {idiom.name: idiom for idiom in idioms("cupy")}
 SAMPLES = {"cupy": [*range(40), 63, 101, 129, 233, 237], "torch": [*range(20)]}
 """The single seeds go wrong only through the reuse of a pool's memory."""
+CHANGED = [("save_on_cpu", (2, 12)), ("d[0] = 1", (2, 16)), ("d[i] = 2.0", (2, 16))]
+"""Parts of idioms, each with the first PyTorch that runs other operators for it."""
 DOWNLOAD = "Downloads: d.get(out=p)"
 
 
@@ -36,13 +39,15 @@ def test_every_idiom_is_recorded(library):
     ],
 )
 def test_the_stand_in_does_what_cupti_saw(idiom, row):
+    """The recorded waits are all compared, on any PyTorch that runs the same operators."""
     if idiom.library == "torch":
         torch = pytest.importorskip("torch")
         # Another test may have imported PyTorch's compiler, which turns this off.
         torch.distributions.Distribution.set_default_validate_args(True)
-        if "save_on_cpu" in idiom.code and not torch.__version__.startswith("2.11."):
+        if any(code in idiom.code and versions.installed() >= since for code, since in CHANGED):
             pytest.skip("PyTorch's own code for this has changed since the trace was made.")
-    assert stand_in.mismatch(idiom, row) == ""
+    with versions.assuming(measured=True):
+        assert stand_in.mismatch(idiom, row) == ""
 
 
 @pytest.mark.parametrize(

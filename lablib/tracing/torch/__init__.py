@@ -13,7 +13,8 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils import _device
 
-from lablib.tracing import threads
+from lablib.installation import GET_WORKING_TORCH
+from lablib.tracing import threads, versions
 from lablib.tracing.device import Device
 from lablib.tracing.torch import (
     autograd,
@@ -37,9 +38,9 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     """Everything is put back when `undo` is closed."""
     log = device.log
     if torch.__version__ < "2.11":
-        log.stop(f"PyTorch {torch.__version__} is not followed. Install 2.11 or newer.")
+        log.stop(f"PyTorch {torch.__version__} is too old to be followed. {GET_WORKING_TORCH}")
     undo.callback(setattr, state, "now", state.now)
-    state.now = state.State(device)
+    state.now = state.State(device, versions.is_measured())
     undo.callback(state.now.close)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
     log.parts = names.parts
@@ -49,8 +50,13 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     young, *older = thresholds = gc.get_threshold()
     gc.set_threshold(young * _OBJECTS_PER_CALL, *older)
     undo.callback(gc.set_threshold, *thresholds)
+
+    def patch_guarded(owner: Any, name: str, hook: Any) -> None:
+        """A handler in a table is called by the function mode, which notes failures itself."""
+        patch(owner, name, hook if isinstance(owner, dict) else versions.guarded(hook))
+
     for part in (functions, cuda, autograd, training, loading, unfollowed):
-        part.install(patch)
+        part.install(patch_guarded)
     state.now.strangers = threads.strangers(log.sites.is_user)
     threads.install(log, patch, following)
     undo.callback(setattr, _device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)

@@ -16,6 +16,7 @@ from torch.autograd.graph import _get_grad_fn_or_grad_acc as _node_of
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lablib.tracing import versions
 from lablib.tracing.torch import functions, state
 from lablib.tracing.torch.state import Patch, on_device, plainly, setting, tensors_in
 from lablib.tracing.torch.streams import Stream
@@ -216,14 +217,14 @@ def _push_hooks(plain: Any, pack: Any, unpack: Any) -> None:
 
 
 def install(patch: Patch) -> None:
-    apply = vars(torch.autograd.Function)["apply"].__func__
+    apply = vars(torch.autograd.Function)["apply"]  # A classmethod, in Python or in C.
 
-    def noted(*args: Any, **kwargs: Any) -> Any:
-        _note_streams(result := apply(*args, **kwargs))
+    def noted(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+        _note_streams(result := apply.__get__(None, kind)(*args, **kwargs))
         return result
 
     state.now.after_call = _after_call
-    patch(torch.autograd.Function, "apply", classmethod(noted))
+    patch(torch.autograd.Function, "apply", classmethod(versions.guarded(noted)))
     patch(functions.HANDLERS, torch.Tensor.register_hook, _register_hook)
     run = partial(_followed, torch.autograd._engine_run_backward)
     patch(torch.autograd, "_engine_run_backward", partial(_run_backward, run))

@@ -160,7 +160,7 @@ _ANSWERS: dict[str, Callable[[], Any]] = {
 }
 """The first argument of each, if it has one, is the GPU."""
 _OWN = "Stream ExternalStream StreamContext Event CUDAGraph graph graph_pool_handle"
-_OWN += " current_stream default_stream set_stream"
+_OWN += " current_stream default_stream set_stream get_stream_from_external"
 NAMES: dict[str, Any] = {
     **{name: _of_gpu(answer) for names, answer in _ANSWERS.items() for name in names.split()},
     **{name: getattr(streams, name) for name in _OWN.split()},
@@ -169,7 +169,6 @@ NAMES: dict[str, Any] = {
     "is_bf16_supported": lambda including_emulation=True: True,
     "current_accelerator": lambda check_available=False: torch.device("cuda"),
     "stream": streams.StreamContext,
-    "get_stream_from_external": streams.ExternalStream,
     "device_index": device,
     "device_of": lambda tensor: nullcontext(),
     "range": _range,

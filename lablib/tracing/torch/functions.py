@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from lablib.tracing import effects, hooks, host
+from lablib.tracing import effects, hooks, host, versions
 from lablib.tracing.torch import operators, state
 from lablib.tracing.torch.state import (
     CUDA,
@@ -58,6 +58,9 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             if now.after_call:
                 now.after_call(func, result)
             return result
+        except Exception as error:
+            versions.note_failure(error)
+            raise
         finally:
             called.api, thread.given, thread.function = outer
 

@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from lablib.programs.calls import Memory
+from lablib.tracing import versions
 from lablib.tracing.memory import Use, span
-from lablib.tracing.torch import captures, state
+from lablib.tracing.torch import captures, state, waits
 from lablib.tracing.torch.state import (
     DEVICE,
     PAGEABLE,
@@ -56,6 +57,7 @@ _PRODUCTS = {
 _UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
 """In training, although the schema does not say so."""
+_STAGING = "PyTorch's staging buffer"
 _MIXED = (
     "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
 )
@@ -71,7 +73,7 @@ class Plan(NamedTuple):
     is_view: bool
     is_factory: bool
     has_kernel: bool
-    waits: bool
+    fetches: bool
     picks: bool
     resizes: bool
     is_product: bool
@@ -100,13 +102,13 @@ def _plan(op: Any) -> Plan:
     kernels = op.has_kernel_for_dispatch_key if op.namespace != "prim" else lambda key: False
     if kernels(_COMPOSITE) and not kernels(torch._C.DispatchKey.CPU):
         special = _decompose
-    waits, picks = name in _WAIT.split(), name in f"{_INDEX} {_ALONG_A_DIMENSION}".split()
+    fetches, picks = name in _WAIT.split(), name in f"{_INDEX} {_ALONG_A_DIMENSION}".split()
     resizes = not has_kernel or any(argument.is_out for argument in schema.arguments)
     facts = (
         is_view,
         is_factory,
         has_kernel,
-        waits,
+        fetches,
         picks,
         resizes,
         op in _PRODUCTS,
@@ -132,11 +134,15 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types
         ):
             return NotImplemented
-        plan = _plans.get(id(op)) or _plan(op)
-        with now.lock, plainly():
-            if plan.special:
-                return plan.special(op, *args, **kwargs)
-            return op._op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
+        try:
+            plan = _plans.get(id(op)) or _plan(op)
+            with now.lock, plainly():
+                if plan.special:
+                    return plan.special(op, *args, **kwargs)
+                return op._op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
+        except Exception as error:
+            versions.note_failure(error)
+            raise
 
 
 mode = Operators()
@@ -156,7 +162,8 @@ def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
     return _followed(op._op_dk, _COMPOSITE, *args, **kwargs)
 
 
-def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = False) -> Any:
+def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
+    """Runs and logs an operator. If it `fetches` a value, it does so before its last kernel."""
     now, plan = state.now, _plans.get(id(op)) or _plan(op)
     reads: list[Any] = []
     writes: list[Any] = []
@@ -203,7 +210,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
     if on_cpu:
         reads = [tensor for tensor in reads if on_device(tensor)]
     read = _uses(_picked(plan, args, reads) if plan.picks else reads)
-    if (waits or plan.waits) and all(tensor.numel() for tensor in reads):
+    if (fetches or plan.fetches) and all(tensor.numel() for tensor in reads) and _waits():
         now.device.queue("launch", now.thread.stream, read)
         download(None)
     if now.device.tamper:
@@ -299,9 +306,13 @@ def download(source: Use | None, into: Memory = PINNED) -> None:
     if now.thread.waits:
         source = source or span(now.log.allocate(DEVICE, 8))
         target = now.log.allocate(into, len(source.region))
-        target.name = "PyTorch's staging buffer"
+        target.name = _STAGING
         now.device.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
         now.device.synchronize(now.thread.stream, hidden=True)
+
+
+def _waits() -> bool:
+    return state.now.thread.waits and waits.for_value()
 
 
 def _widened(op: Any, args: Any, kwargs: Any) -> Any:
@@ -330,6 +341,8 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
     if written.region == read.region:
         return target
     host = None if up and down else source if up else target
+    if host is source and not non_blocking and not waits.for_upload(source):
+        return _upload_without_wait(op, target, source)
     is_pageable = host is not None and not is_pinned(host)
     if stream not in now.device.captures:
         op(target, source)
@@ -349,6 +362,18 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
             now.device.synchronize(stream, hidden=True)
         elif (owner := now.owner(host)) and stream not in owner.streams:
             owner.streams += (stream,)
+    return target
+
+
+def _upload_without_wait(op: Any, target: Any, source: Any) -> Any:
+    """All that is sure: the CPU's values are taken now, and reach the target in stream order."""
+    now, stream = state.now, state.now.thread.stream
+    log_cpu([source], [])
+    staged, arrived = (span(now.log.allocate(side, source.nbytes)) for side in (PAGEABLE, DEVICE))
+    staged.block.name = arrived.block.name = _STAGING
+    now.device.copy(arrived, staged, stream, "host_to_device", done=True)
+    op(target, source)
+    now.device.queue("launch", stream, [arrived], _uses([target]))
     return target
 
 
@@ -389,7 +414,10 @@ def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> 
 
 
 def _scalar(op: Any, tensor: Any) -> Any:
-    read(tensor, PINNED)
+    if not on_device(tensor) or _waits():
+        read(tensor, PINNED)
+    elif state.now.thread.waits:
+        state.now.device.queue("launch", state.now.thread.stream, _uses([tensor]))
     return op(tensor)
 
 
@@ -415,7 +443,7 @@ def _index(op: Any, tensor: Any, indices: Any, *more: Any, **kwargs: Any) -> Any
     elif is_fill:
         more = (more[0].reshape(()), *more[1:])
     indices = [part for index in indices for part in _on_gpu(index)]
-    return run(op, (tensor, indices, *more), kwargs, waits=bool(masks) and not is_fill)
+    return run(op, (tensor, indices, *more), kwargs, fetches=bool(masks) and not is_fill)
 
 
 def _is_mask(index: Any) -> bool:
@@ -439,12 +467,14 @@ def _upload(tensor: Any, non_blocking: bool = False) -> Any:
 
 
 def _wait_if(needs_value: Callable[..., bool], op: Any, *args: Any, **kwargs: Any) -> Any:
-    return run(op, args, kwargs, waits=needs_value(*args, **kwargs))
+    return run(op, args, kwargs, fetches=needs_value(*args, **kwargs))
 
 
 def _wait_last(op: Any, *args: Any, **kwargs: Any) -> Any:
-    if op is aten.unique_consecutive.default and len(args) > 3 and args[3] is not None:
-        return run(op, args, kwargs, waits=True)
+    """No result forces the wait to come last, so that holds only where it was measured."""
+    has_dim = op is aten.unique_consecutive.default and len(args) > 3 and args[3] is not None
+    if has_dim or not state.now.is_measured:
+        return run(op, args, kwargs, fetches=True)
     result = run(op, args, kwargs)
     if on_device(args[0]) and args[0].numel():
         download(None)
@@ -453,10 +483,22 @@ def _wait_last(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _fill(op: Any, *args: Any, **kwargs: Any) -> Any:
     """The kernel takes a number, so a value that is on the device is fetched first."""
+    is_assignment = state.now.thread.function is Tensor.__setitem__
+    if is_assignment and on_device(args[0]) and not on_device(args[-2]):
+        return _assign_by_cpu_index(*args)
     fetches = isinstance(args[-1], Tensor) and on_device(args[-1])
-    if fetches and op._schema.is_mutable:
+    if fetches and op._schema.is_mutable and _waits():
         read(args[-1], PINNED)
-    return run(op, args, kwargs, waits=fetches and not op._schema.is_mutable)
+    return run(op, args, kwargs, fetches=fetches and not op._schema.is_mutable)
+
+
+def _assign_by_cpu_index(tensor: Any, *args: Any) -> Any:
+    """PyTorch has chosen a fill because it sees one device. With two, it takes `index_put_`."""
+    index, value = args[-2], torch.scalar_tensor(args[-1], dtype=tensor.dtype)
+    axis = tensor.dim() - index.dim() if _is_mask(index) else args[0]
+    while _is_mask(index) and index.shape != tensor.shape[axis : axis + index.dim()]:
+        index = index.squeeze(-1)  # It was given more axes for broadcasting.
+    return _index(aten.index_put_.default, tensor, [*[None] * axis, index], value)
 
 
 def _can_differ(one: Any, other: Any) -> bool:

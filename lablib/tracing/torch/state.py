@@ -81,8 +81,10 @@ class Owner(weakref.ref):  # type: ignore[type-arg]
 
 
 class State:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, is_measured: bool = False) -> None:
         self.device, self.log = device, device.log
+        self.is_measured = is_measured
+        """Whether this version of PyTorch is the one whose calls were recorded on a GPU."""
         self.thread, self.lock = ThreadState(), threading.RLock()
         self.owners: dict[int, Owner] = {}
         self.pools = {memory: Pool(self.log, memory) for memory in (DEVICE, PINNED)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable
 from itertools import count
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -18,9 +18,25 @@ from lablib.tracing.torch.state import CUDA, is_gpu
 _MOST_STREAMS = 128
 """PyTorch hands out 32 streams of each priority in turn. No verdict here rests on that so soon."""
 _pools = count(1)
+_ANY_VALUE = ("annotation_config",)
+"""It only labels a graph's kernels for the profiler."""
+_DEFAULTS = {"num_rng_states": 8}
+
+
+def _note_unmodelled(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in _ANY_VALUE and (name, value) not in _DEFAULTS.items():
+            state.now.log.not_followed(f"The argument {name} is not followed.")
 
 
 class _OfOneRun(Traced):
+    _real: ClassVar[type]
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(self._real, name):
+            state.refuse(f"torch.cuda.{self._real.__name__}.{name}")
+        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
     def _take(self, number: int) -> None:
         self._log, self._own_number = state.now.log, number
 
@@ -33,15 +49,26 @@ class _OfOneRun(Traced):
 
 class Stream(_OfOneRun):
     device, device_index, device_type = CUDA, 0, 1
+    _real = torch.cuda.Stream
 
-    def __init__(self, device: Any = None, priority: int = 0, **known: int) -> None:
+    def __init__(
+        self,
+        device: Any = None,
+        priority: int = 0,
+        *,
+        stream_id: int | None = None,
+        device_index: int = 0,
+        device_type: int = 1,
+        **options: Any,
+    ) -> None:
         now = state.now
-        is_gpu(device)
+        is_gpu(device_index if device is None else device)
+        _note_unmodelled(options)
         with now.lock:
             made = now.streams.setdefault(("priority", priority), deque(maxlen=_MOST_STREAMS))
-            if "stream_id" not in known:
+            if stream_id is None:
                 made.append(made[0] if len(made) == _MOST_STREAMS else now.device.new_stream(True))
-            self._take(known["stream_id"] if "stream_id" in known else made[-1])
+            self._take(made[-1] if stream_id is None else stream_id)
         self.stream_id, self.priority, self._outer = self._number, priority, list[int]()
 
     @property
@@ -102,8 +129,20 @@ class Stream(_OfOneRun):
 
 
 class ExternalStream(Stream):
-    def __init__(self, stream_ptr: int, device: Any = None) -> None:
-        super().__init__(device, stream_id=state.now.device.find("stream", stream_ptr))
+    """The measured version takes the handle 0 to mean that none was given, and makes a stream."""
+
+    def __init__(self, stream_ptr: int, device: Any = None, **options: Any) -> None:
+        if not stream_ptr and not state.now.is_measured:
+            state.now.log.stop(
+                "ExternalStream(0) is a new stream in some versions of PyTorch, and the default "
+                "stream in others. Use torch.cuda.get_stream_from_external."
+            )
+        number = state.now.device.find("stream", stream_ptr) if stream_ptr else None
+        super().__init__(device, stream_id=number, **options)
+
+
+def get_stream_from_external(data_ptr: int, device: Any = None) -> Stream:
+    return Stream(device, stream_id=state.now.device.find("stream", data_ptr))
 
 
 def current_stream(device: Any = None) -> Stream:
@@ -139,6 +178,7 @@ class Event(_OfOneRun):
     """Until it is recorded, it counts as done, and waiting for it makes no call."""
 
     device = None
+    _real = torch.cuda.Event
 
     def __init__(
         self,
@@ -147,7 +187,9 @@ class Event(_OfOneRun):
         interprocess: bool = False,
         external: bool = False,
         device: Any = None,
+        **options: Any,
     ) -> None:
+        _note_unmodelled(options)
         if interprocess or external:
             state.refuse("An interprocess or external event")
         self._timed = bool(enable_timing)
@@ -193,16 +235,28 @@ def graph_pool_handle() -> Hashable:
 
 
 class CUDAGraph(_OfOneRun):
-    def __init__(self, keep_graph: bool = False) -> None:
-        self._graph: Graph | None = None
+    _real = torch.cuda.CUDAGraph
 
-    def capture_begin(self, pool: Hashable = None, capture_error_mode: str = "global") -> None:
+    def __init__(self, keep_graph: bool = False, **options: Any) -> None:
+        _note_unmodelled(options)
+        self._graph: Graph | None = None
+        self._must_live: list[state.Owner] = []
+
+    def capture_begin(
+        self,
+        pool: Hashable = None,
+        capture_error_mode: str = "global",
+        check_input_liveness: bool = False,
+        **options: Any,
+    ) -> None:
         now = state.now
+        _note_unmodelled(options)
         if self._graph:
             raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
         if now.thread.stream == DEFAULT_STREAM:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         self._take(now.thread.stream)
+        self._must_live = list(now.owners.values()) if check_input_liveness else []
         torch.zeros(2, dtype=torch.int64, device=CUDA)  # The state of the random number generator.
         now.device.begin_capture(self._number)
         self._pool = now.graph_pools[self._number] = pool or graph_pool_handle()
@@ -211,10 +265,15 @@ class CUDAGraph(_OfOneRun):
         if state.now.thread.stream != self._number:
             raise RuntimeError("Capture must end on the same stream it began on.")
         self._graph = state.now.device.end_capture(self._number)
+        self._must_live = [owner for owner in self._must_live if owner.block.in_graph]
 
     def replay(self) -> None:
         if self._graph is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
+        if any(owner() is None for owner in self._must_live):
+            state.now.log.not_followed(
+                "A tensor that a graph uses is gone, so check_input_liveness may raise an error."
+            )
         with state.now.lock:
             state.now.device.launch_graph(self._graph, state.now.thread.stream)
 
@@ -240,18 +299,24 @@ class graph:
         pool: Hashable = None,
         stream: Stream | None = None,
         capture_error_mode: str = "global",
+        enable_annotations: bool = False,
+        **options: Any,
     ) -> None:
         streams = state.now.streams
         if stream is None and "capture" not in streams:
             streams["capture"] = state.now.device.new_stream(True, "the capture stream")
-        self._graph, self._pool = cuda_graph, pool
+        self._graph, self._arguments, self._options = (
+            cuda_graph,
+            (pool, capture_error_mode),
+            options,
+        )
         self._stream = stream or Stream(stream_id=streams["capture"])
 
     def __enter__(self) -> None:
         state.now.device.synchronize()
         state.now.empty_cache()
         self._stream.__enter__()
-        self._graph.capture_begin(self._pool)
+        self._graph.capture_begin(*self._arguments, **self._options)
 
     def __exit__(self, *error: object) -> None:
         try:
