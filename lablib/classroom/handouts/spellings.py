@@ -30,7 +30,7 @@ SECTIONS = {
             "d.set(p)\ncp.asarray(p)",
             'd.copy_(p, non_blocking=True)\np.cuda(non_blocking=True)'),
         Row("Upload, and wait", _COPY_AND_WAIT,
-            "cp.asarray(p, blocking=True)", "p.cuda()\nd[0] = 1", True),
+            "cp.asarray(p, blocking=True)", "p.cuda()\nd.copy_(p)", True),
         Row("Download", _COPY,
             "d.get(out=p, blocking=False)",
             'p.copy_(d, non_blocking=True)\nd.to("cpu", non_blocking=True)'),

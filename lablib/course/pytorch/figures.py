@@ -77,8 +77,13 @@ def lines(measured: Result, report: Report) -> Drawing:
     listed = {without_comment(site.text) for site in report.hidden_waits}
     text = dedent("\n".join(row["line"] for row in measured))
     code = text.replace("  ", "\N{NO-BREAK SPACE}" * 2).splitlines()  # SVG drops plain indents.
+
+    def checked(line: str) -> tuple[str, bool]:
+        must_wait = line.strip() in listed
+        return ("must wait" if must_wait else "need not", must_wait) if has_torch() else _NO_VERDICT
+
     rows = {
-        line: [_waits(row["waits"]), _waits(line.strip() in listed) if has_torch() else _NO_VERDICT]
+        line: [_waits(row["waits"]), checked(line)]
         for line, row in zip(code, measured, strict=True)
     }
     title = "What the CPU does at each line of the loop"

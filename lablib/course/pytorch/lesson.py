@@ -1,6 +1,7 @@
 """Lab 10's questions, and the marking of its exercises."""
 
 from bisect import bisect
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,22 @@ import numpy as np
 from lablib.classroom.marking.overlap import Overlap, Schedule, all_but_one
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
-from lablib.classroom.traced import TracedExercise, cpu_work, sample
+from lablib.classroom.traced import TracedExercise, TracedMark, cpu_work, sample
 from lablib.installation import NO_TORCH, has_torch
 from lablib.programs.calls import COPIES, HOST_WAITS, Memory
 from lablib.programs.model import Program
 from lablib.recordings.result import Result
+from lablib.tracing import versions
 
 
 def look_for_pytorch() -> None:
     if not has_torch():
         print(NO_TORCH)
+
+
+def only_forced_waits() -> AbstractContextManager[None]:
+    """Traces leave out the waits that some versions of PyTorch have and others lack."""
+    return versions.assuming(measured=False)
 
 
 def _transfers(result: Result) -> tuple[int, str]:
@@ -112,9 +119,10 @@ prefetched = Question(
 _THREE_REASONS = (
     "A line waits for one of three reasons. **Python needs a value:** `item` does, and so does "
     "an `if` on a tensor. **PyTorch needs a shape:** the length of `x[known]` depends on the "
-    "mask, which is on the GPU. **An upload is blocking:** `labels` is pinned but lacks the flag, "
-    "and assigning a number to one element uploads that number. The heavy lines, which run the "
-    "model, the backward pass and the optimizer, only queue kernels."
+    "mask, which is on the GPU. **An upload is blocking:** `labels` is pinned but lacks the flag. "
+    "The heavy lines, which run the model, the backward pass and the optimizer, only queue "
+    "kernels.\n\nOne line depends on your version. For `x[0, 0] = 1`, PyTorch 2.11 uploads the "
+    "number and waits, while 2.16 only queues a kernel."
 )
 hidden = Question(
     "No line of the training loop says synchronize. How many of its lines make the CPU wait?",
@@ -164,6 +172,18 @@ def _hint_for_waits(program: Program) -> str | None:
     return None
 
 
+class _OnEveryVersion(TracedExercise):
+    """An answer must avoid each wait that was measured, and must not rely on an unforced one."""
+
+    def judge(self, answer: Any) -> TracedMark:
+        with versions.assuming(measured=True):
+            mark = super().judge(answer)
+        if mark.hint:
+            return mark
+        with only_forced_waits():
+            return super().judge(answer)
+
+
 three_streams = TracedExercise(
     "upload, compute and download at once",
     inputs=lambda case: (sample(case, 5 + case, 4096), sample(case, 4096)),
@@ -171,7 +191,7 @@ three_streams = TracedExercise(
     overlaps=[Overlap(copy, "kernel", all_but_one) for copy in ("upload", "download")],
     tensors=True,
 )
-no_waits = TracedExercise(
+no_waits = _OnEveryVersion(
     "a loop that never waits",
     inputs=_examples,
     expected=_losses,
