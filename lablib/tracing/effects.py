@@ -66,7 +66,7 @@ def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if effect not in (reads, computes, unknown, serializes, compares) or package == "torch":
         return effect(function, *args, **kwargs)
     is_foreign = effect is unknown
-    for block in log.kept_by.get(package, ()):
+    for block in [block for block in log.kept_by.get(package, ()) if block.address]:
         unseen.note_pending(span(block), f"{package} again")
     for use in unseen.held_in(
         (_owner(function) if _is_holder(function) else 0, args, kwargs), is_foreign

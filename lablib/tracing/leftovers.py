@@ -9,27 +9,26 @@ from lablib.tracing.memory import Block
 
 class _Leftover(NamedTuple):
     owner: weakref.ref[Any]
-    address: int
     size: int
     memory: Memory
     """Pageable memory was still registered."""
 
 
-_leftovers: list[_Leftover] = []
+_leftovers: dict[int, _Leftover] = {}
 
 
 def keep(block: Block, owner: object) -> None:
     """The block outlives its run for as long as `owner` holds its bytes."""
-    alive = (each for each in _leftovers if each.owner() is not None)
-    _leftovers[:] = [each for each in alive if each.address != block.address]
-    _leftovers.append(_Leftover(weakref.ref(owner), block.address, block.size, block.memory))
+    address = block.address
+    reference = weakref.ref(owner, lambda _: _leftovers.pop(address, None))
+    _leftovers[address] = _Leftover(reference, block.size, block.memory)
 
 
 def memory_at(address: int, owner: object = None) -> Memory | None:
     """None for memory that was never pinned."""
     if type(owner).__module__ == "cupy.cuda.pinned_memory":
         return Memory.PINNED
-    for each in _leftovers:
-        if 0 <= address - each.address < each.size and each.owner() is not None:
+    for start, each in list(_leftovers.items()):
+        if 0 <= address - start < each.size:
             return each.memory
     return None

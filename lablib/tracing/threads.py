@@ -3,7 +3,6 @@
 A mark says, for each thread, how many calls the log had when that thread last handed over.
 """
 
-import asyncio
 import queue
 import sys
 import threading
@@ -155,6 +154,8 @@ def install(
     following: Callable[[], AbstractContextManager[None]],
 ) -> None:
     """`following` is entered by each thread for as long as it works for the traced code."""
+    import asyncio  # It is slow to load, and CuPy's traces do not need it.
+
     threads = Threads(log)
     log.thread_fields, send, receive = threads.fields, threads.send, threads.receive
 

@@ -32,6 +32,22 @@ def note_pending(use: Use | None, to: str, only_writes: bool = False) -> None:
         )
 
 
+def take_pointer(use: Use | None) -> None:
+    """Whoever called for an address may use it now or later. The user's own uses are seen."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _package(frame) in _FOLLOWED:
+        frame = frame.f_back
+    if not (use and frame) or host.log.sites.is_user(frame.f_code.co_filename):
+        return
+    if (package := _package(frame)) not in sys.stdlib_module_names:
+        note_pending(use, f"{package} as a pointer")
+        host.log.kept_by[package][use.block] = None
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def held_in(arguments: object, in_own_objects: bool) -> Iterator[Use]:
     """The watched memory that arguments lead to, but for what `host.buffers_in` finds."""
     met = {
@@ -83,7 +99,7 @@ def hand_back(value: Any, caller: FrameType, is_rewritten: Callable[[Any], bool]
                 frame.f_locals["receiver"](buffer)
             return
         frame = frame.f_back
-    package = str(caller.f_globals.get("__name__")).partition(".")[0]
+    package = _package(caller)
     if package not in sys.stdlib_module_names and package not in _FOLLOWED:
         for buffer in buffers:
             note_pending(host.log.use_of(host.memory_of(buffer)), package)

@@ -94,7 +94,7 @@ def _status(call: Callable[..., None], *args: int) -> Any:
 
 
 def cudaHostRegister(address: int, size: int, flags: int) -> Any:
-    return _status(state.now.device.register, address, size)
+    return _status(state.now.device.register, address, size, flags)
 
 
 def cudaHostUnregister(address: int) -> Any:
@@ -114,6 +114,7 @@ def _range(*args: Any, **kwargs: Any) -> Iterator[None]:
 def _of_gpu(answer: Callable[[], Any]) -> Callable[..., Any]:
     def ask(device: Any = None, *args: Any, **kwargs: Any) -> Any:
         is_gpu(device)
+        state.now.log.on_figure()
         return answer()
 
     return ask
@@ -160,7 +161,7 @@ _ANSWERS: dict[str, Callable[[], Any]] = {
 }
 """The first argument of each, if it has one, is the GPU."""
 _OWN = "Stream ExternalStream StreamContext Event CUDAGraph graph graph_pool_handle"
-_OWN += " current_stream default_stream set_stream"
+_OWN += " current_stream default_stream set_stream get_stream_from_external"
 NAMES: dict[str, Any] = {
     **{name: _of_gpu(answer) for names, answer in _ANSWERS.items() for name in names.split()},
     **{name: getattr(streams, name) for name in _OWN.split()},
@@ -169,7 +170,6 @@ NAMES: dict[str, Any] = {
     "is_bf16_supported": lambda including_emulation=True: True,
     "current_accelerator": lambda check_available=False: torch.device("cuda"),
     "stream": streams.StreamContext,
-    "get_stream_from_external": streams.ExternalStream,
     "device_index": device,
     "device_of": lambda tensor: nullcontext(),
     "range": _range,
@@ -198,6 +198,11 @@ def install(patch: Patch) -> None:
             hooks.known.setdefault(id(real), NAMES.get(name, refusal))
             if not name.endswith("Tensor"):
                 patch(real, "__new__" if "__new__" in vars(real) else "__init__", refusal)
+    for owner in (torch.cuda.memory, torch._C):
+        for name in {"_set_allocator_settings", "_accelerator_setAllocatorSettings"} & {
+            *vars(owner)
+        }:
+            patch(owner, name, _refusal("A change of the allocator's settings"))
     patch(torch, "Stream", streams.Stream)
     patch(torch, "Event", streams.AnyEvent)
     patch(torch, "Generator", Generator)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable
 from functools import cache, partial
 from types import FunctionType, MethodWrapperType
@@ -13,7 +14,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from lablib.tracing import effects, hooks, host
+from lablib.tracing import effects, hooks, host, unseen, versions
+from lablib.tracing.memory import span
 from lablib.tracing.torch import operators, state
 from lablib.tracing.torch.state import (
     CUDA,
@@ -58,6 +60,9 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             if now.after_call:
                 now.after_call(func, result)
             return result
+        except Exception as error:
+            versions.note_failure(error)
+            raise
         finally:
             called.api, thread.given, thread.function = outer
 
@@ -261,9 +266,10 @@ def _numpy(func: Any, tensor: Any, *args: Any, force: bool = False, **kwargs: An
     array = func(tensor, *args, **kwargs)
     if not hooks.is_rewritten(sys._getframe(2).f_code):
         operators.read(tensor)
-        use, is_pending = state.now.use(tensor), state.now.log.completion.is_pending
-        if use and func is Tensor.numpy and any(is_pending(*copy) for copy in use.block.held):
-            array.flags.writeable = False
+        use = state.now.use(tensor)
+        if use and func is Tensor.numpy:
+            array.flags.writeable &= not state.now.log.is_pending(use)
+            state.now.library_views.append(weakref.ref(array))
     return array
 
 
@@ -303,6 +309,9 @@ def _map(func: Any, tensor: Any, *args: Any) -> Any:
 
 def _pointer(func: Any, tensor: Any) -> Any:
     state.now.expose(tensor.untyped_storage())
+    if not on_device(tensor):
+        with plainly():
+            unseen.take_pointer(state.now.use(tensor))
     return func(tensor)
 
 
@@ -356,7 +365,8 @@ def _record_stream(tensor: Any, stream: Any) -> None:
             "Could not run 'aten::record_stream' with arguments from the 'CPU' backend."
         )
     owner, number = state.now.owner(tensor), stream._number
-    if owner and number not in owner.streams:
+    is_own_stream = owner and owner.block.lease and owner.block.lease.stream == number
+    if owner and not is_own_stream and number not in owner.streams:
         owner.streams += (number,)
 
 
@@ -404,6 +414,9 @@ def _clone_storage(storage: Any) -> Any:
 
 def _storage_pointer(storage: Any) -> Any:
     state.now.expose(storage)
+    block = state.now.log.host.find(torch._C.StorageBase.data_ptr(storage))
+    if block and block.memory is not DEVICE:
+        unseen.take_pointer(span(block))
     return torch._C.StorageBase.data_ptr(storage)
 
 

@@ -1,6 +1,8 @@
 """`torch.save`, `torch.load`, and the workers of a `DataLoader`."""
 
 import copy
+import os
+import sys
 from collections.abc import Callable
 from functools import partial, partialmethod
 from types import SimpleNamespace
@@ -79,7 +81,24 @@ def _iterate(loader: Any, plain: Any) -> Any:
     return _OneWorker(loader) if loader.num_workers else plain(loader)
 
 
+def _writing(owner: Any, plain: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's C++ opens a file without the audit event that Python would raise."""
+    sys.audit("open", path, "w", os.O_WRONLY | os.O_TRUNC)
+    return plain(owner, path, *args, **kwargs)
+
+
+def _from_file(plain: Any, filename: Any, shared: Any = False, *args: Any, **kwargs: Any) -> Any:
+    if shared:
+        sys.audit("open", filename, "r+", os.O_RDWR)
+    return plain(filename, shared, *args, **kwargs)
+
+
 def install(patch: Patch) -> None:
+    writer, profile = torch.serialization._open_zipfile_writer_file, torch.autograd.profiler.profile
+    for kind, name in ((writer, "__init__"), (profile, "export_chrome_trace")):
+        patch(kind, name, partialmethod(_writing, getattr(kind, name)))
+    patch(torch, "from_file", partial(_from_file, torch.from_file))
+    patch(Storage, "from_file", partial(_from_file, Storage.from_file))
     patch(Storage, "to", _moved)
     patch(Storage, "cpu", partialmethod(_moved, device="cpu"))
     patch(Storage, "_write_file", _write_file)

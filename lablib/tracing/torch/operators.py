@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from lablib.programs.calls import Memory
+from lablib.tracing import versions
 from lablib.tracing.memory import Use, span
-from lablib.tracing.torch import captures, state
+from lablib.tracing.torch import captures, state, waits
 from lablib.tracing.torch.state import (
     DEVICE,
     PAGEABLE,
@@ -44,6 +45,8 @@ _WAIT_LAST = "_unique _unique2 unique_consecutive _linalg_eigh _linalg_svd linal
 """These fetch a value after their last kernel."""
 _FILL_WITH_A_VALUE = "masked_fill masked_fill_ index_fill index_fill_"
 _INDEX = "index index_put index_put_ _index_put_impl_ _unsafe_index _unsafe_index_put"
+_PICK = "embedding index _unsafe_index index_put_ _index_put_impl_"
+"""With the next, these use only the picked rows. One that gives a changed copy reads them all."""
 _ALONG_A_DIMENSION = "index_select index_copy_ index_add_ index_fill_"
 _MOST_INDICES, _MOST_RUNS = 4096, 32
 _TAKE_CPU_TENSORS = """_pack_padded_sequence _ctc_loss _ctc_loss_backward _foreach_addcdiv_
@@ -53,9 +56,13 @@ _PRODUCTS = {
     for name in ("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward")
 }
 """Most CPUs are many times slower at these in 16 bits than in 32."""
+_NO_WORKSPACE = """_to_copy arange cat clone embedding fill flip full gather index_copy_ index_fill_
+    index_select masked_fill_ ones stack zeros _assert_async _fused_adam_ _fused_adamw_ _fused_sgd_"""
+_BY_CUBLAS = ("mm", "addmm", "addmm_", "bmm", "baddbmm", "mv", "addmv", "dot", "_addmm_activation")
 _UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
 """In training, although the schema does not say so."""
+_STAGING = "PyTorch's staging buffer"
 _MIXED = (
     "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
 )
@@ -71,11 +78,12 @@ class Plan(NamedTuple):
     is_view: bool
     is_factory: bool
     has_kernel: bool
-    waits: bool
+    fetches: bool
     picks: bool
     resizes: bool
     is_product: bool
     is_understood: bool
+    may_take_workspace: bool
     special: Callable[..., Any] | None
 
 
@@ -100,19 +108,28 @@ def _plan(op: Any) -> Plan:
     kernels = op.has_kernel_for_dispatch_key if op.namespace != "prim" else lambda key: False
     if kernels(_COMPOSITE) and not kernels(torch._C.DispatchKey.CPU):
         special = _decompose
-    waits, picks = name in _WAIT.split(), name in f"{_INDEX} {_ALONG_A_DIMENSION}".split()
+    fetches, picks = name in _WAIT.split(), name in f"{_PICK} {_ALONG_A_DIMENSION}".split()
     resizes = not has_kernel or any(argument.is_out for argument in schema.arguments)
     facts = (
         is_view,
         is_factory,
         has_kernel,
-        waits,
+        fetches,
         picks,
         resizes,
         op in _PRODUCTS,
         op.namespace in _UNDERSTOOD,
+        not _is_elementwise(op, name, is_factory),
     )
     return _plans.setdefault(id(op), Plan(op, name, tuple(arguments), *facts, special))
+
+
+def _is_elementwise(op: Any, name: str, is_factory: bool) -> bool:
+    """Whether it is known to take no memory but that of its results."""
+    if name.startswith("_foreach_"):
+        return name not in ("_foreach_norm", "_foreach_max")
+    is_listed = name in f"{_OVERWRITE} {_NO_WORKSPACE}".split()
+    return is_listed or torch.Tag.pointwise in op.tags or (is_factory and name != "randperm")
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc]
@@ -132,11 +149,15 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types
         ):
             return NotImplemented
-        plan = _plans.get(id(op)) or _plan(op)
-        with now.lock, plainly():
-            if plan.special:
-                return plan.special(op, *args, **kwargs)
-            return op._op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
+        try:
+            plan = _plans.get(id(op)) or _plan(op)
+            with now.lock, plainly():
+                if plan.special:
+                    return plan.special(op, *args, **kwargs)
+                return op._op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
+        except Exception as error:
+            versions.note_failure(error)
+            raise
 
 
 mode = Operators()
@@ -156,7 +177,8 @@ def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
     return _followed(op._op_dk, _COMPOSITE, *args, **kwargs)
 
 
-def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = False) -> Any:
+def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
+    """Runs and logs an operator. If it `fetches` a value, it does so before its last kernel."""
     now, plan = state.now, _plans.get(id(op)) or _plan(op)
     reads: list[Any] = []
     writes: list[Any] = []
@@ -203,8 +225,9 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
     if on_cpu:
         reads = [tensor for tensor in reads if on_device(tensor)]
     read = _uses(_picked(plan, args, reads) if plan.picks else reads)
-    if (waits or plan.waits) and all(tensor.numel() for tensor in reads):
-        now.device.queue("launch", now.thread.stream, read)
+    if (fetches or plan.fetches) and all(tensor.numel() for tensor in reads) and _waits():
+        stream = now.thread.stream
+        now.device.queue("launch", stream, read, workspace=now.workspace(stream))
         download(None)
     if now.device.tamper:
         now.device.tamper.before(read)
@@ -228,14 +251,24 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], waits: bool = Fals
         writes = _picked(plan, args, writes)
     if plan.has_kernel and (writes or plan.name == "_assert_async"):
         replay = captures.replayer(op, args, kwargs, result) if is_captured else None
-        now.device.queue("launch", stream, read, _uses(writes), replay)
+        workspace = _workspace(plan, reads, stream) if plan.may_take_workspace else ()
+        now.device.queue("launch", stream, read, _uses(writes), replay, workspace=workspace)
     return result
+
+
+def _workspace(plan: Plan, operands: list[Any], stream: int) -> list[Use]:
+    now = state.now
+    if plan.name not in _BY_CUBLAS:
+        return now.workspace(stream)
+    are_dense = all(t.is_contiguous() or (t.dim() > 1 and t.mT.is_contiguous()) for t in operands)
+    return now.cublas_workspace(stream) + ([] if are_dense else now.workspace(stream))
 
 
 def _picked(plan: Plan, args: Sequence[Any], tensors: list[Any]) -> list[Any]:
     """In place of an indexed tensor, the slices that a single tensor of indices picks from it."""
     whole, now = args[0], state.now
-    axes = [args[1:3]] if plan.name in _ALONG_A_DIMENSION.split() else enumerate(args[1])
+    indices = [args[1]] if plan.name == "embedding" else args[1]
+    axes = [args[1:3]] if plan.name in _ALONG_A_DIMENSION.split() else enumerate(indices)
     (axis, index), *others = [(axis, index) for axis, index in axes if index is not None]
     if others or sum(tensor is whole for tensor in tensors) != 1 or not whole.dim():
         return tensors
@@ -299,9 +332,13 @@ def download(source: Use | None, into: Memory = PINNED) -> None:
     if now.thread.waits:
         source = source or span(now.log.allocate(DEVICE, 8))
         target = now.log.allocate(into, len(source.region))
-        target.name = "PyTorch's staging buffer"
+        target.name = _STAGING
         now.device.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
         now.device.synchronize(now.thread.stream, hidden=True)
+
+
+def _waits() -> bool:
+    return state.now.thread.waits and waits.for_value()
 
 
 def _widened(op: Any, args: Any, kwargs: Any) -> Any:
@@ -330,6 +367,8 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
     if written.region == read.region:
         return target
     host = None if up and down else source if up else target
+    if host is source and not non_blocking and not waits.for_upload(source):
+        return _upload_without_wait(op, target, source)
     is_pageable = host is not None and not is_pinned(host)
     if stream not in now.device.captures:
         op(target, source)
@@ -347,8 +386,25 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
         (read if up else written).block.hold(stream, len(now.log.calls) - 1)
         if not non_blocking:
             now.device.synchronize(stream, hidden=True)
-        elif (owner := now.owner(host)) and stream not in owner.streams:
+            return target
+        if not is_pageable:
+            now.note_library_views()
+        if (
+            owner := now.pinned_owner(host, read if up else written)
+        ) and stream not in owner.streams:
             owner.streams += (stream,)
+    return target
+
+
+def _upload_without_wait(op: Any, target: Any, source: Any) -> Any:
+    """All that is sure: the CPU's values are taken now, and reach the target in stream order."""
+    now, stream = state.now, state.now.thread.stream
+    log_cpu([source], [])
+    staged, arrived = (span(now.log.allocate(side, source.nbytes)) for side in (PAGEABLE, DEVICE))
+    staged.block.name = arrived.block.name = _STAGING
+    now.device.copy(arrived, staged, stream, "host_to_device", done=True)
+    op(target, source)
+    now.device.queue("launch", stream, [arrived], _uses([target]))
     return target
 
 
@@ -389,7 +445,10 @@ def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> 
 
 
 def _scalar(op: Any, tensor: Any) -> Any:
-    read(tensor, PINNED)
+    if not on_device(tensor) or _waits():
+        read(tensor, PINNED)
+    elif state.now.thread.waits:
+        state.now.device.queue("launch", state.now.thread.stream, _uses([tensor]))
     return op(tensor)
 
 
@@ -415,7 +474,7 @@ def _index(op: Any, tensor: Any, indices: Any, *more: Any, **kwargs: Any) -> Any
     elif is_fill:
         more = (more[0].reshape(()), *more[1:])
     indices = [part for index in indices for part in _on_gpu(index)]
-    return run(op, (tensor, indices, *more), kwargs, waits=bool(masks) and not is_fill)
+    return run(op, (tensor, indices, *more), kwargs, fetches=bool(masks) and not is_fill)
 
 
 def _is_mask(index: Any) -> bool:
@@ -439,12 +498,14 @@ def _upload(tensor: Any, non_blocking: bool = False) -> Any:
 
 
 def _wait_if(needs_value: Callable[..., bool], op: Any, *args: Any, **kwargs: Any) -> Any:
-    return run(op, args, kwargs, waits=needs_value(*args, **kwargs))
+    return run(op, args, kwargs, fetches=needs_value(*args, **kwargs))
 
 
 def _wait_last(op: Any, *args: Any, **kwargs: Any) -> Any:
-    if op is aten.unique_consecutive.default and len(args) > 3 and args[3] is not None:
-        return run(op, args, kwargs, waits=True)
+    """No result forces the wait to come last, so that holds only where it was measured."""
+    has_dim = op is aten.unique_consecutive.default and len(args) > 3 and args[3] is not None
+    if has_dim or not state.now.is_measured:
+        return run(op, args, kwargs, fetches=True)
     result = run(op, args, kwargs)
     if on_device(args[0]) and args[0].numel():
         download(None)
@@ -453,10 +514,22 @@ def _wait_last(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _fill(op: Any, *args: Any, **kwargs: Any) -> Any:
     """The kernel takes a number, so a value that is on the device is fetched first."""
+    is_assignment = state.now.thread.function is Tensor.__setitem__
+    if is_assignment and on_device(args[0]) and not on_device(args[-2]):
+        return _assign_by_cpu_index(*args)
     fetches = isinstance(args[-1], Tensor) and on_device(args[-1])
-    if fetches and op._schema.is_mutable:
+    if fetches and op._schema.is_mutable and _waits():
         read(args[-1], PINNED)
-    return run(op, args, kwargs, waits=fetches and not op._schema.is_mutable)
+    return run(op, args, kwargs, fetches=fetches and not op._schema.is_mutable)
+
+
+def _assign_by_cpu_index(tensor: Any, *args: Any) -> Any:
+    """PyTorch has chosen a fill because it sees one device. With two, it takes `index_put_`."""
+    index, value = args[-2], torch.scalar_tensor(args[-1], dtype=tensor.dtype)
+    axis = tensor.dim() - index.dim() if _is_mask(index) else args[0]
+    while _is_mask(index) and index.shape != tensor.shape[axis : axis + index.dim()]:
+        index = index.squeeze(-1)  # It was given more axes for broadcasting.
+    return _index(aten.index_put_.default, tensor, [*[None] * axis, index], value)
 
 
 def _can_differ(one: Any, other: Any) -> bool:

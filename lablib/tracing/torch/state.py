@@ -5,6 +5,8 @@ A device tensor is a plain CPU tensor whose storage is listed here as being on t
 
 from __future__ import annotations
 
+import os
+import re
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -18,6 +20,7 @@ import torch
 
 from lablib.programs.calls import Memory
 from lablib.programs.model import DEFAULT_STREAM, Region
+from lablib.tracing import leftovers, unseen
 from lablib.tracing.device import Device
 from lablib.tracing.log import Log
 from lablib.tracing.memory import Array, Block, Use, extent, span
@@ -33,8 +36,15 @@ _key, _has_storage = torch._C._storage_id, torch._C._has_storage
 _functorch = torch._C._functorch
 _address = torch._C.StorageBase.data_ptr
 _UNIT, _SMALL = 512, MiB
-_OWN_SEGMENT, _SHARED_SEGMENT, _STEP = 10 * MiB, 20 * MiB, 2 * MiB
-"""The caching allocator cuts its blocks from segments that it gets from CUDA."""
+_OWN_SEGMENT, _STEP = 10 * MiB, 2 * MiB
+"""The caching allocator asks CUDA for just one block only if it is this large, in whole steps."""
+_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+_HARMLESS_SETTINGS = re.compile(
+    r"backend:native|(expandable_segments|garbage_collection_threshold|max_non_split_rounding_mb|"
+    r"max_split_size_mb|pinned_num_register_threads|pinned_use_background_threads|"
+    r"pinned_use_cuda_host_register|roundup_power2_divisions):.*|\[?[>\d]+:\d+\]?|"
+)
+"""With these, a dropped block still goes back to its stream's small or large pool."""
 _left_over: weakref.WeakSet[Any] = weakref.WeakSet()
 """The storages that were on the device when an earlier trace ended."""
 
@@ -81,8 +91,10 @@ class Owner(weakref.ref):  # type: ignore[type-arg]
 
 
 class State:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, is_measured: bool = False) -> None:
         self.device, self.log = device, device.log
+        self.is_measured = is_measured
+        """Whether this version of PyTorch is the one whose calls were recorded on a GPU."""
         self.thread, self.lock = ThreadState(), threading.RLock()
         self.owners: dict[int, Owner] = {}
         self.pools = {memory: Pool(self.log, memory) for memory in (DEVICE, PINNED)}
@@ -90,13 +102,14 @@ class State:
         """The private pool of each capture, by the stream that began it."""
         self.streams: dict[Hashable, Any] = {}
         self.peak = 0
+        self.library_views: list[weakref.ref[Array]] = []
+        """The arrays on watched tensors that a library has made, and may use at any time."""
         self.after_call: Callable[[Any, Any], None] | None = None
         """Is given each function that the user's code calls, and its result."""
         self.strangers: list[str] = []
         """Threads that could be handed a device tensor, and whose operators would not be seen."""
-        self._segments: list[Block] = []
-        self._largest: dict[Hashable, int] = {}
-        """Each arena's largest segment. A dropped block is joined to the free ones beside it."""
+        self._cublas: dict[int, Use] = {}
+        """The workspace that cuBLAS keeps for each stream, once that has had a product."""
 
     @property
     def used(self) -> int:
@@ -117,18 +130,46 @@ class State:
                     f"The thread {self.strangers.pop()} was started before the trace, and what it "
                     "does is not followed."
                 )
-            capture = self.device.captures.get(stream := self.thread.stream)
-            owner.arena = stream, size <= _SMALL, capture and self.graph_pools.get(capture.origin)
+            if not self.pools[memory].arenas:
+                self._check_settings()
+            owner.arena = self._arena(stream := self.thread.stream, size <= _SMALL)
             rounded = -(-size // _UNIT) * _UNIT
             block = self.pools[memory].take(size, owner.arena, rounded, stream)
-            segment = _SHARED_SEGMENT if size < _OWN_SEGMENT else -(-size // _STEP) * _STEP
-            self._largest[owner.arena] = max(self._largest.get(owner.arena, 0), segment)
+            if size < _OWN_SEGMENT or size % _STEP:
+                self.pools[memory].arenas[owner.arena].is_cut = True
             self.peak = max(self.peak, self.used)
         owner.block, self.owners[owner.key] = block, owner
         block.owner, block.fills = owner.bytes, None
         if memory is not DEVICE or self.device.tamper:
             self._watch(block, storage)
         return owner
+
+    def _arena(self, stream: int, is_small: bool) -> tuple[int, bool, Hashable]:
+        capture = self.device.captures.get(stream)
+        return stream, is_small, capture and self.graph_pools.get(capture.origin)
+
+    def _check_settings(self) -> None:
+        """PyTorch reads them at its first allocation."""
+        settings = ",".join(os.environ.get(name, "") for name in _SETTINGS).replace(" ", "")
+        unknown = [each for each in settings.split(",") if not _HARMLESS_SETTINGS.fullmatch(each)]
+        if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
+            unknown.append("PYTORCH_NO_CUDA_MEMORY_CACHING")
+        for setting in unknown:
+            self.log.not_followed(f"The allocator's setting {setting} is not followed.")
+
+    def workspace(self, stream: int) -> list[Use]:
+        """What the next operator may take from either of its stream's pools."""
+        pool, is_captured = self.pools[DEVICE], stream in self.device.captures
+        small = pool.workspace(self._arena(stream, True), is_captured, stream)
+        return small + pool.workspace(self._arena(stream, False), is_captured, stream)
+
+    def cublas_workspace(self, stream: int) -> list[Use]:
+        """A stream's first product takes it for good. A graph uses it wherever it is replayed."""
+        if stream not in self._cublas:
+            self._cublas[stream] = span(self.log.allocate(DEVICE, 1))
+            self._cublas[stream].block.name = "cuBLAS's workspace"
+            return [self._cublas[stream], *self.workspace(stream)]
+        return [self._cublas[stream]] if len(self.log.streams) > 1 else []
 
     def _watch(self, block: Block, storage: Any) -> None:
         if block.size and not block.address:
@@ -144,7 +185,12 @@ class State:
         elif owner:
             self._watch(owner.block, storage)
         elif _address(storage) and not self.log.host.find(_address(storage)):
-            self.own(storage, PAGEABLE)
+            self.own(storage, self._memory_from_before(storage))
+
+    def _memory_from_before(self, storage: Any) -> Memory:
+        return (
+            PINNED if _is_really_pinned(storage) else self.log.memory_from_before(_address(storage))
+        )
 
     def drop(self, owner: Owner) -> None:
         log, block = self.log, owner.block
@@ -158,22 +204,36 @@ class State:
             if block.address:
                 log.release(block)
                 block.address = 0
-            if block.memory is DEVICE and block.size >= _OWN_SEGMENT and not block.in_graph:
-                self._segments.append(block)
             if block.lease:
-                joined = self._largest.get(owner.arena, 0)
-                self.pools[block.memory].drop(block, owner.arena, owner.streams, joined)
+                self.pools[block.memory].drop(block, owner.arena, owner.streams)
 
     def close(self) -> None:
         for owner in list(self.owners.values()):
-            if owner.block.memory is DEVICE and (storage := owner()) is not None:
+            if (storage := owner()) is None:
+                continue
+            if owner.block.memory is DEVICE:
                 _left_over.add(storage)
+            elif owner.block.memory is PINNED or owner.block.registered:
+                leftovers.keep(owner.block, storage)
         self.owners.clear()
 
     def empty_cache(self) -> None:
-        """Only a large block is sure to fill its segment, and so to go back to CUDA."""
-        while self._segments and not self.device.captures:
-            self.log.add("free", target=span(self._segments.pop()).region, hidden=True)
+        """A graph's own pool is kept for as long as the graph."""
+        pool = self.pools[DEVICE]
+        shared = [key for key in pool.arenas if isinstance(key, tuple) and not key[2]]
+        pool.release(shared, for_certain=not self.device.captures)
+
+    def note_library_views(self) -> None:
+        """A copy has just been left pending."""
+        self.library_views = [view for view in self.library_views if view() is not None]
+        for view in self.library_views:
+            unseen.note_pending(self.log.use_of(view()), "a library that has an array on it")
+
+    def pinned_owner(self, tensor: Any, use: Use) -> Owner | None:
+        """The pinned allocator knows a block by its storage, or else by its first byte alone."""
+        if (owner := self.owner(tensor)) or use.region.lo:
+            return owner
+        return getattr(use.block.owner, "__self__", None)
 
     def owner(self, tensor: Any) -> Owner | None:
         try:
@@ -190,6 +250,8 @@ class State:
         elif (adopt or self.log.host) and _has_storage(tensor) and (address := tensor.data_ptr()):
             if adopt:
                 self.expose(tensor.untyped_storage())
+            if self.log.files.registered:
+                address = self.log.files.canonical(address, tensor.nbytes)
             if not (found := self.log.host.find(address)):
                 return None
             block, offset, owner = found, address - found.address, None
@@ -199,7 +261,7 @@ class State:
         if owner and owner.last and owner.last[0] == view:
             return owner.last[1]
         layout, lo, hi, strided = _extent(*view)
-        if hi > max(lo, block.size):
+        if hi > max(lo, block.size) or offset < 0:
             self.log.stop("This tensor reaches beyond the end of its storage.")
         if block.layout is None and not strided and hi - lo == block.size:
             block.layout = layout
@@ -227,9 +289,23 @@ def on_device(tensor: Any) -> bool:
 
 def is_pinned(tensor: Any) -> bool:
     with plainly():
-        if use := now.use(tensor):
+        storage = tensor.untyped_storage() if _has_storage(tensor) else None
+        was_pinned = (
+            storage is not None
+            and not now.owner(tensor)
+            and (leftovers.memory_at(_address(storage)) is not None or _is_really_pinned(storage))
+        )
+        if use := now.use(tensor, adopt=was_pinned):
             return use.block.is_pinned(use.region.lo)
     return False
+
+
+def _is_really_pinned(storage: Any) -> bool:
+    """By the real CUDA, before the trace."""
+    if not torch.cuda._initialized:
+        return False
+    with plainly(), torch._C._DisableTorchDispatch():
+        return bool(torch.empty(0, dtype=torch.uint8).set_(storage).is_pinned())
 
 
 def note_if_left_over(tensors: Iterable[Any]) -> None:
