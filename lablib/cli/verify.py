@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Fails if a program called safe goes wrong, or if two things that must agree do not."""
     from lablib.classroom import recorder
+    from lablib.cli.validation import addresses, stand_in
     from lablib.cli.validation.fuzz import fuzz
     from lablib.cli.validation.native import can_run_here, compare_exports
-    from lablib.cli.validation.stand_in import LIBRARIES, verify
 
     measuring.this_machine()  # With no GPU, say so before making the programs.
     count = whole_number(options.programs, "--programs", "1000")
@@ -40,9 +40,10 @@ def run(options: argparse.Namespace) -> int:
     if skipped := len(programs) - len(rows):
         print(f"{skipped} more need a feature that this machine lacks.")
     failed = bool(report["safe_seeds_that_went_wrong"]) or agreeing < len(rows)
-    for library in LIBRARIES:
-        with measuring.gpu_turn():
-            text, holds = verify(library, count, options.seed)
-        print(f"\n{text}", flush=True)
-        failed |= not holds
+    for library in stand_in.LIBRARIES:
+        for verify in (stand_in.verify, addresses.verify):
+            with measuring.gpu_turn():
+                text, holds = verify(library, count, options.seed)
+            print(f"\n{text}", flush=True)
+            failed |= not holds
     return int(failed)

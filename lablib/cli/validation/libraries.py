@@ -3,7 +3,9 @@
 import datetime
 import platform
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 from lablib.errors import Unavailable
 
@@ -17,6 +19,19 @@ extern "C" __global__ void spin(long long nanoseconds) {
   while (now >= start && now - start < nanoseconds);
 }
 """
+
+
+class Allocated(NamedTuple):
+    """A block that a pool handed out, or memory that the pool itself got from cudaMalloc."""
+
+    memory: str
+    address: int
+    size: int
+    is_from_cuda: bool = False
+
+    def overlaps(self, other: "Allocated") -> bool:
+        end = min(self.address + self.size, other.address + other.size)
+        return self.memory == other.memory and max(self.address, other.address) < end
 
 
 class Library(ABC):
@@ -55,6 +70,10 @@ class Library(ABC):
     @abstractmethod
     def empty_pool(self) -> None: ...
 
+    @abstractmethod
+    def allocations(self) -> AbstractContextManager[Callable[[], list[Allocated]]]:
+        """Gives a function that lists the device's allocations since it was last called."""
+
 
 class Cupy(Library):
     name = "cupy"
@@ -81,6 +100,27 @@ class Cupy(Library):
 
     def empty_pool(self) -> None:
         self.module.get_default_memory_pool().free_all_blocks()
+
+    @contextmanager
+    def allocations(self) -> Iterator[Callable[[], list[Allocated]]]:
+        from cupy.cuda import MemoryHook
+
+        blocks: list[Allocated] = []
+
+        class Hook(MemoryHook):  # type: ignore[misc]
+            def alloc_postprocess(self, mem_ptr: int, mem_size: int, **others: int) -> None:
+                blocks.append(Allocated("device", mem_ptr, mem_size, is_from_cuda=True))
+
+            def malloc_postprocess(self, mem_ptr: int, size: int, **others: int) -> None:
+                blocks.append(Allocated("device", mem_ptr, size))
+
+        def new_blocks() -> list[Allocated]:
+            new = blocks.copy()
+            blocks.clear()
+            return new
+
+        with Hook():
+            yield new_blocks
 
 
 class Torch(Library):
@@ -111,6 +151,27 @@ class Torch(Library):
 
     def empty_pool(self) -> None:
         self.module.cuda.empty_cache()
+
+    @contextmanager
+    def allocations(self) -> Iterator[Callable[[], list[Allocated]]]:
+        cuda, seen = self.module.cuda, 0
+
+        def new_blocks() -> list[Allocated]:
+            nonlocal seen
+            entries = cuda.memory._snapshot()["device_traces"][cuda.current_device()][seen:]
+            seen += len(entries)
+            return [
+                Allocated("device", entry["addr"], entry["size"], entry["action"] != "alloc")
+                for entry in entries
+                if entry["action"] in ("alloc", "segment_alloc", "segment_map")
+            ]
+
+        cuda.init()
+        cuda.memory._record_memory_history("all", context=None, stacks="python", clear_history=True)
+        try:
+            yield new_blocks
+        finally:
+            cuda.memory._record_memory_history(None)
 
 
 LIBRARIES: dict[str, type[Library]] = {"cupy": Cupy, "torch": Torch}
