@@ -61,6 +61,7 @@ CARRIERS = [
     "asyncio.run(asyncio.to_thread({function}, {arguments}))",
 ]
 _PLAIN = (int, float, complex, str, bytes, bytearray, array.array, range, np.number, np.bool_)
+_ADDRESS = re.compile(r" at 0x\w+")
 _LEFT_OUT = re.compile(
     # These prompt, exit, run other code, or use files.
     r"input|breakpoint|exit|quit|help|copyright|credits|license|exec|eval|compile|main|test|info"
@@ -115,7 +116,7 @@ class Sweep:
                         yield call
 
     def accessing(self, code):
-        """The call, with the first shape of `p` for which it is seen to read or write."""
+        """The call, with the first shape of `p` for which it reads or writes, run after run."""
         self.tried += 1
         compiled = compile(f"consume({code})", "<sweep>", "eval")
         for shape, (one, other) in CONTENTS.items():
@@ -126,8 +127,8 @@ class Sweep:
             if first.error in (TypeError, AttributeError):
                 break
             second = self._run(compiled, other, one, kept)
-            if (first != second or first.wrote) and [first, second] == [
-                self._run(compiled, contents, one, kept) for contents in (one, other)
+            if (first != second or first.wrote) and [second, first, first] == [
+                self._run(compiled, contents, one, kept) for contents in (other, one, one)
             ]:
                 return Call(code, shape)
         return None
@@ -151,7 +152,7 @@ class Sweep:
     def _value(self, thing, memory, depth=6):
         """Something to compare, in which a view of `memory` is only its shape."""
         if isinstance(thing, _PLAIN):
-            return repr(thing)
+            return _ADDRESS.sub("", repr(thing))
         if self.torch and isinstance(thing, self.torch.Tensor):
             return self._tensor_value(thing, memory)
         if isinstance(thing, np.ma.MaskedArray):
