@@ -34,6 +34,7 @@ class Ordering:
             self.issued.append(clocks.host)
             self.started.append(clocks.started)
             self._known_to_all.append(clocks.known_to_all)
+            reuse.note(call)
             for access in accesses:
                 timing = clocks.before(access), clocks.pending_in(access)
                 self._accesses.append((access, call.site, *timing))

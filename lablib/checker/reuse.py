@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from lablib.checker.clocks import Clock
 from lablib.checker.model import Access, Conflict, Faults, Verdict
+from lablib.programs.calls import FREES
 from lablib.programs.model import Allocation, Call, Lease
 from lablib.programs.spans import Spans
 
@@ -27,7 +28,7 @@ class _Pool:
         self.newest: dict[int, int] = {}
 
     def note_dropped(self, stream: int, use: Access) -> None:
-        if stream not in self.dropped or self.dropped[stream].call < use.call:
+        if stream not in self.dropped or self.dropped[stream].call <= use.call:
             self.dropped[stream] = use
 
 
@@ -40,6 +41,7 @@ class Reuse:
         self._taken = 0
         self._drops: dict[int, list[int]] = defaultdict(list)
         self._reusable: set[int] = set()
+        self._freed: set[int] = set()
         self._last_uses: dict[int, dict[int, Access]] = defaultdict(dict)
         self._to_follow: dict[int, list[tuple[int, Access]]] = {}
         self._late_uses_before: dict[int, int] = {}
@@ -47,6 +49,13 @@ class Reuse:
         self._compared: dict[tuple[int, int | None, str, bool], int] = {}
         self._written: dict[int, Spans] = {}
         self._replayed: dict[Hashable, int] = {}
+
+    def note(self, call: Call) -> None:
+        """A pool that is sure to give one dropped block back to CUDA gives them all."""
+        if call.target is not None and call.op in FREES and not call.assumed:
+            self._freed.add(number := call.target.allocation)
+            if lease := self._allocations[number].lease:
+                self._pools[lease.pool].dropped.clear()
 
     def use(self, access: Access, call: Call, before: Clock, stream: int | None) -> list[Conflict]:
         number = access.buffer.allocation
@@ -95,7 +104,7 @@ class Reuse:
             for stream, use in self._last_uses.pop(dropped, {}).items():
                 awaited = old.drop.awaited if old.drop else ()
                 is_over = any(stream == s and use.call <= call for s, call in awaited)
-                if not is_over:
+                if dropped not in self._freed and not is_over:
                     self._pools[old.pool].note_dropped(stream, use)
         if lease := self._allocations[number].lease:
             pool = self._pools[lease.pool]

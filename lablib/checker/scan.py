@@ -40,6 +40,7 @@ class Scan:
         accesses, clocks = self.accesses.add(call), self.clocks
         clocks.add(len(self.calls), call, self.accesses.situations[-1])
         self.calls.append(call)
+        self._reuse.note(call)
         for access in accesses:
             if access.buffer.allocation in self.accesses.settled:
                 continue

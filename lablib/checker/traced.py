@@ -103,7 +103,7 @@ def underneath(program: Program, accesses: Sequence[Access]) -> str:
             told.append("A new thread starts on the default stream, whichever its maker was on.")
     if any(access.buffer in program.calls[access.call].workspace for access in accesses):
         told.append(
-            "Beside its own arrays, such a call may use workspace that the library provides."
+            "Such a call may also use workspace that the library provides."
         )
     if any(call.assumed for call in calls):
         told.append(

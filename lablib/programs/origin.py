@@ -59,7 +59,7 @@ class Origin:
         """Give copies of the function and its arguments, with the variables as they were."""
         unpickler = _Unpickler(self.values, self.shared)
         with ExitStack() as undo:
-            function, args, kwargs = unpickler.load()
+            call = unpickler.load()
             for variable in self.variables:
                 _assign(undo, variable, unpickler.load())
             for function, code in self.codes.items():
@@ -74,7 +74,7 @@ class Origin:
                 undo.callback(numpy_random.set_state, numpy_random.get_state())
             undo.enter_context(redirect_stdout(io.StringIO()))
             undo.enter_context(redirect_stderr(io.StringIO()))
-            yield function, args, kwargs
+            yield call
 
 
 class Edited(NamedTuple):

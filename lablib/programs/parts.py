@@ -187,7 +187,10 @@ class Call(NamedTuple):
     hidden: bool = False
     """Whether the library waits or frees here without being asked to."""
     assumed: bool = False
-    """Whether it may access less than is listed, because its kernel could not be run."""
+    """Whether it may access less than is listed, because its kernel could not be run.
+
+    For a free, whether the pool may keep the block after all.
+    """
     holds: bool = False
     """Whether the library keeps the source from its pool until this copy is over."""
     captured: Site | None = None

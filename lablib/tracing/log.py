@@ -108,7 +108,7 @@ class Log:
         self.has_queued_on_host = False
         self.kept_by: dict[str, dict[Block, None]] = defaultdict(dict)
         """The host memory that each package which is not followed has had a way to."""
-        self.has_leftovers = False
+        self.has_leftovers = self.is_whole_process = False
         self.finished = False
         self.thread_fields: Callable[[], dict[str, Any]] | None = None
         """Where threads are followed, it gives what a call says about its own."""

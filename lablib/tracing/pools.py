@@ -18,7 +18,6 @@ class Arena:
     """The part of a pool that a block goes back to, such as a stream's or a size's."""
 
     dropped: list[Block] = field(default_factory=list)
-    live: int = 0
     is_cut: bool = False
     """Whether two blocks may be parts of one allocation of CUDA's."""
     free_bytes: int = 0
@@ -38,7 +37,6 @@ class Pool:
         block, arena = self._log.allocate(self._memory, size), self.arenas[key]
         block.lease = Lease((self._number, key), rounded, None, stream)
         self.used_bytes += rounded
-        arena.live += 1
         if arena.dropped and self._memory is Memory.DEVICE:
             arena.is_cut = True
         if (left := arena.free_bytes - rounded) >= 0:
@@ -55,7 +53,6 @@ class Pool:
             drop = Drop(len(log.calls), len(log.blocks), log.site(), tuple(awaited))
             block.lease = Lease(lease.pool, lease.size, drop, lease.stream)
             self.used_bytes -= lease.size
-            arena.live -= 1
             arena.free_bytes += lease.size
             arena.free_blocks += 1
             arena.dropped.append(block)
@@ -80,16 +77,19 @@ class Pool:
         return [span(block)]
 
     def release(self, keys: Iterable[Hashable], for_certain: bool = True) -> None:
-        """Give dropped blocks back to CUDA. One that has a live neighbour stays in the pool."""
+        """Give dropped blocks back to CUDA. One that has a live neighbour stays in the pool.
+
+        A function's block may have a neighbour from before its run.
+        """
         log = self._log
         for arena in [self.arenas[key] for key in keys]:
-            are_freed = for_certain and not (arena.is_cut and arena.live)
+            are_freed = for_certain and not arena.is_cut
             for block in arena.dropped:
                 assert block.lease and block.lease.drop
                 drop = block.lease.drop._replace(emptied=len(log.calls))
                 block.lease = block.lease._replace(drop=drop)
                 is_held = any(log.completion.is_pending(*held) for held in block.held)
                 if are_freed and not (is_held or block.in_graph):
-                    log.add(_FREES[self._memory], target=span(block).region, hidden=True)
-            arena.is_cut = arena.is_cut and not are_freed
+                    op, target = _FREES[self._memory], span(block).region
+                    log.add(op, target=target, hidden=True, assumed=not log.is_whole_process)
             arena.dropped, arena.free_bytes, arena.free_blocks = [], 0, 0

@@ -110,7 +110,7 @@ def trace_script(path: Path, arguments: list[str], source: str | bytes | None = 
         session.set(sys, "argv", [str(path), *arguments])
         session.callback(os.chdir, Path.cwd())
         sys.path.insert(0, str(path.resolve().parent))
-        session.globals_to_drop = vars(main)
+        session.globals_to_drop, host.log.is_whole_process = vars(main), True
         try:
             exec(sources.compiled(text, file), vars(main))
         except SystemExit as end:

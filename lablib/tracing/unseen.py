@@ -100,6 +100,7 @@ def hand_back(value: Any, caller: FrameType, is_rewritten: Callable[[Any], bool]
             return
         frame = frame.f_back
     package = _package(caller)
-    if package not in sys.stdlib_module_names and package not in _FOLLOWED:
+    is_library = not host.log.sites.is_user(caller.f_code.co_filename)
+    if is_library and package not in sys.stdlib_module_names and package not in _FOLLOWED:
         for buffer in buffers:
             note_pending(host.log.use_of(host.memory_of(buffer)), package)

@@ -268,7 +268,8 @@ def _numpy(func: Any, tensor: Any, *args: Any, force: bool = False, **kwargs: An
         operators.read(tensor)
         use = state.now.use(tensor)
         if use and func is Tensor.numpy:
-            array.flags.writeable &= not state.now.log.is_pending(use)
+            if state.now.log.is_pending(use):
+                array.flags.writeable = False
             state.now.library_views.append(weakref.ref(array))
     return array
 
