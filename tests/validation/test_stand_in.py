@@ -19,7 +19,7 @@ TRACES = {row["idiom"]: row for row in RECORDED["cupy"]}
 IDIOMS = {idiom.name: idiom for idiom in idioms("cupy")}
 SAMPLES = {"cupy": [*range(40), 63, 101, 129, 233, 237], "torch": [*range(20)]}
 """The single seeds go wrong only through the reuse of a pool's memory."""
-CHANGED = [("save_on_cpu", (2, 12)), ("d[0] = 1", (2, 16)), ("d[i] = 2.0", (2, 16))]
+CHANGED = [("save_on_cpu", (2, 12)), ("d[0] = 1", (2, 15)), ("d[i] = 2.0", (2, 15))]
 """Parts of idioms, each with the first PyTorch that runs other operators for it."""
 DOWNLOAD = "Downloads: d.get(out=p)"
 
