@@ -102,9 +102,7 @@ def underneath(program: Program, accesses: Sequence[Access]) -> str:
         if any(call.thread and call.stream == DEFAULT_STREAM for call in queued):
             told.append("A new thread starts on the default stream, whichever its maker was on.")
     if any(access.buffer in program.calls[access.call].workspace for access in accesses):
-        told.append(
-            "Such a call may also use workspace that the library provides."
-        )
+        told.append("Such a call may also use workspace that the library provides.")
     if any(call.assumed for call in calls):
         told.append(
             "Which elements the kernel touches is assumed: it may read all of each array, "

@@ -1,6 +1,7 @@
 """What a function that is not the user's own does with the host memory that it is given."""
 
 import ctypes
+import itertools
 import mmap
 import struct
 import sys
@@ -48,10 +49,14 @@ def identify(function: Any) -> tuple[str, str]:
     return str(module or type(function).__module__), str(name or type(function).__name__)
 
 
-def effect_of(module: str, name: str) -> Effect | None:
-    """None for a function that only stores its arguments, makes views or looks at metadata."""
+def effect_of(module: str, name: str, kind: str = "") -> Effect | None:
+    """None for a function that only stores its arguments, makes views or looks at metadata.
+
+    `kind` names the class of a method's object.
+    """
     package = module.partition(".")[0].lstrip("_")
-    return _EFFECTS.get((package, name), _EFFECTS.get((package, "*"), unknown))
+    keys = [(package, f"{kind}.{name}"), (package, f"{kind}.*"), (package, name), (package, "*")]
+    return next((_EFFECTS[key] for key in keys if key in _EFFECTS), unknown)
 
 
 def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -92,7 +97,8 @@ def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _is_holder(function: Any) -> bool:
     """Whether it is a method of one of Python's own containers."""
-    return type(_owner(function)).__module__ in ("collections", "queue", "types")
+    owner = _owner(function)
+    return isinstance(owner, slice) or type(owner).__module__ in ("collections", "queue", "types")
 
 
 def _may_hand_back(value: Any) -> bool:
@@ -119,6 +125,33 @@ def reads(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def copies(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Pending(function, *map(host.read, args), **kwargs)
+
+
+def opens(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`dict(p)` and `items.insert(p, x)` read their first argument, and store the others."""
+    return Pending(function, *map(host.read, args[:1]), *args[1:], **kwargs)
+
+
+def measures(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`np.size(p, axis)` and `repeat(p, times)` read all but their first argument."""
+    return Pending(function, *args[:1], *map(host.read, args[1:]), **kwargs)
+
+
+def orders(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A heap compares its items. Of a tuple, only the first part is taken to decide."""
+    heap, *new = (_owner(function).queue, *args[:1]) if hasattr(_owner(function), "queue") else args
+    for item in [*heap, *new] if host.log.has_queued_on_host and isinstance(heap, list) else ():
+        for buffer in buffers_in(item[:1] if isinstance(item, tuple | list) else item):
+            unseen.note_pending(host.log.use_of(memory_of(buffer)), "a heap", only_writes=True)
+    return Pending(function, *args, **kwargs)
+
+
+def combines(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`accumulate`, `groupby` and `compress` read each item, unless they hand it to a function."""
+    place = 1 if function is itertools.compress else 0
+    if len(args) == place + 1 and not any(map(callable, kwargs.values())):
+        args = (*args[:place], map(read_all, _items(args[place])))
+    return iterates(function, *args, **kwargs)
 
 
 def compares(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -159,6 +192,8 @@ def chains(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _items(value: Any) -> Any:
     kind = type(value)
+    if issubclass(kind, np.ndarray) and not value.ndim:
+        return host.read(value)  # It is a count or an index.
     is_watched = issubclass(kind, np.ndarray | np.flatiter) or (
         is_buffer(kind) and host.log.watched(value)
     )
@@ -191,11 +226,12 @@ def fills(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def packs(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`pack_into` and `unpack_from`, as functions or as methods of a `Struct`."""
-    result = function(*args, **kwargs)
-    form = _owner(function)
+    form, call = _owner(function), partial(function, *args, **kwargs)
     if not isinstance(form, struct.Struct):
         form, args = struct.Struct(args[0]), args[1:]
-    whole, offset, *_ = *args, *kwargs.values(), 0
+    whole, offset, *values = *args, *kwargs.values(), 0
+    read_all([offset, values])
+    result = call()
     part = memoryview(whole).cast("B")[offset:][: form.size]
     (write if result is None else host.read)(part)
     return result
@@ -300,7 +336,11 @@ def computes(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         host.log.watched(memory_of(value)) for value in buffers_in((given, kwargs))
     ):
         return Pending(function, *args, **kwargs)
-    result = function(*args, **kwargs)
+    try:
+        result = function(*args, **kwargs)
+    except Exception:
+        read_all((given, kwargs))  # The values may be why it failed.
+        raise
     outputs = [kwargs.pop("out", None)]
     if isinstance(function, np.ufunc):
         given, outputs = given[: function.nin], [outputs, given[function.nin :]]
@@ -308,11 +348,13 @@ def computes(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = (None, *given)
     first, *others = *given, *kwargs.values(), None
     outputs += [value for value in others if value is result]
+    if isinstance(result, np.ma.MaskedArray) and hasattr(function, "f"):  # It wraps a ufunc.
+        outputs.append(given[getattr(function.f, "nin", len(given)) :])
     is_changed = name in _IN_PLACE or (name, result is first) in _IN_PLACE_IF_RETURNED
     is_changed |= bool(kwargs.get("overwrite_input")) or (
         name in ("sort", "partition", "resize") and result is None
     )
-    if name in _PICKERS and isinstance(first, np.ndarray):
+    if name in _PICKERS and isinstance(first, np.ndarray) and not hasattr(first, "mask"):
         first = _picked(name, first, others[: len(given) - 1], kwargs)
     if is_changed:
         outputs.append(first)
@@ -353,15 +395,31 @@ _READS_FOR_A_VIEW = ("asarray_chkfinite", "real_if_close", "trim_zeros")
 
 nothing = None
 _TABLE = """
-nothing: asyncio collections concurrent contextlib contextvars dataclasses functools gc inspect
-    queue sys threading types typing weakref: *
-nothing: builtins: add append callable cast classmethod clear copy delattr dict dir discard fromkeys
-    get getattr globals hasattr id insert isinstance issubclass items keys len locals memoryview
-    object pop popitem property release send setattr setdefault slice staticmethod super toreadonly
-    type update values vars __init__ __new__ __setattr__ __setitem__
+nothing: asyncio concurrent contextlib contextvars queue threading: as_completed call_at call_later
+    call_soon call_soon_threadsafe callback create_task empty ensure_future enter_context exception
+    full gather get get_nowait map nullcontext put put_nowait qsize result run run_in_executor
+    run_until_complete set set_result shield sleep submit task_done Thread Timer to_thread wait
+    wait_for
+nothing: collections: append appendleft ChainMap clear copy defaultdict get items keys maxlen
+    move_to_end new_child popitem popleft reverse setdefault values __init__ __setitem__ _asdict
+    _make _replace
+nothing: dataclasses functools sys types typing weakref: cast field fields finalize getrefcount
+    getsizeof is_dataclass MappingProxyType MethodType partial partialmethod proxy ref replace
+    SimpleNamespace WeakValueDictionary.*
+nothing: gc inspect: *
+nothing: builtins: add append callable cast classmethod clear copy delattr dir discard get getattr
+    globals hasattr id isinstance issubclass items keys len locals memoryview object popitem
+    property release send setattr setdefault slice staticmethod super toreadonly type values vars
+    __init__ __new__ __setattr__ __setitem__
+opens: builtins collections: dict fromkeys insert OrderedDict pop rotate update UserDict UserList
+reads: builtins: bytearray.append bytearray.extend bytearray.insert set.update
+compares: collections: Counter Counter.*
+measures: itertools: repeat
+measures: numpy: size
+orders: heapq queue: heapify heappop heappush PriorityQueue.put PriorityQueue.put_nowait
+combines: itertools: accumulate compress groupby
 nothing: numpy: as_ctypes byte_bounds can_cast common_type data_as iscomplexobj isfortran isrealobj
-    isscalar iterable may_share_memory ndim result_type setflags shape shares_memory size __len__
-nothing: heapq itertools: heapify heappop heappush repeat
+    isscalar iterable may_share_memory ndim result_type setflags shape shares_memory __len__
 nothing: mmap: close flush madvise seek size tell
 nothing: ctypes: c_size_t c_void_p cast from_address pointer sizeof
 nothing: multiprocessing: cpu_count current_process freeze_support get_context get_start_method
@@ -381,8 +439,9 @@ serializes: pickle: *
 serializes: torch: save
 serializes: copy dataclasses: asdict astuple deepcopy
 consumes: builtins io math: all any fsum join max min prod sort sorted sum writelines
-collects: builtins collections: Counter deque extend extendleft frozenset list set tuple
+collects: builtins collections: deque extend extendleft frozenset list set tuple
 iterates: itertools: *
+reads: itertools: count
 iterates: builtins: enumerate filter iter map zip
 reduces: functools: reduce
 chains: itertools: from_iterable

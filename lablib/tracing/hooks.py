@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from functools import cache, partial, partialmethod
-from itertools import repeat
+from itertools import groupby, repeat
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -36,6 +36,8 @@ _CALLS_BACK = set(
 _PYTHONS = sys.stdlib_module_names
 _RUNS_TEXT = {("builtins", "eval"), ("builtins", "exec"), ("runpy", "run_path")}
 _LOOK_INSIDE = {"count", "extend", "format", "format_map", "index", "join", "remove", "sort"}
+_LOOK_INSIDE |= {"fromkeys", "insert", "pop", "update"}
+_TEST_RESULTS = ("dropwhile", "filter", "filterfalse", "iter", "takewhile")
 _NAMED = (type, FunctionType, BuiltinMethodType, type(np.sum))
 
 host_functions = HostFunctions(host.log)
@@ -265,13 +267,15 @@ def _watcher(function: Any) -> Any:
         return function
     if issubclass(kind, type) and issubclass(function, BaseException):
         return function
-    effect = _effect(*effects.identify(function))
+    effect = _effect(
+        *effects.identify(function), type(getattr(function, "__self__", None)).__name__
+    )
     return function if effect is None else partial(effects.apply, effect, function)
 
 
 @cache
-def _effect(module: str, name: str) -> effects.Effect | None:
-    effect = effects.effect_of(module, name)
+def _effect(module: str, name: str, kind: str) -> effects.Effect | None:
+    effect = effects.effect_of(module, name, kind)
     if is_gpu_library(module):
         return partial(_after, partial(uses_library, module.partition(".")[0]))
     if (module, name) in _RUNS_TEXT:
@@ -290,10 +294,21 @@ def _after(note: Callable[[], None], function: Any, /, *args: Any, **kwargs: Any
 def _with_callbacks(effect: Any, first: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`map(np.sum, arrays)` and `key=np.max` hand arrays to a function that no line calls."""
     for place in [place for place, value in enumerate(args[:2]) if first and callable(value)][:1]:
-        args = (*args[:place], watching(args[place]), *args[place + 1 :])
+        callback = watching(args[place])
+        if getattr(function, "__name__", "") in _TEST_RESULTS:
+            callback = partial(_read_result, callback)
+        args = (*args[:place], callback, *args[place + 1 :])
+        host.log.site()  # Another thread's accesses are then put down to this line.
     for name in kwargs.keys() & {"key", "target", "func", "function"}:
-        kwargs[name] = kwargs[name] and watching(kwargs[name])
+        if callable(kwargs[name]):
+            kwargs[name] = watching(kwargs[name])
+    if callable(kwargs.get("key")) and (not first or function is groupby):
+        kwargs["key"] = partial(_read_result, kwargs["key"])
     return effect(function, *args, **kwargs)
+
+
+def _read_result(function: Any, /, *args: Any) -> Any:
+    return read(function(*args))
 
 
 def watching(function: Any) -> Any:

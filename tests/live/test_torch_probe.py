@@ -62,7 +62,7 @@ def test_any_other_gives_the_recording_and_says_why(install, source, said, monke
     assert result.value == "recorded"
     assert said in str(result.source) and "install a CUDA build" in str(result.source)
     assert is_torch_loaded().live
-    assert main(["doctor"]) == 0
+    assert main(["doctor"]) == 1  # The module in PyTorch's place cannot be traced.
     assert said in capsys.readouterr().out
     monkeypatch.setenv("LABLIB_MODE", "live")
     with pytest.raises(Unavailable, match=said):

@@ -11,6 +11,8 @@ import pytest
 import lablib
 from lablib.checker.fixes import traced_fixer
 from lablib.cli.validation.random_cupy import random_cupy
+from lablib.tracing import versions
+from lablib.tracing.limits import limits
 from lablib.tracing.run import trace_script
 from lablib.views.order import order
 from lablib.views.steps import Layout
@@ -224,7 +226,7 @@ def test_unasked_waits_are_listed_with_their_reasons(checked):
 def test_pytorchs_hidden_waits_are_counted_and_explained(torch_file):
     lines = {
         "d.sum().item()": "needs the value",
-        "d[0] = 1": "uploads the value",
+        "d[0] = h[0]": "uploads the value",
         "d[d > 0]": "how many elements",
         "d[[1, 2]]": "index is on the CPU",
         "str(d)": "Printing",
@@ -238,7 +240,8 @@ def test_pytorchs_hidden_waits_are_counted_and_explained(torch_file):
         "d[d > 0] = 0; d.add_(1); torch.cuda.synchronize()": None,
     }
     start = "d, h = torch.ones(8, device='cuda'), torch.zeros(1 << 20)\nfor _ in range(3):\n"
-    report = check_script(torch_file(start + "".join(f"    {line}\n" for line in lines)))
+    with versions.assuming(measured=True):
+        report = check_script(torch_file(start + "".join(f"    {line}\n" for line in lines)))
     reasons = {site.text: reason for site, reason in report.hidden_waits.items()}
     assert list(reasons) == list(lines)[:-1]
     assert [text for text in reasons if lines[text] not in reasons[text]] == []
@@ -261,7 +264,8 @@ def test_a_finding_in_training_names_the_users_tensor(case, verdict, elements, l
     assert (finding.verdict, finding.elements, finding.lines) == (verdict, elements, lines)
 
 
-def test_findings_with_one_cause_get_one_fix_and_one_more_run(torch_file, tmp_path):
+def test_findings_with_one_cause_get_one_fix_and_one_more_run(torch_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "repeat", True)
     source = f"with open({str(tmp_path / 'runs')!r}, 'a') as f: f.write('x')\n" + (
         "side, x = torch.cuda.Stream(), torch.ones(4, 8, device='cuda')\n"
         "with torch.cuda.stream(side):\n"
@@ -286,18 +290,20 @@ def test_findings_with_one_cause_get_one_fix_and_one_more_run(torch_file, tmp_pa
 def test_slow_pytorch_code_gets_advice_in_its_words(script, advice, torch_file, monkeypatch):
     monkeypatch.setattr(traced_fixer, "SECONDS", 0)
     source = (HERE / f"scripts/torch_{script}_bad.py").read_text().replace("1 << 20", "8")
-    printed = repr(check_script(torch_file(source)))
-    assert advice in printed and "Checked" not in printed
+    report = check_script(torch_file(source))
+    assert advice in report.findings[0].advice and report.findings[0].fix.edits
+    assert "Checked" not in repr(report) and "would take too long" in repr(report)
 
 
 def test_slow_code_is_not_run_again_and_its_fix_is_not_called_checked(
     checked, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(traced_fixer, "SECONDS", 0)
+    monkeypatch.setattr(limits, "repeat", True)
     runs = tmp_path / "runs"
-    printed = repr(checked(f"with open({str(runs)!r}, 'a') as f: f.write('x')\n" + REPAIRS[0][2]))
-    assert "by synchronizing the default stream" in printed
-    assert "Checked" not in printed
+    report = checked(f"with open({str(runs)!r}, 'a') as f: f.write('x')\n" + REPAIRS[0][2])
+    assert "by synchronizing the default stream" in report.findings[0].advice
+    assert "blocking=True)" in repr(report) and "Checked" not in repr(report)
     assert runs.read_text() == "x"
 
 

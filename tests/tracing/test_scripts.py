@@ -9,6 +9,20 @@ from lablib.tracing.run import trace_script
 
 SCRIPTS = Path(__file__).parent / "scripts"
 FAULTS = {
+    "cupy_callback_result_bad": "incomplete",
+    "cupy_fft_plan_cache_bad": "race",
+    "cupy_fuse_graph_bad": "lifetime",
+    "cupy_pool_merge_bad": "lifetime",
+    "cupy_sort_workspace_bad": "lifetime",
+    "torch_empty_cache_split_bad": "lifetime",
+    "torch_external_null_bad": "race",
+    "torch_index_put_bad": "race",
+    "torch_poll_timeout_bad": "race",
+    "torch_record_own_stream_bad": "lifetime",
+    "torch_safetensors_bad": "incomplete",
+    "torch_second_mapping_bad": "race",
+    "torch_stream_per_batch_bad": "lifetime",
+    "torch_to_thread_bad": "race",
     "cupy_dropped_pinned_bad": "lifetime",
     "cupy_graph_input_bad": "lifetime",
     "cupy_pinned_refill_bad": "race",

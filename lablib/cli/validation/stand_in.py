@@ -13,6 +13,7 @@ from lablib.cli.validation import cupti, outcomes, real
 from lablib.cli.validation.idioms import Idiom, idioms
 from lablib.cli.validation.steps import driver_steps, traced_steps
 from lablib.errors import Unavailable
+from lablib.installation import MEASURED_TORCH
 from lablib.programs.model import Program
 from lablib.tables import render
 from lablib.tracing.cupy.streams import AFTER_USE
@@ -28,6 +29,7 @@ _ONLY_WAITS = re.compile(
     r"|torch: step\(nn.LSTM"  # cuDNN forks into streams of its own, and joins them again.
 )
 """The idioms in which only the streams that the CPU waits for are compared."""
+_MEASURED = "{}.{}.".format(*MEASURED_TORCH)
 _NO_LIBRARY = re.compile(r"ImportError|(Module|Lib\w*)NotFound")
 """The default installation has neither cuBLAS nor the other maths libraries."""
 _DOWNLOADS = {
@@ -57,6 +59,9 @@ def verify(library: str, count: int, first_seed: int) -> tuple[str, bool]:
     report = compare_programs(library, rows)
     lines = [f"Random programs on {title} {machine[library]}:", render(report), ""]
     holds = not (report["safe_seeds_that_went_wrong"] or report["seeds_that_did_not_run"])
+    if library == "torch" and not machine[library].startswith(_MEASURED):
+        why = f"only the waits of {_MEASURED}x are written down"
+        return "\n".join([*lines, f"Waived: {title}'s idioms, since {why}."]), holds
     try:
         traces = real.run(cupti.__name__, library)[1:]
     except Unavailable as lack:

@@ -30,6 +30,9 @@ SCALARS = (int, float, complex, np.generic)
 BY_NUMPY_FUNCTION: dict[Any, Any] = {}
 """What NumPy's functions turn into when they are given a device array."""
 
+Kept = Callable[[int], list[Use]]
+"""Gives what a library keeps between calls and a call writes, from the size of its result."""
+
 _UNSAID: Any = 1
 """A true value that is not `True`: the user did not ask for the wait."""
 _SEQUENCES = (tuple, list)
@@ -338,14 +341,14 @@ def compute(
     reads: list[Use] | None = None,
     writes: list[Use] | None = None,
     is_plain: bool = False,
-    kept: Sequence[Use] = (),
+    kept: Kept | None = None,
     **fields: Any,
 ) -> Any:
     """Run a NumPy function as a kernel that writes `targets`, or else its new results.
 
     A result that is a view of an argument takes no kernel. Other arguments are passed read-only,
     so that a write that was not foreseen cannot go unnoticed. Unless it `is_plain`, the call may take
-    workspace from the pool. `kept` is what the library keeps between calls, and this one writes.
+    workspace from the pool.
     """
     inputs: list[ndarray] = []
     is_ufunc = type(function) is np.ufunc
@@ -367,7 +370,7 @@ def compute(
         writes = writes or [target._use for target in targets]
         if targets[0]._values.size:
             if kept or not is_plain:
-                fields["workspace"] = [*kept, *(() if is_plain else workspace())]
+                fields["workspace"] = _workspace(is_plain, kept, targets)
             session.now.queue("launch", number_of(), reads, writes, run, **fields)
         else:
             run()
@@ -381,9 +384,14 @@ def compute(
         if stream in session.now.captures:
             again = partial(_run_again, run, [None if o is None else o._values for o in outputs])
         if kept or not is_plain:
-            fields["workspace"] = [*kept, *(() if is_plain else workspace())]
+            fields["workspace"] = _workspace(is_plain, kept, outputs)
         session.now.queue("launch", stream, reads, writes, again, **fields)
     return result
+
+
+def _workspace(is_plain: bool, kept: Kept | None, results: Sequence[ndarray | None]) -> list[Use]:
+    count = sum(result.size for result in results if result is not None)
+    return (kept(count) if kept else []) + ([] if is_plain else workspace())
 
 
 def _goes_straight_to_cublas(arrays: list[ndarray]) -> bool:
@@ -453,11 +461,11 @@ def copy_on_device(target: ndarray, source: Any, as_bytes: bool = False) -> None
 
 
 def _apart(inputs: Sequence[Any], target: ndarray) -> list[Any]:
-    """CuPy first copies an input whose bounds overlap the output's, unless it is the same view."""
+    """CuPy first copies an input whose bounds overlap the output's, unless it is that very object."""
     ours = target._use.region
     return [
         x.copy()
-        if type(x) is ndarray and ours.bounds_overlap(x._use.region) and x._use.region != ours
+        if type(x) is ndarray and ours.bounds_overlap(x._use.region) and x is not target
         else x
         for x in inputs
     ]

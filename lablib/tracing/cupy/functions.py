@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
 
+from lablib.programs.calls import Memory
 from lablib.tracing.cupy import arrays, memory, names, plans, session
-from lablib.tracing.cupy.arrays import asarray, compute, copy_on_device, elementwise, ndarray
+from lablib.tracing.cupy.arrays import Kept, asarray, compute, copy_on_device, elementwise, ndarray
 from lablib.tracing.cupy.memory import alloc_pinned_memory
 from lablib.tracing.cupy.session import named
-from lablib.tracing.memory import Array, Use, elements
+from lablib.tracing.memory import Array, Use, elements, span
 
 Function = Callable[..., Any]
+_STATES = 4096
 
 
-def kernel(name: str, function: Function, kept: Sequence[Use] = (), **defaults: Any) -> Function:
+def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: Any) -> Function:
     """The stand-in for a function that computes on the GPU what NumPy's does."""
     short = name.rpartition(".")[2]
     changes_first, always_waits = name in names.IN_PLACE, short in names.WAITING
@@ -52,7 +54,7 @@ def kernel(name: str, function: Function, kept: Sequence[Use] = (), **defaults: 
             [] if out is None else [out],
             waits,
             is_plain=is_plain,
-            kept=plans.work_areas(short, args, kwargs) if has_plans else kept,
+            kept=(lambda count: plans.work_areas(short, args, kwargs)) if has_plans else kept,
         )
         if short in names.WAITING_LAST:
             arrays.wait_for_a_count(result if isinstance(result, tuple) else [result])
@@ -286,10 +288,19 @@ class _Grid:
 class RandomState:
     """NumPy's generators, so the numbers differ from a GPU's. With no seed they are repeatable."""
 
-    _states: Sequence[ndarray] = ()
-
     def __init__(self, seed: Any = None, method: Any = None) -> None:
         self._generator: Any = np.random.RandomState(_seed(seed))
+        self._states, self._drawn = session.now.log.allocate(Memory.DEVICE, _STATES), 0
+        self._states.name = "the generator's state"
+
+    def _states_for(self, name: str, count: int) -> list[Use]:
+        """Each number comes from the next of cuRAND's states, which its kernel then updates."""
+        if name in names.FROM_A_SEED:
+            return []
+        first, count = self._drawn % _STATES, min(count, _STATES)
+        self._drawn += count
+        is_one_run = first + count <= _STATES
+        return [span(self._states, first, count) if is_one_run else span(self._states)]
 
     def seed(self, seed: Any = None) -> None:
         self._generator.seed(_seed(seed))
@@ -307,13 +318,16 @@ class RandomState:
             result = function(*args, **kwargs)
             return result if dtype is None else np.asarray(result, dtype)
 
-        return kernel(f"cupy.random.{name}", draw, [state._use for state in self._states])
+        return kernel(f"cupy.random.{name}", draw, partial(self._states_for, name))
 
 
 class Generator(RandomState):
     def __init__(self, seed: Any = None) -> None:
-        self._generator, self._states = np.random.default_rng(_seed(seed)), [ones(1, np.uint8)]
-        self._states[0]._use.block.name = "the generator's state"
+        self._generator, self._state = np.random.default_rng(_seed(seed)), ones(1, np.uint8)
+        self._state._use.block.name = "the generator's state"
+
+    def _states_for(self, name: str, count: int) -> list[Use]:
+        return [self._state._use]
 
 
 def _seed(seed: Any) -> int:

@@ -106,6 +106,13 @@ _NO_WORKSPACE = """
 """
 NO_WORKSPACE = frozenset(_NO_WORKSPACE.split())
 """Functions that take nothing from the pool but their result. Any other may."""
+_FROM_A_SEED = """
+    beta binomial chisquare dirichlet f gamma geometric hypergeometric logistic logseries
+    negative_binomial noncentral_chisquare noncentral_f poisson standard_gamma standard_t vonmises
+    zipf
+"""
+FROM_A_SEED = frozenset(_FROM_A_SEED.split())
+"""These distributions use no state on the GPU."""
 KEEP_ORDER = ("astype", "copy", "dot", "matmul")
 BY_CUBLAS = ("einsum", "inner", "tensordot")
 WAITING_LAST = ("nanmax", "nanmin", "unravel_index")

@@ -301,6 +301,12 @@ def _split(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return _without_waits(func, tensor, *args, **kwargs)
 
 
+def _copied_out(func: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """Under a dispatch mode it would leave `out` as it is."""
+    result = func(*args, **kwargs)
+    return result if out is None else out.resize_as_(result).copy_(result)
+
+
 def _map(func: Any, tensor: Any, *args: Any) -> Any:
     """`apply_` and its kin go through the elements without any operator."""
     with plainly():
@@ -342,6 +348,7 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.tolist: lambda func, tensor: _values(func, _to(func, tensor.detach(), "cpu")),
     **dict.fromkeys((Tensor.apply_, Tensor.map_, Tensor.map2_), _map),
     Tensor.new: _new,
+    torch.linalg.matrix_rank: _copied_out,
     Tensor.to: _to,
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda func, tensor, **options: _to(func, tensor, "cpu", **options),

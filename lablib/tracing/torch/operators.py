@@ -208,7 +208,11 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = Fa
         if state.is_gpu(kwargs.get("device")):
             memory, kwargs = DEVICE, {**kwargs, "device": "cpu"}
     if memory is not DEVICE:
-        result = op(*args, **kwargs)
+        try:
+            result = op(*args, **kwargs)
+        except Exception:
+            log_cpu(reads, [])  # Their values may be why it failed.
+            raise
         if memory is PINNED:
             now.own(result.untyped_storage(), PINNED)
         for tensor in writes if plan.resizes else ():
@@ -352,6 +356,8 @@ def _widened(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
+    if not isinstance(source, Tensor):
+        return run(aten.fill_.Scalar, (target, source), {})
     now, up, down = state.now, on_device(target), on_device(source)
     if not (up or down) or not target.numel() or source.is_meta:
         return run(op, (target, source), {}) if up == down else op(target, source)

@@ -21,6 +21,7 @@ _STOPS = {
     "DataParallel": "nn.DataParallel.__init__ nn.parallel.data_parallel",
     "Work in another process": "multiprocessing.spawn multiprocessing.start_processes",
     "TorchScript": "jit.load _C.ScriptFunction.__call__ _C.ScriptMethod.__call__",
+    "torch.chain_matmul, which is deprecated,": "chain_matmul",
     "torch.export": "export.export export.load",
 }
 """The run ends at any of these names in `torch`."""
