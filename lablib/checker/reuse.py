@@ -1,6 +1,6 @@
-"""Memory pools: a new block may be any dropped block of its pool.
+"""Memory pools: a new block may be any dropped block of its pool, since blocks split and join.
 
-Blocks are split and joined, so their sizes prove nothing. A block's first use in each stream, or by the CPU, must follow every use of those blocks. A
+So a block's first use in each stream, or by the CPU, must follow every use of those blocks. A
 graph or a raw pointer can also use a block after it was dropped, when it may be another's.
 """
 

@@ -169,7 +169,8 @@ class _Pickler(pickle.Pickler):
         package = module.partition(".")[0]
         if is_code or type(value) in (object, bytes) or package in _SHARED_PACKAGES:
             return True
-        if isinstance(value, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", ()))):
+        tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+        if issubclass(type(value), (np.ndarray, tensor)):
             if _is_mapped(value) and not value.flags.writeable:
                 return True
             if _is_mapped(value) or getattr(value, "is_cuda", False):
@@ -210,7 +211,8 @@ def _require_audited(module: str) -> None:
 def _is_own_class(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
     is_constant = issubclass(kind, Enum) or kind.__module__.startswith("lablib.")
-    return not is_constant and (module is None or is_own_module(module))
+    is_own_class = module is None or kind.__module__ == "__main__" or is_own_module(module)
+    return is_own_class and not is_constant
 
 
 def _is_mapped(array: object) -> bool:

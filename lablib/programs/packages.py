@@ -62,6 +62,6 @@ def acts_unseen(module: str) -> bool:
     if any(f"{module}.".startswith(f"{name}.") for name in _NOT_AUDITED.split()):
         return True
     package = module.partition(".")[0]
-    if package in sys.stdlib_module_names or package in _AUDITED.split():
+    if package in sys.stdlib_module_names or package in ("__main__", *_AUDITED.split()):
         return False
     return module in sys.modules and not is_own_module(sys.modules[module])

@@ -207,6 +207,7 @@ class Device:
         """A trace has no times. The reading is logged, since a wait before it has a purpose."""
         self.log.add("host_work")
         self.log.on_figure()
+        self.log.has_made_up_time = True
         return float("nan")
 
     def free_and_total(self, pooled: int) -> tuple[int, int]:

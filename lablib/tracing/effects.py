@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from lablib.programs.packages import is_own_module
-from lablib.tracing import host, unseen
+from lablib.tracing import host
 from lablib.tracing.host import buffers_in, is_buffer, is_view, memory_of, read_all, write
+from lablib.tracing.host_functions import HostFunctions
 from lablib.tracing.memory import span
 from lablib.tracing.outside import Outside
 
@@ -25,7 +25,8 @@ Effect = Callable[..., Any]
 """Takes a function and its arguments, and returns a call without arguments that does the rest."""
 
 outside = Outside(host.log, may_act=True)
-"""That of the run that is under way."""
+"""This and the next are those of the run that is under way."""
+host_functions = HostFunctions(host.log)
 kept: list[tuple[weakref.ref[Any], str]] = []
 """Arrays that foreign code held on to before they were watched, and who did."""
 
@@ -59,59 +60,6 @@ def effect_of(module: str, name: str, kind: str = "") -> Effect | None:
     return next((_EFFECTS[key] for key in keys if key in _EFFECTS), unknown)
 
 
-def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Has an effect see a call's buffers, and looks for other ways to memory with pending work."""
-    log = host.log
-    if not log.has_queued_on_host:
-        return effect(function, *args, **kwargs)
-    module, name = identify(function)
-    package, label = module.partition(".")[0], f"{module}.{name}"
-    if log.files.registered:
-        unseen.touch_files(function, args, package in ("posix", "nt"))
-    if effect not in (reads, computes, unknown, serializes, compares) or package == "torch":
-        return effect(function, *args, **kwargs)
-    is_foreign = effect is unknown
-    for block in [block for block in log.kept_by.get(package, ()) if block.address]:
-        unseen.note_pending(span(block), f"{package} again")
-    for use in unseen.held_in(
-        (_owner(function) if _is_holder(function) else 0, args, kwargs), is_foreign
-    ):
-        unseen.note_pending(use, label, only_writes=not is_foreign)
-        if is_foreign and package not in sys.stdlib_module_names:
-            log.kept_by[package][use.block] = None
-    if not any(_may_hand_back(value) for value in (function, *args, *kwargs.values())):
-        return effect(function, *args, **kwargs)
-
-    def receive(buffer: Any) -> None:
-        if is_foreign:
-            unseen.note_pending(log.use_of(memory_of(buffer)), label)
-        elif name not in _MAKE_VIEWS:
-            host.read(buffer)
-
-    def call() -> Any:
-        result = effect(function, *args, **kwargs)
-        return result() if type(result) is Pending else result
-
-    return unseen.receiving(receive, call)
-
-
-def _is_holder(function: Any) -> bool:
-    """Whether it is a method of one of Python's own containers."""
-    owner = _owner(function)
-    return isinstance(owner, slice) or type(owner).__module__ in ("collections", "queue", "types")
-
-
-def _may_hand_back(value: Any) -> bool:
-    """Whether a library that is given this could run code of the user's with it."""
-    if isinstance(value, list | tuple):
-        return any(map(_may_hand_back, value[:8]))
-    owner = value if isinstance(value, FunctionType | MethodType) else type(value)
-    module = sys.modules.get(str(owner.__module__))
-    return (
-        isinstance(value, Iterator | partial | np.vectorize) or not module or is_own_module(module)
-    )
-
-
 def _owner(function: Any) -> Any:
     return getattr(function, "__self__", None)
 
@@ -142,7 +90,7 @@ def orders(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     heap, *new = (_owner(function).queue, *args[:1]) if hasattr(_owner(function), "queue") else args
     for item in [*heap, *new] if host.log.has_queued_on_host and isinstance(heap, list) else ():
         for buffer in buffers_in(item[:1] if isinstance(item, tuple | list) else item):
-            unseen.note_pending(host.log.use_of(memory_of(buffer)), "a heap", only_writes=True)
+            host.log.note_pending(host.log.use_of(memory_of(buffer)), "a heap", only_writes=True)
     return Pending(function, *args, **kwargs)
 
 
@@ -255,6 +203,22 @@ def takes_address(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Pending(function, *args, **kwargs)
 
 
+def overlays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """ctypes makes an object on other memory. The fields of a structure are not followed."""
+    log, result = host.log, function(*args, **kwargs)
+    for value in buffers_in(args[:1]) if function is not ctypes.cast else ():
+        log.watch(value)
+    kind: Any = type(result)
+    while issubclass(kind, ctypes.Array | host.POINTER):
+        kind = kind._type_
+    if issubclass(kind, ctypes.Structure | ctypes.Union):
+        start = host.address(result) if function is ctypes.cast else ctypes.addressof(result)
+        if block := log.host.find(start):
+            block.hidden_view = f"the ctypes structure {kind.__name__}"
+            host.log.note_pending(span(block), block.hidden_view)
+    return result
+
+
 def calls_c(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A C function, or `string_at`. Of these, only ctypes' own are understood."""
 
@@ -331,6 +295,8 @@ def _is_pytorch_or_python(function: Any) -> bool:
 def computes(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy reads its arguments and writes `out`. A result that is a view has read nothing."""
     owner, name = _owner(function), identify(function)[1]
+    if name in _CHOOSE and host.log.has_made_up_time and _holds_nan((owner, args)):
+        outside.note_decision_by_nan()
     given = (owner, *args) if is_buffer(type(owner)) else args
     if not host.log.host or not any(
         host.log.watched(memory_of(value)) for value in buffers_in((given, kwargs))
@@ -385,7 +351,7 @@ def _picked(name: str, array: Any, args: list[Any], kwargs: dict[str, Any]) -> A
     return array
 
 
-_MAKE_VIEWS = ("asarray", "asanyarray", "ascontiguousarray", "shape", "size", "ndim")
+_CHOOSE = ("argmin", "argmax", "argsort")
 _PICKERS = ("item", "take", "put", "at", "copyto")
 _OVERWRITES = {"copyto", "fill", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _OVERWRITES |= {"setfield"}
@@ -421,7 +387,7 @@ combines: itertools: accumulate compress groupby
 nothing: numpy: as_ctypes byte_bounds can_cast common_type data_as iscomplexobj isfortran isrealobj
     isscalar iterable may_share_memory ndim result_type setflags shape shares_memory __len__
 nothing: mmap: close flush madvise seek size tell
-nothing: ctypes: c_size_t c_void_p cast from_address pointer sizeof
+nothing: ctypes: c_size_t c_void_p pointer sizeof
 nothing: multiprocessing: cpu_count current_process freeze_support get_context get_start_method
     set_start_method
 reads: base64 binascii blake2 bz2 cmath gzip hashlib hmac json logging lzma math md5 pprint re
@@ -451,7 +417,8 @@ fills: bz2 gzip io lzma nt posix socket tempfile: preadv readinto readinto1 read
     recvfrom_into
 packs: struct: pack_into unpack_from
 seeks: mmap: read read_byte readline write write_byte
-takes_address: array ctypes: addressof buffer_info byref from_buffer
+takes_address: array ctypes: addressof buffer_info byref
+overlays: ctypes: cast from_address from_buffer
 takes_address: torch: as_tensor asarray from_numpy frombuffer
 reads: torch: new new_tensor tensor
 calls_c: ctypes: string_at

@@ -15,11 +15,9 @@ import numpy as np
 
 from lablib.programs.packages import names_in
 from lablib.tracing import cupy as stand_ins
-from lablib.tracing import effects, host
-from lablib.tracing import unseen as indirect
+from lablib.tracing import effects, host, indirect
 from lablib.tracing.effects import Pending
 from lablib.tracing.host import is_buffer, read, read_all, unpacked
-from lablib.tracing.host_functions import HostFunctions
 from lablib.tracing.limits import tick
 from lablib.tracing.rewrite import is_gpu_library
 
@@ -40,7 +38,6 @@ _LOOK_INSIDE |= {"fromkeys", "insert", "pop", "update"}
 _TEST_RESULTS = ("dropwhile", "filter", "filterfalse", "iter", "takewhile")
 _NAMED = (type, FunctionType, BuiltinMethodType, type(np.sum))
 
-host_functions = HostFunctions(host.log)
 known: dict[int, Any] = {}
 """What `callee` gave in this run for the functions and classes of modules, by their ids."""
 adopt: Callable[[Any], bool] = lambda function: False  # noqa: E731
@@ -96,7 +93,16 @@ def formatted(left: Any, right: Any) -> tuple[Any, Any]:
     return (left, read_all(right)) if isinstance(left, (str, bytes)) else operands(left, right)
 
 
+def weighed(value: Any) -> Any:
+    """An operand of a comparison, or a key to sort by."""
+    if isinstance(value, float) and value != value:
+        effects.outside.note_decision_by_nan()
+    return read(value)
+
+
 def compared(left: Any, right: Any) -> tuple[Any, Any]:
+    if (isinstance(left, float) and left != left) or (isinstance(right, float) and right != right):
+        effects.outside.note_decision_by_nan()
     if type(left) is type(right) and isinstance(left, (list, tuple, dict)):
         read_all((left, right))
     return operands(left, right)
@@ -218,7 +224,7 @@ def delegated(value: Any) -> Any:
 
 
 def before_statement() -> None:
-    host_functions.before_statement(sys._getframe(1))
+    effects.host_functions.before_statement(sys._getframe(1))
 
 
 def imported(*modules: str) -> None:
@@ -270,7 +276,7 @@ def _watcher(function: Any) -> Any:
     effect = _effect(
         *effects.identify(function), type(getattr(function, "__self__", None)).__name__
     )
-    return function if effect is None else partial(effects.apply, effect, function)
+    return function if effect is None else partial(indirect.apply, effect, function)
 
 
 @cache
@@ -308,7 +314,7 @@ def _with_callbacks(effect: Any, first: bool, function: Any, /, *args: Any, **kw
 
 
 def _read_result(function: Any, /, *args: Any) -> Any:
-    return read(function(*args))
+    return weighed(function(*args))
 
 
 def watching(function: Any) -> Any:

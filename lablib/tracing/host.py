@@ -3,6 +3,7 @@
 import array
 import ctypes
 import mmap
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -18,7 +19,17 @@ from lablib.tracing.memory import Array, address_of, as_array, picked_runs
 
 C_DATA: Any = ctypes.Array.__base__
 POINTER: Any = ctypes._Pointer
-BUFFERS = (np.ndarray, np.flatiter, np.void, memoryview, bytearray, array.array, mmap.mmap, C_DATA)
+BUFFERS = (
+    pickle.PickleBuffer,
+    np.ndarray,
+    np.flatiter,
+    np.void,
+    memoryview,
+    bytearray,
+    array.array,
+    mmap.mmap,
+    C_DATA,
+)
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _SHOWS_ITS_PARTS = ("__dataclass_fields__", "__array__", "__array_interface__", "__buffer__")
 ATOMS = {int, float, complex, bool, str, bytes, type(None)}
@@ -153,7 +164,7 @@ class Indexed:
         part = whole[index]
         if log.host:
             read_all(index)
-            if not is_view(part, whole):
+            if type(part) is np.record or not is_view(part, whole):
                 for view in selected(whole, index):
                     log.cpu_read(view)
         return part
@@ -173,8 +184,13 @@ class Indexed:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.whole, name, value)
-        read_all(value)
-        write(getattr(self.whole, name) if name in ("real", "imag") else self.whole)
+        fields = getattr(getattr(self.whole, "dtype", None), "names", None) or ()
+        if name in ("real", "imag", *fields) and not isinstance(self.whole, np.void):
+            read_all(value)
+            write(getattr(self.whole, name))
+        elif name in ("value", "raw", "flat", *fields):
+            read_all(value)
+            write(self.whole)
 
 
 def is_view(part: Any, whole: Any) -> bool:

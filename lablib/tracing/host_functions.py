@@ -5,25 +5,30 @@ has an outcome that depends on timing, and so is not followed.
 """
 
 import ast
+import os
 import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from types import (
     BuiltinMethodType,
     FrameType,
     FunctionType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
 from typing import Any
 
+import numpy as np
+
 from lablib.programs.model import Gap, Site
 from lablib.programs.origin import nested_codes
-from lablib.programs.packages import is_own, is_own_module, names_in
+from lablib.programs.packages import acts_unseen, is_own, is_own_module, names_in
 from lablib.tracing.log import Log
 from lablib.tracing.sites import locals_of
 from lablib.tracing.syntax import last_name, statement_at
@@ -45,6 +50,8 @@ class _State:
         self.cells: list[tuple[str, Any]] = []
         self.holders: dict[int, Any] = {}
         self.signals: dict[int, Any] = {}
+        self.sealed: dict[int, Any] = {}
+        """The objects that cannot be looked into, such as files, and so count as changed."""
         self.names: set[str] = set()
         self._is_namespace: set[int] = set()
         self._function = function
@@ -70,7 +77,7 @@ class _State:
             self.cells += cells
             self.names.update(n for code in nested_codes(value.__code__) for n in code.co_names)
             return parts + self._namespace(value.__globals__)
-        if isinstance(value, MethodType | BuiltinMethodType):
+        if isinstance(value, MethodType | BuiltinMethodType | MethodWrapperType):
             return [value.__self__, getattr(value, "__func__", None)]
         if isinstance(value, partial):
             return [value.func, value.args, value.keywords]
@@ -82,6 +89,8 @@ class _State:
             return self._namespace(names_in(value)) + [m for m in methods if callable(m)]
         if type(value).__module__.startswith(("queue", "_queue", "threading", "concurrent")):
             self.signals[id(value)] = value
+        elif _has_hidden_state(value):
+            self.sealed[id(value)] = value
         return []
 
     def _namespace(self, names: dict[str, Any]) -> list[Any]:
@@ -108,6 +117,8 @@ class _Pending:
     state: _State
     changed: set[Place]
     contents: dict[Place, object]
+    shared: set[str | Path]
+    """The files that it used, and the modules with a state of their own."""
 
 
 class HostFunctions:
@@ -115,12 +126,44 @@ class HostFunctions:
         self._log, self._is_inside = log, False
         self.pending: list[_Pending] = []
         self._last_site = Site("", 0, "")
+        self._shared: set[str | Path] = set()
+
+    @property
+    def is_active(self) -> bool:
+        return self._is_inside or bool(self.pending)
+
+    def note_call(self, module: str, name: str) -> None:
+        package = module.partition(".")[0].lstrip("_")
+        if "random" in module or "environ" in name or name == "getenv":
+            self._share("random" if "random" in module else "os.environ")
+        elif acts_unseen(module) or package in ("shelve", "sqlite3"):
+            self._share(package)
+
+    def on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        if self.is_active and event.startswith(("open", "os.", "shutil.", "sqlite3.")) and args:
+            if event in ("os.putenv", "os.unsetenv"):
+                self._share("os.environ")
+            elif isinstance(args[0], str | os.PathLike):
+                self._share(Path(args[0]).absolute())
+
+    def _share(self, thing: str | Path) -> None:
+        if self._is_inside:
+            self._shared |= {thing, *(thing.parents if isinstance(thing, Path) else ())}
+            return
+        is_pending = self._log.completion.is_pending
+        if any(
+            thing in each.shared and is_pending(each.stream, each.call) for each in self.pending
+        ):
+            self._log.not_followed(
+                f"This uses {getattr(thing, 'name', thing)}, and so does a host function that may "
+                "not have run yet. Wait for its stream first."
+            )
 
     def run(self, function: Callable[[], object], stream: int) -> None:
         """Runs what the log's next call stands for."""
         self._look_for_changes()
         state = _State(function)
-        before, self._is_inside = state.contents(), True
+        before, self._is_inside, self._shared = state.contents(), True, set()
         try:
             function()
         finally:
@@ -131,7 +174,9 @@ class HostFunctions:
             other.contents = other.state.contents()
             if other.stream != stream and (changed & other.changed) - _appended(before, after):
                 self._log.not_followed("Host functions of two streams change the same variable.")
-        self.pending.append(_Pending(stream, len(self._log.calls), state, changed, after))
+        self.pending.append(
+            _Pending(stream, len(self._log.calls), state, changed, after, self._shared)
+        )
 
     def before_statement(self, frame: FrameType) -> None:
         if self._is_inside:
@@ -160,8 +205,12 @@ class HostFunctions:
     def _is_changed(self, chain: ast.expr, is_handed_on: bool, scope: Any) -> bool:
         changed = set().union(*(each.changed for each in self.pending))
         places, value = _follow(chain, *scope)
+        if isinstance(value, BuiltinMethodType | MethodWrapperType):
+            value = value.__self__
         if any(id(value) in each.state.signals for each in self.pending):
             return last_name(chain) in _PEEKS
+        if not is_handed_on and any(id(value) in each.state.sealed for each in self.pending):
+            return True
         if not is_handed_on and not isinstance(value, FunctionType | MethodType):
             whole = _State(lambda: value)
             whole.names.update(key for _, key in changed if isinstance(key, str))
@@ -245,6 +294,15 @@ def _is_users(value: object) -> bool:
         or isinstance(value, SimpleNamespace)
         or (isinstance(value, ModuleType) and is_own_module(value))
     )
+
+
+def _has_hidden_state(value: object) -> bool:
+    """An array's accesses are seen, and a logger's order does not matter."""
+    if isinstance(value, Iterator | np.random.Generator | np.random.RandomState):
+        return value not in (sys.stdout, sys.stderr)
+    is_code = isinstance(value, type | ModuleType)
+    module = type(value).__module__
+    return not is_code and (acts_unseen(module) or module in ("random", "socket", "sqlite3"))
 
 
 def _content(cell: Any) -> object:

@@ -14,7 +14,7 @@ _is_held = False
 
 @contextmanager
 def held_back() -> Iterator[None]:
-    """The user's own code is interrupted at once. Otherwise its next loop is, or this block's end."""
+    """The user's code is interrupted at once. Ours is at the user's next loop, or at the end."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield

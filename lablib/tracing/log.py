@@ -84,7 +84,7 @@ class Log:
         answer: Callable[[Log, Hashable], bool] = lambda log, work: True,
         top: FrameType | None = None,
     ) -> None:
-        self.name, self._answer = name, answer
+        self.name, self.answer = name, answer
         self.max_calls, self.max_bytes = 1_000_000, 64 * GiB
         self.too_many = "The run was stopped at its limit of CUDA calls."
         self.too_large = "The run was stopped at its limit of memory."
@@ -108,10 +108,12 @@ class Log:
         self.has_queued_on_host = False
         self.kept_by: dict[str, dict[Block, None]] = defaultdict(dict)
         """The host memory that each package which is not followed has had a way to."""
-        self.has_leftovers = self.is_whole_process = False
+        self.has_leftovers = self.has_made_up_time = self.is_whole_process = False
         self.finished = False
         self.thread_fields: Callable[[], dict[str, Any]] | None = None
         """Where threads are followed, it gives what a call says about its own."""
+        self.has_heard: Callable[[int, int], bool] = lambda thread, call: True
+        """Whether the current thread knows that another has made a call."""
         self.parts: Callable[[str, Any], Iterable[tuple[str, Use]]] = lambda name, value: ()
         """The memory in a library's own objects, such as a tensor or a module, with its names."""
         self.on_unknown_values: Callable[[], None] = lambda: None
@@ -186,7 +188,7 @@ class Log:
     def poll(self, stream: int | None = None, event: int | None = None) -> bool:
         """Whether a query says that a stream's or an event's work is done."""
         pending = self.completion.pending(stream, event)
-        return not pending or self._answer(self, tuple(pending.items()))
+        return not pending or self.answer(self, tuple(pending.items()))
 
     def not_followed(self, reason: str) -> None:
         self.gaps[Gap(reason, self.site())] = None
@@ -379,8 +381,18 @@ class Log:
         if block.queued is None:
             block.queued = {}
         block.queued[stream, use.region, writes] = len(self.calls) - 1
+        if block.hidden_view:
+            self.not_followed(
+                f"This memory also lies under {block.hidden_view}, which is not followed."
+            )
         if writes and block.read_only:
             self.not_followed("The GPU writes memory that was registered as read-only.")
+
+    def note_pending(self, use: Use | None, to: str, only_writes: bool = False) -> None:
+        if use and self.is_pending(use, only_writes):
+            self.not_followed(
+                f"Memory that the GPU may still be using gets to {to}, which is not followed."
+            )
 
     def is_pending(self, use: Use, only_writes: bool = False) -> bool:
         """Whether work on this host memory may still be under way."""

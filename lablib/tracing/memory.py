@@ -48,6 +48,8 @@ class Block:
     """Each stream's last copy that keeps this block from its pool."""
     queued: dict[tuple[int, Region, bool], int] | None = None
     """For host memory, the last call of each stream that reads, or else writes, each region."""
+    hidden_view: str = ""
+    """What the user has laid over it, by which accesses cannot be seen."""
     read_only: bool = False
     """Whether it was registered with the flag that forbids the GPU to write it."""
     unknown: Site | None = None

@@ -45,6 +45,12 @@ class Outside:
                 self._before(Effect(does))
             self.unseen = self.unseen or does
 
+    def note_decision_by_nan(self) -> None:
+        if self._log.has_made_up_time:
+            self._log.not_followed(
+                "This decides by a time of the GPU's, and a trace has none: its times are NaN."
+            )
+
     def given_nan(self, function: str) -> None:
         """A time that was made up is NaN, so it is known wherever it goes."""
         if acts_unseen(function.rpartition(".")[0]):

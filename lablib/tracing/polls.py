@@ -18,7 +18,10 @@ from lablib.tracing.log import Log
 from lablib.tracing.sites import locals_of
 from lablib.tracing.syntax import Tree, expression_at, last_name, tree_of
 
-_POLLS = ("query", "done", "eventQuery", "streamQuery", "cudaEventQuery", "cudaStreamQuery")
+_POLLS = {"query", "done", "eventQuery", "streamQuery", "cudaEventQuery", "cudaStreamQuery"}
+_POLLS |= {"is_alive", "wait"}
+_RAISE_WHEN_LATE = ("get", "get_nowait", "result", "timeout", "wait_for")
+"""These of queues, futures and asyncio are polls too, where they have a time limit."""
 _FEW, _MANY_IN_A_ROW = 3, 50
 _CIRCLES, _SECONDS_IN_CIRCLES, _SECONDS_OF_COUNTING = 200, 1.0, 3.0
 _HOUR = 3600
@@ -114,6 +117,9 @@ class Polls:
 
 def _only_answer(tree: Tree, poll: ast.AST | None) -> bool | None:
     """The answer that stands for both, if the code does the same after either."""
+    if poll is not None and last_name(poll) in _RAISE_WHEN_LATE:
+        tries = [node for node in tree.around(poll) if isinstance(node, ast.Try | ast.With)]
+        return all(_only_tries_again(tree, each) for each in tries) or None
     if poll is None or last_name(poll) not in _POLLS:
         return None
     if tree.is_only_printed(poll):
@@ -133,6 +139,17 @@ def _only_answer(tree: Tree, poll: ast.AST | None) -> bool | None:
             name = ast.unparse(owner)
             return text in (f"not {name}.query()", f"not {name}.done") or None
     return None
+
+
+def _only_tries_again(tree: Tree, block: ast.Try | ast.With) -> bool:
+    """Whether a block lets an exception through, or goes on to the next round of a `while`."""
+    if isinstance(block, ast.With):
+        return all(last_name(item.context_expr) != "suppress" for item in block.items)
+    is_in_loop = isinstance(tree.parents[block], ast.While)
+    lasts = (handler.body[-1] for handler in block.handlers)
+    return all(
+        isinstance(s, ast.Raise) or (is_in_loop and isinstance(s, ast.Continue)) for s in lasts
+    )
 
 
 def _has_one_condition(node: ast.AST) -> bool:

@@ -18,10 +18,7 @@ _OPERATORS = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv", "BitXor": "x
 _OPERATORS |= {"BitOr": "or_", "BitAnd": "and_", "NotEq": "ne", "LtE": "le", "GtE": "ge"}
 _OPERATORS |= {"In": "contains", "NotIn": "contains"}
 """The functions in `operator` that are not named as their syntax nodes are."""
-_DATA_ATTRIBUTES = {
-    ast.Load: ("value", "raw", "ctypes", "__array_interface__"),
-    ast.Store: ("value", "raw", "real", "imag", "flat"),
-}
+_DATA_ATTRIBUTES = ("value", "raw", "ctypes", "__array_interface__")
 _USE_VARIABLES = (
     *(ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Delete, ast.Assert),
     *(ast.If, ast.While, ast.For, ast.With, ast.Match),
@@ -61,7 +58,9 @@ def _hook(path: str, at: Any, *arguments: ast.expr) -> ast.Call:
 def _before_statement(node: ast.stmt) -> ast.stmt:
     """`if host_functions.pending: before_statement()`, which costs little if none are."""
     note = ast.copy_location(ast.Expr(_hook("before_statement", node)), node)
-    return ast.copy_location(ast.If(_hook("host_functions.pending", node).func, [note], []), node)
+    return ast.copy_location(
+        ast.If(_hook("effects.host_functions.pending", node).func, [note], []), node
+    )
 
 
 def _is_literal(node: ast.expr) -> bool:
@@ -142,7 +141,7 @@ class _Rewriter(ast.NodeTransformer):
         if by_value == [True] and not any(map(_is_literal, operands)):
             return self._operation(node, first, "compared", *operands)
         node.left, *node.comparators = (
-            _shown_to("read", operand) if any(by_value[max(n - 1, 0) : n + 1]) else operand
+            _shown_to("weighed", operand) if any(by_value[max(n - 1, 0) : n + 1]) else operand
             for n, operand in enumerate(operands)
         )
         return node
@@ -173,7 +172,8 @@ class _Rewriter(ast.NodeTransformer):
         node.lower, node.upper, node.step = (b and _shown_to("position", b) for b in bounds)
 
     def _Attribute(self, node: ast.Attribute) -> None:
-        if node.attr in _DATA_ATTRIBUTES.get(type(node.ctx), ()):
+        is_data = isinstance(node.ctx, ast.Load) and node.attr in _DATA_ATTRIBUTES
+        if is_data or isinstance(node.ctx, ast.Store):
             node.value = _shown_to("indexed", node.value)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:

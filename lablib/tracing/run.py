@@ -188,7 +188,7 @@ def _unheard() -> Iterator[None]:
 
 
 def _worst_run(code: Code, first: Outcome) -> Outcome:
-    """The first run's polls said done. Now all say not yet, and then each of the first few alone."""
+    """Every poll has said done. Now all say not yet, and then each of the first few alone."""
     if not first.polled:
         return first
     programs, untried = [first.program], dict.fromkeys(first.polled)

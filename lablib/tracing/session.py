@@ -86,7 +86,7 @@ class Session(ExitStack):
         self.set(effects, "outside", outside)
         outside.guard.on_event = self._on_event
         self.set(hooks, "known", {})
-        self.set(hooks, "host_functions", stand_ins.session.now.host_functions)
+        self.set(effects, "host_functions", stand_ins.session.now.host_functions)
         self.set(hooks, "adopt", self._adopt_callee)
         self.set(hooks, "unseen", lambda what: self._unseen.setdefault(log.site(), what))
         if sys.modules.get("torch"):
@@ -96,6 +96,7 @@ class Session(ExitStack):
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
         """A loader of its own, such as pytest's, runs a module of the user's as it is."""
         self._log.files.on_event(event, args)
+        effects.host_functions.on_event(event, args)
         if event == "exec" and isinstance(code := args[0], CodeType):
             is_file = not code.co_filename.startswith("<")
             if is_file and self._is_inside and not hooks.is_rewritten(code):

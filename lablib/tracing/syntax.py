@@ -68,8 +68,8 @@ class Tree:
             case ast.For(target) | ast.comprehension(target):
                 return self._readers(target)
             case ast.Return():
-                *_, function = self.around(parent)
-                name = getattr(function, "name", "")
+                *_, scope = self.around(parent)
+                name = getattr(scope, "name", "")
                 calls = [n for n in self.nodes if isinstance(n, ast.Call)]
                 return [call for call in calls if last_name(call) == name] or None
             case ast.Subscript(ctx=ast.Store()):

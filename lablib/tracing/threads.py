@@ -27,6 +27,31 @@ _followed: WeakSet[threading.Thread] = WeakSet()
 _submitted: WeakSet[futures.Future[Any]] = WeakSet()
 
 
+def _has_limit(timeout: float | None = None) -> bool:
+    return timeout is not None
+
+
+def _may_give_up(block: bool = True, timeout: float | None = None) -> bool:
+    return timeout is not None or not block
+
+
+_IMPATIENT: list[tuple[Any, str, Callable[..., bool], Any]] = [
+    (threading.Thread, "join", _has_limit, None),
+    (threading.Thread, "is_alive", lambda: True, True),
+    (threading.Event, "wait", _has_limit, False),
+    (futures.Future, "done", lambda: True, False),
+    (futures.Future, "result", _has_limit, TimeoutError),
+    (
+        queue.Queue,
+        "get",
+        _may_give_up,
+        queue.Empty,
+    ),
+    (queue.Queue, "get_nowait", lambda: True, queue.Empty),
+]
+"""What asks another thread without waiting for ever: when it does, and what it gives if late."""
+
+
 @contextmanager
 def finishing() -> Iterator[None]:
     """Waits for the threads and the futures that Python would wait for before it exits."""
@@ -66,6 +91,7 @@ class Threads:
         self._marks: WeakKeyDictionary[object, Mark] = WeakKeyDictionary()
         self._lines: WeakKeyDictionary[object, dict[object, deque[Mark]]] = WeakKeyDictionary()
         self._are_several = False
+        self.joined: WeakSet[object] = WeakSet()
         self.started_at: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
 
     def fields(self) -> dict[str, Any]:
@@ -78,6 +104,25 @@ class Threads:
 
     def _mark(self) -> Mark:
         return self._own.known | {self._own.number: len(self._log.calls)}
+
+    def has_heard(self, thread: int, call: int) -> bool:
+        return thread == self._own.number or self._own.known.get(thread, 0) > call
+
+    def may_be_late(self, carrier: Any) -> bool:
+        """Whether a wait with a time limit gives up. It may if another thread has news for it."""
+        marks = [self._marks.get(carrier)]
+        if isinstance(carrier, queue.Queue):
+            marks = [
+                line[0]
+                for key, line in self._lines.get(carrier, {}).items()
+                if line and key != "room"
+            ]
+        is_known = any(
+            mark is not None and all(self.has_heard(t, n - 1) for t, n in mark.items())
+            for mark in marks
+        )
+        is_over = not isinstance(carrier, threading.Thread) or carrier in self.joined
+        return not (is_known and is_over) and not self._log.answer(self._log, id(carrier))
 
     def _learn(self, mark: Mark) -> None:
         own = self._own
@@ -99,6 +144,11 @@ class Threads:
 
     def receive(self, carrier: object, *_: object) -> None:
         self._learn(self._marks.get(carrier, {}))
+
+    def join(self, thread: Any, *_: object) -> None:
+        self.receive(thread)
+        if thread not in threading.enumerate():
+            self.joined.add(thread)
 
     def _line(self, carrier: object, key: object) -> deque[Mark]:
         return self._lines.setdefault(carrier, defaultdict(deque))[key]
@@ -158,6 +208,7 @@ def install(
 
     threads = Threads(log)
     log.thread_fields, send, receive = threads.fields, threads.send, threads.receive
+    log.has_heard = threads.has_heard
 
     def followed(method: Any) -> Any:
         def run(self: object, *args: Any) -> None:
@@ -173,10 +224,14 @@ def install(
 
         return run
 
+    def unless_timed(hook: Callable[..., object]) -> Hook:
+        """Only the loop's own thread sets timers."""
+        return lambda handle, *_: type(handle) is asyncio.Handle and hook(handle)
+
     queues = queue.Queue, queue.LifoQueue, queue.PriorityQueue
     hand_overs: list[tuple[Any, str, Hook, Hook]] = [
         (threading.Thread, "start", threads.start, None),
-        (threading.Thread, "join is_alive", None, receive),
+        (threading.Thread, "join is_alive", None, threads.join),
         (threading.Event, "set", send, None),
         (threading.Event, "wait is_set", None, receive),
         (threading.Barrier, "wait", send, receive),
@@ -194,8 +249,8 @@ def install(
         (futures.Future, "set_result set_exception", send, None),
         (futures.Future, "result exception done", None, receive),
         (_WorkItem, "__init__", threads.submit, None),
-        (asyncio.Handle, "__init__", send, None),
-        (asyncio.Handle, "_run", receive, None),
+        (asyncio.Handle, "__init__", unless_timed(send), None),
+        (asyncio.Handle, "_run", unless_timed(receive), None),
     ]
     for kind, names, before, after in hand_overs:
         # The standard library's own locks are taken in an order that is only luck.
@@ -204,6 +259,24 @@ def install(
             patch(kind, name, _around(vars(kind)[name], before, after, in_stdlib))
     for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
         patch(kind, name, followed(vars(kind)[name]))
+
+    def impatient(method: Any, is_limited: Callable[..., bool], late: Any) -> Any:
+        @wraps(method)
+        def call(self: object, *args: Any, **kwargs: Any) -> Any:
+            caller: Any = sys._getframe(1)
+            while caller.f_globals.get("__name__", "").startswith("lablib.tracing."):
+                caller = caller.f_back
+            is_poll = hooks.is_rewritten(caller.f_code) and is_limited(*args, **kwargs)
+            if is_poll and threads.may_be_late(self):
+                if isinstance(late, type):
+                    raise late
+                return late
+            return method(self, *args, **kwargs)
+
+        return call
+
+    for kind, name, is_limited, late in _IMPATIENT:
+        patch(kind, name, impatient(getattr(kind, name), is_limited, late))
 
     def crashed(failure: Any) -> None:
         if not isinstance(failure.exc_value, NotFollowed | SystemExit):
@@ -227,12 +300,24 @@ def install(
         acquire = __enter__ = _around(lambda s, *a, **k: s._inner.acquire(*a, **k), None, receive)
         release = __exit__ = _around(lambda s, *error: s._inner.release(), send, None)
 
-    def wait(*args: Any, **kwargs: Any) -> Any:
-        result = futures.wait(*args, **kwargs)
+    def wait(fs: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
+        result = futures.wait(jobs := list(fs), timeout, *args, **kwargs)
+        if timeout is not None:
+            late = set(filter(threads.may_be_late, jobs))
+            result = type(result)(result.done - late, result.not_done | late)
         for future in result.done:
             receive(future)
         return result
 
+    def limit(seconds: float | None) -> float | None:
+        work = log.completion.pending()
+        return 0 if seconds and work and not log.answer(log, tuple(work.items())) else seconds
+
+    hooks.known[id(asyncio.wait_for)] = lambda fut, timeout: asyncio.wait_for(fut, limit(timeout))
+    hooks.known[id(asyncio.timeout)] = lambda delay: asyncio.timeout(limit(delay))
+    hooks.known[id(asyncio.wait)] = lambda fs, *, timeout=None, **options: asyncio.wait(
+        fs, timeout=limit(timeout), **options
+    )
     # These are written in C, or called by name, so only the user's own calls of them are replaced.
     hooks.known[id(threading.Lock)] = lambda: Lock(threading.Lock())
     hooks.known[id(threading.RLock)] = lambda: Lock(threading.RLock())

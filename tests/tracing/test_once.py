@@ -156,7 +156,7 @@ def test_a_repeat_is_stopped_before_its_first_effect():
         (
             "end = time.time() + 600\nwhile time.time() < end and not event.done: time.sleep(1)",
             "race",
-        ),  # noqa: E501
+        ),
         ("for pause in [0.01] * 20:\n    if event.done: break", "race"),
         ("left = [event]\nwhile left:\n    left = [e for e in left if not e.done]", "safe"),
         ("for _ in range(99):\n    if event.done: break\nelse:\n    raise TimeoutError", "safe"),

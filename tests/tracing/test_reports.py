@@ -99,7 +99,14 @@ FIRST_FIXES = {
 }
 
 
-@pytest.mark.parametrize("script", sorted(HERE.glob("scripts/*_bad.py")), ids=lambda p: p.stem)
+ONLY_GAPS = ("cupy_callback_result_bad", "torch_safetensors_bad", "torch_external_null_bad")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [path for path in sorted(HERE.glob("scripts/*_bad.py")) if path.stem not in ONLY_GAPS],
+    ids=lambda path: path.stem,
+)
 def test_pasted_fixes_make_a_public_bug_safe(script, tmp_path, capsys):
     if script.stem.startswith("torch"):
         pytest.importorskip("torch")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import lablib
+from lablib.tracing import versions
 from lablib.tracing.run import trace_script
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -33,20 +34,29 @@ FAULTS = {
     "torch_prefetcher_bad": "lifetime",
     "torch_thread_stream_bad": "race",
 }
+OTHER_LINES = {"cupy_fft_plan_cache_bad": {17}, "cupy_fuse_graph_bad": {20, 21}}
+"""Both transforms are made by one line, and the overwritten array is named where it is read."""
 
 
 @pytest.mark.parametrize("path", sorted(SCRIPTS.glob("*.py")), ids=lambda path: path.stem)
 def test_a_script_gets_its_verdict_and_its_lines(path, capsys):
-    if path.stem.startswith("torch"):
-        pytest.importorskip("torch")
+    for package in {"torch", "safetensors"} & set(path.stem.split("_")):
+        pytest.importorskip(package)
     program, error, _ = trace_script(path, [])
     report = lablib.check(program)
     lines = enumerate(path.read_text().splitlines(), 1)
     marked = {number for number, line in lines if line.endswith(("# A", "# B"))}
-    assert (error, program.gaps, capsys.readouterr().out) == (None, (), "ok\n")
-    assert report.verdict == FAULTS.get(path.stem, "safe")
+    expected = FAULTS.get(path.stem, "safe")
+    if path.stem == "torch_external_null_bad" and not versions.is_measured():
+        assert [gap.reason[:17] for gap in program.gaps] == ["ExternalStream(0)"]
+        return
+    assert (error, capsys.readouterr().out, report.verdict) == (None, "ok\n", expected)
+    if expected == "incomplete":
+        assert {gap.site.line for gap in program.gaps} <= marked
+        return
+    assert bool(program.gaps) == (path.stem == "torch_second_mapping_bad")  # It opens the file.
     named = [set(finding.lines) for finding in report.findings]
     if path.stem == "torch_graph_output_bad":  # Its two streams also race on the graph's input.
         assert marked in named
     else:
-        assert set().union(*named) == marked
+        assert set().union(*named) == OTHER_LINES.get(path.stem, marked)

@@ -159,7 +159,7 @@ def _benchmark(
         for _ in range(rounds):
             func(*args, **kwargs or {})
         streams.get_current_stream().record().synchronize()
-    session.now.log.on_figure()
+    session.now.clock()
     return _Times(name or getattr(func, "__name__", "function"), n_repeat)
 
 

@@ -347,8 +347,8 @@ def compute(
     """Run a NumPy function as a kernel that writes `targets`, or else its new results.
 
     A result that is a view of an argument takes no kernel. Other arguments are passed read-only,
-    so that a write that was not foreseen cannot go unnoticed. Unless it `is_plain`, the call may take
-    workspace from the pool.
+    so that a write that was not foreseen cannot go unnoticed. Unless it `is_plain`, the call may
+    take workspace from the pool.
     """
     inputs: list[ndarray] = []
     is_ufunc = type(function) is np.ufunc
@@ -461,7 +461,7 @@ def copy_on_device(target: ndarray, source: Any, as_bytes: bool = False) -> None
 
 
 def _apart(inputs: Sequence[Any], target: ndarray) -> list[Any]:
-    """CuPy first copies an input whose bounds overlap the output's, unless it is that very object."""
+    """CuPy first copies any other array whose bounds overlap the output's."""
     ours = target._use.region
     return [
         x.copy()

@@ -420,7 +420,7 @@ def assertion(name: str) -> Function:
 
 for _name in names.METHODS.split():
     _method = _ravel if _name == "ravel" else getattr(np.ndarray, _name, None) or getattr(np, _name)
-    _defaults = {"mode": "wrap"} if _name in ("take", "put") else {}
+    _defaults: dict[str, Any] = {"mode": "wrap"} if _name in ("take", "put") else {}
     setattr(ndarray, _name, kernel(f"ndarray.{_name}", _method, **_defaults))
 for _name in ("argmax", "argmin"):
     setattr(ndarray, _name, kernel(f"ndarray.{_name}", _index_of(getattr(np, _name))))

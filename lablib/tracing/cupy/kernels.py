@@ -146,9 +146,15 @@ class _TypedKernel:
         ):
             session.now.log.not_followed(f"The pointer casts in {self.name} are not followed.")
         assumed = any(p.raw for p in self._inputs + self._outputs)
-        fields = {"workspace": workspace()} if isinstance(self, ReductionKernel) else {}
+        more = workspace() if isinstance(self, ReductionKernel) else []
         session.now.queue(
-            "launch", number_of(stream), inputs, writes, opaque=True, assumed=assumed, **fields
+            "launch",
+            number_of(stream),
+            inputs,
+            writes,
+            opaque=True,
+            assumed=assumed,
+            workspace=more,
         )
         return outputs
 

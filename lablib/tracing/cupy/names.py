@@ -100,9 +100,9 @@ _WAITING = """
 WAITING = frozenset(_WAITING.split())
 """Functions that always wait. A wait that is not certain is left out: it could hide a race."""
 _NO_WORKSPACE = """
-    angle arange around astype bartlett blackman clip conj conjugate copy diag eye fix flatten hamming
-    hanning i0 identity kaiser linspace normal rand randn random random_sample ravel reshape resize
-    round sinc standard_normal tri uniform where
+    angle arange around astype bartlett blackman clip conj conjugate copy diag eye fix flatten
+    hamming hanning i0 identity kaiser linspace normal rand randn random random_sample ravel reshape
+    resize round sinc standard_normal tri uniform where
 """
 NO_WORKSPACE = frozenset(_NO_WORKSPACE.split())
 """Functions that take nothing from the pool but their result. Any other may."""

@@ -61,7 +61,9 @@ def work_areas(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list
         return [plan.work_area._use]
     cache = _cache()
     for key in keys:
-        cache[key] = cache.pop(key, None) or Plan("the work area of a cached cuFFT plan")
+        cache[key] = (
+            cache.pop(key) if key in cache else Plan("the work area of a cached cuFFT plan")
+        )
     while len(cache) > _CACHED:
         del cache[next(iter(cache))]
     return [cache[key].work_area._use for key in keys]

@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from lablib.tracing import effects, hooks, host, unseen, versions
+from lablib.tracing import effects, hooks, host, indirect, versions
 from lablib.tracing.memory import span
 from lablib.tracing.torch import operators, state
 from lablib.tracing.torch.state import (
@@ -318,7 +318,7 @@ def _pointer(func: Any, tensor: Any) -> Any:
     state.now.expose(tensor.untyped_storage())
     if not on_device(tensor):
         with plainly():
-            unseen.take_pointer(state.now.use(tensor))
+            indirect.take_pointer(state.now.use(tensor))
     return func(tensor)
 
 
@@ -424,7 +424,7 @@ def _storage_pointer(storage: Any) -> Any:
     state.now.expose(storage)
     block = state.now.log.host.find(torch._C.StorageBase.data_ptr(storage))
     if block and block.memory is not DEVICE:
-        unseen.take_pointer(span(block))
+        indirect.take_pointer(span(block))
     return torch._C.StorageBase.data_ptr(storage)
 
 

@@ -57,7 +57,8 @@ _PRODUCTS = {
 }
 """Most CPUs are many times slower at these in 16 bits than in 32."""
 _NO_WORKSPACE = """_to_copy arange cat clone embedding fill flip full gather index_copy_ index_fill_
-    index_select masked_fill_ ones stack zeros _assert_async _fused_adam_ _fused_adamw_ _fused_sgd_"""
+    index_select masked_fill_ ones stack zeros _assert_async _fused_adam_ _fused_adamw_
+    _fused_sgd_"""
 _BY_CUBLAS = ("mm", "addmm", "addmm_", "bmm", "baddbmm", "mv", "addmv", "dot", "_addmm_activation")
 _UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
@@ -208,6 +209,8 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = Fa
         if state.is_gpu(kwargs.get("device")):
             memory, kwargs = DEVICE, {**kwargs, "device": "cpu"}
     if memory is not DEVICE:
+        if gpu and any(map(on_device, reads)):
+            state.refuse(f"{plan.name.strip('_')} of a tensor on the GPU")
         try:
             result = op(*args, **kwargs)
         except Exception:
@@ -255,7 +258,9 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = Fa
         writes = _picked(plan, args, writes)
     if plan.has_kernel and (writes or plan.name == "_assert_async"):
         replay = captures.replayer(op, args, kwargs, result) if is_captured else None
-        workspace = _workspace(plan, reads, stream) if plan.may_take_workspace else ()
+        workspace = _workspace(plan, reads, stream) if plan.may_take_workspace else []
+        if is_captured and torch.Tag.nondeterministic_seeded in op.tags:
+            workspace.append(now.generator_state)
         now.device.queue("launch", stream, read, _uses(writes), replay, workspace=workspace)
     return result
 

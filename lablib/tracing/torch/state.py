@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -20,7 +20,7 @@ import torch
 
 from lablib.programs.calls import Memory
 from lablib.programs.model import DEFAULT_STREAM, Region
-from lablib.tracing import leftovers, unseen
+from lablib.tracing import leftovers
 from lablib.tracing.device import Device
 from lablib.tracing.log import Log
 from lablib.tracing.memory import Array, Block, Use, extent, span
@@ -171,6 +171,13 @@ class State:
             return [self._cublas[stream], *self.workspace(stream)]
         return [self._cublas[stream]] if len(self.log.streams) > 1 else []
 
+    @cached_property
+    def generator_state(self) -> Use:
+        """The seed and the offset, which each replay of a graph that draws numbers writes."""
+        block = self.log.allocate(DEVICE, 1)
+        block.name = "the generator's state"
+        return span(block)
+
     def _watch(self, block: Block, storage: Any) -> None:
         if block.size and not block.address:
             block.address = _address(storage)
@@ -227,7 +234,7 @@ class State:
         """A copy has just been left pending."""
         self.library_views = [view for view in self.library_views if view() is not None]
         for view in self.library_views:
-            unseen.note_pending(self.log.use_of(view()), "a library that has an array on it")
+            self.log.note_pending(self.log.use_of(view()), "a library that has an array on it")
 
     def pinned_owner(self, tensor: Any, use: Use) -> Owner | None:
         """The pinned allocator knows a block by its storage, or else by its first byte alone."""

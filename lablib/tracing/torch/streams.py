@@ -181,6 +181,7 @@ class Event(_OfOneRun):
 
     device = None
     _real = torch.cuda.Event
+    _recorded_by: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -203,17 +204,27 @@ class Event(_OfOneRun):
 
     def record(self, stream: Stream | None = None) -> None:
         self.device = CUDA
+        log, calls = state.now.log, len(state.now.log.calls)
         state.now.device.record(self._number, (stream or current_stream())._number)
+        if len(log.calls) > calls:
+            self._recorded_by = log.calls[-1].thread or 0, len(log.calls) - 1
+
+    def _is_recorded(self) -> bool:
+        if self._recorded_by and not state.now.log.has_heard(*self._recorded_by):
+            state.now.log.not_followed(
+                "Another thread records this event, and nothing says that it has done so yet."
+            )
+        return bool(self.device)
 
     def wait(self, stream: Stream | None = None) -> None:
-        if self.device:
+        if self._is_recorded():
             state.now.device.wait_event((stream or current_stream())._number, self._number)
 
     def query(self) -> bool:
-        return not self.device or state.now.device.event_done(self._number)
+        return not self._is_recorded() or state.now.device.event_done(self._number)
 
     def synchronize(self) -> None:
-        if self.device:
+        if self._is_recorded():
             state.now.device.synchronize_event(self._number)
 
     def elapsed_time(self, end_event: Event) -> float:
