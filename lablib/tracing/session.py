@@ -88,7 +88,11 @@ class Session(ExitStack):
         self.set(hooks, "known", {})
         self.set(effects, "host_functions", stand_ins.session.now.host_functions)
         self.set(hooks, "adopt", self._adopt_callee)
-        self.set(hooks, "unseen", lambda what: self._unseen.setdefault(log.site(), what))
+        self.set(
+            hooks,
+            "unseen",
+            lambda what: self._unseen.setdefault(log.site(), f"There is no source for {what}"),
+        )
         if sys.modules.get("torch"):
             self._awaits_torch = True
             self.set(builtins, "__import__", partial(self._import, builtins.__import__))
@@ -241,7 +245,7 @@ class Session(ExitStack):
             yield Gap(f"The library {library} uses CUDA, and its own accesses are not seen.", start)
         if any(allocation.memory != "device" for allocation in program.allocations):
             for site, what in self._unseen.items():
-                yield Gap(f"There is no source for {what}, so its accesses are not seen.", site)
+                yield Gap(f"{what}, so its accesses are not seen.", site)
 
     def _libraries_that_use_cuda(self) -> list[str]:
         """The installed modules that this run imported, and that hold on to a stand-in."""
@@ -397,8 +401,10 @@ class Session(ExitStack):
 
     def _note_unseen(self, code: CodeType) -> None:
         if self.is_user(code.co_filename):
-            name = Path(code.co_filename).name if code.co_name == "<module>" else code.co_name
-            self._unseen[sources.start_of(code)] = name
+            what = f"There is no source for {code.co_name}"
+            if code.co_name == "<module>":
+                what = f"{Path(code.co_filename).name} is run by a loader of its own"
+            self._unseen[sources.start_of(code)] = what
 
     @cached_property
     def _real_names(self) -> dict[int, tuple[str, str]]:
