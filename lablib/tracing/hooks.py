@@ -65,6 +65,9 @@ def is_stand_in(value: object) -> bool:
     return is_replaced(module) or module.startswith("lablib.tracing.")
 
 
+_is_stand_in_class = cache(is_stand_in)
+
+
 def tested(value: Any) -> Any:
     return read(value) if isinstance(value, np.ndarray) else value
 
@@ -248,7 +251,7 @@ def callee(function: Any) -> Any:
         if function.__code__.co_consts[-1:] == MARK:
             return function
     elif kind is MethodType:
-        if _is_rewritten(function.__func__):
+        if _is_stand_in_class(type(function.__self__)) or _is_rewritten(function.__func__):
             return function
     elif kind is BuiltinMethodType and type(function.__self__) in (str, list, dict):
         if function.__name__ not in _LOOK_INSIDE:

@@ -38,8 +38,8 @@ Place = tuple[int, Hashable]
 
 _COLLECTIONS = (list, tuple, set, deque)
 _QUEUES_ONE = ("launch_host_func", "add_callback")
-_PEEKS = ("is_set", "empty", "qsize", "get_nowait", "done", "locked")
-"""What a queue, a future or an event of `threading` answers without waiting."""
+_WAITS = ("get", "wait", "result", "join", "acquire", "task_done")
+"""Anything else that is done with a queue, a future or an event depends on timing."""
 _MOST_OBJECTS = 1000
 
 
@@ -172,7 +172,8 @@ class HostFunctions:
         changed = {place for place in before | after if before.get(place) != after.get(place)}
         for other in self.pending:
             other.contents = other.state.contents()
-            if other.stream != stream and (changed & other.changed) - _appended(before, after):
+            are_shared = changed & other.changed or state.signals.keys() & other.state.signals
+            if other.stream != stream and are_shared:
                 self._log.not_followed("Host functions of two streams change the same variable.")
         self.pending.append(
             _Pending(stream, len(self._log.calls), state, changed, after, self._shared)
@@ -208,7 +209,7 @@ class HostFunctions:
         if isinstance(value, BuiltinMethodType | MethodWrapperType):
             value = value.__self__
         if any(id(value) in each.state.signals for each in self.pending):
-            return last_name(chain) in _PEEKS
+            return isinstance(chain, ast.Attribute) and chain.attr not in _WAITS
         if not is_handed_on and any(id(value) in each.state.sealed for each in self.pending):
             return True
         if not is_handed_on and not isinstance(value, FunctionType | MethodType):
@@ -278,12 +279,6 @@ def _follow(node: ast.expr, outer: Any, local: Any, code: Any) -> tuple[list[Pla
         if isinstance(owner, dict) and isinstance(key, int | str):
             return [*places, (id(owner), key)], owner.get(key)
     return places, owner
-
-
-def _appended(before: dict[Place, object], after: dict[Place, object]) -> set[Place]:
-    """The collections that have grown. Two streams may well add to one."""
-    lists = ((place, old, after.get(place)) for place, old in before.items())
-    return {p for p, old, new in lists if isinstance(old, list) and len(old) < len(new)}  # type: ignore[arg-type]
 
 
 def _is_users(value: object) -> bool:

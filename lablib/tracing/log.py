@@ -22,7 +22,7 @@ import numpy as np
 from lablib.programs.calls import Memory
 from lablib.programs.model import Allocation, Call, Gap, Program, Region, Site, StreamInfo
 from lablib.programs.spans import Spans
-from lablib.tracing import leftovers
+from lablib.tracing import layouts, leftovers
 from lablib.tracing.completion import Completion
 from lablib.tracing.mappings import MappedFiles
 from lablib.tracing.memory import (
@@ -103,6 +103,8 @@ class Log:
         """Every block whose address the user can know."""
         self.completion = Completion(self.calls, self.is_blocking)
         self.files = MappedFiles(lambda block: self.is_pending(span(block)), self.not_followed)
+        self.maybe_views: list[int] = []
+        """The copies that a GPU may not make, because its layout may be another."""
         self.launches_since = 0
         """From this call on, all are kernels."""
         self.has_queued_on_host = False
@@ -173,8 +175,9 @@ class Log:
             self.launches_since = len(self.calls) + 1
         if workspace:
             fields["workspace"] = self._regions(workspace)
-        regions = self._regions(reads), self._regions(writes)
-        self.calls.append(Call(op, site, *regions, stream=stream, api=api, **fields))
+        read = self._regions(reads) if reads else ()
+        written = self._regions(writes) if writes else ()
+        self.calls.append(Call(op, site, read, written, stream=stream, api=api, **fields))
 
     def _regions(self, uses: Sequence[Use]) -> tuple[Region, ...]:
         blocks, regions = self.blocks, []
@@ -184,6 +187,11 @@ class Log:
             if region.hi > region.lo:
                 regions.append(region)
         return tuple(regions)
+
+    def note_reshaped(self, source: Block, first_call: int) -> None:
+        """A function that avoids a copy where the layout allows has just been called."""
+        if source.has_cpu_layout and len(self.calls) > first_call and self.calls[-1].reads:
+            self.maybe_views.append(len(self.calls) - 1)
 
     def poll(self, stream: int | None = None, event: int | None = None) -> bool:
         """Whether a query says that a stream's or an event's work is done."""
@@ -377,10 +385,11 @@ class Log:
 
     def note_queued(self, use: Use, stream: int, writes: bool) -> None:
         """The latest call is in a stream, and uses this host memory."""
-        block, self.has_queued_on_host = use.block, True
+        (block, region), self.has_queued_on_host = use, True
         if block.queued is None:
             block.queued = {}
-        block.queued[stream, use.region, writes] = len(self.calls) - 1
+        key = stream, region.lo, region.hi, region.strided, writes
+        block.queued[key] = stream, len(self.calls) - 1, region, writes
         if block.hidden_view:
             self.not_followed(
                 f"This memory also lies under {block.hidden_view}, which is not followed."
@@ -397,10 +406,10 @@ class Log:
     def is_pending(self, use: Use, only_writes: bool = False) -> bool:
         """Whether work on this host memory may still be under way."""
         queued = use.block.queued or {}
-        for key, call in list(queued.items()):
-            if not self.completion.is_pending(key[0], call):
+        for key, (stream, call, _, _) in list(queued.items()):
+            if not self.completion.is_pending(stream, call):
                 del queued[key]
-        regions = (region for _, region, writes in queued if writes or not only_writes)
+        regions = (region for _, _, region, writes in queued.values() if writes or not only_writes)
         return any(map(use.region.overlaps, regions))
 
     @contextmanager
@@ -463,7 +472,7 @@ class Log:
             tuple(StreamInfo(name, not blocking) for name, blocking in streams),
             tuple(_names(self.events, "event")),
             traced=True,
-            gaps=tuple(self.gaps),
+            gaps=tuple(self.gaps | dict.fromkeys(layouts.gaps(self.calls, self.maybe_views))),
         )
 
 

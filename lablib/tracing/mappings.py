@@ -66,9 +66,9 @@ class MappedFiles:
                 self._gap("This uses a file while the GPU may be using a mapping of it.")
 
     def canonical(self, address: int, size: int) -> int:
-        """The address of the same bytes in a registered mapping that has pending work, if any."""
+        """The address of the same bytes in a registered mapping, if there is one."""
         for block, own in self.registered.items():
-            if own.lo <= address < own.hi or not self._is_pending(block):
+            if own.lo <= address < own.hi or not block.registered:
                 continue
             if not own.hi and self._mapped_inodes.count(own.inode) > 1:
                 self._gap("Two mappings of one file are followed only on Linux.")

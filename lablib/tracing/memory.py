@@ -6,7 +6,7 @@ import ctypes
 import math
 import mmap
 from bisect import bisect_right, insort
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -46,8 +46,10 @@ class Block:
     registered: tuple[tuple[int, int], ...] = ()
     held: tuple[tuple[int, int], ...] = ()
     """Each stream's last copy that keeps this block from its pool."""
-    queued: dict[tuple[int, Region, bool], int] | None = None
-    """For host memory, the last call of each stream that reads, or else writes, each region."""
+    queued: dict[Hashable, tuple[int, int, Region, bool]] | None = None
+    """For host memory, each stream's last call on each region, and whether that writes."""
+    has_cpu_layout: bool = False
+    """Whether the order of its elements was the choice of a function that ran on the CPU."""
     hidden_view: str = ""
     """What the user has laid over it, by which accesses cannot be seen."""
     read_only: bool = False

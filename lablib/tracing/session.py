@@ -2,6 +2,7 @@
 
 import builtins
 import dis
+import gc
 import sys
 import threading
 from collections import deque
@@ -34,6 +35,8 @@ from lablib.tracing.log import Log
 from lablib.tracing.outside import Outside
 
 _ABSENT = object()
+_OBJECTS_PER_CALL = 15
+"""About how many objects the log keeps for a call. Each would bring the next collection nearer."""
 _TORCH_HOLDERS = ("torch.nn.modules.", "torch.utils.data.")
 """The objects of these may hold the user's own layers, hooks and datasets."""
 _WITHOUT_TORCH = {"lablib", "numpy", *sys.stdlib_module_names, *stand_ins.ROOTS} - {"importlib"}
@@ -81,6 +84,9 @@ class Session(ExitStack):
         self.callback(sys.meta_path.remove, finder)
         for loader in (SourceFileLoader, SourcelessFileLoader):
             self.set(loader, "get_code", self._rewriting(loader.get_code))
+        young, *older = thresholds = gc.get_threshold()
+        gc.set_threshold(young * _OBJECTS_PER_CALL, *older)
+        self.callback(gc.set_threshold, *thresholds)
         self.set(host, "log", log)
         self.set(effects, "kept", [])
         self.set(effects, "outside", outside)

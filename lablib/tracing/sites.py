@@ -25,6 +25,8 @@ class _Called(threading.local):
     """What the user has called, for a library whose functions have no frames of a stand-in."""
     site: Site | None = None
     """In a worker, its last line of the user's, or else the line that gave it its task."""
+    memo: Any = None
+    """Inside one operator the line cannot change. This is () until it is known, and None outside."""
 
 
 class Sites:
@@ -48,31 +50,37 @@ class Sites:
 
         Outside the user's code, as when a function's variables are dropped, it is the last line.
         """
+        called = self.called
+        if memo := called.memo:
+            return memo  # type: ignore[no-any-return]
         frame: FrameType | None = sys._getframe(1)
         kind_of, ours, top, inner = self._kind, self._ours, self.top, None
         key: tuple[int, ...] = ()
         while frame is not top and frame is not None:
-            # `f_code` and `id` raise audit events, which are slow, so our frames go by module.
+            # `f_code` and `id` raise audit events, which are slow, so known frames go by module.
             module = frame.f_globals.get("__name__")
             if (kind := ours.get(module, _UNKNOWN)) is _UNKNOWN:
                 code = frame.f_code
                 kind = kind_of(code.co_filename)
                 if kind is _USER:
                     key += (_identity(code), frame.f_lasti)
-                elif str(module).startswith("lablib.tracing."):
+                elif str(module).startswith(("lablib.tracing.", "torch.")):
                     ours[module] = kind
             if kind and not key:
                 inner = frame
             frame = frame.f_back
         if not key and self.last:
-            return self.called.site or self.last[0], self.called.api
+            return called.site or self.last[0], called.api
         entry = inner.f_code if inner else None
         key += (_identity(entry),)
         known = self._known.get(key) or self._known.setdefault(key, self._describe(entry))
         self.last = known
-        if self.called.site:
-            self.called.site = known[0]
-        return known[0], self.called.api or known[1]
+        if called.site:
+            called.site = known[0]
+        found = known[0], called.api or known[1]
+        if memo is not None:
+            called.memo = found
+        return found
 
     def _describe(self, entry: CodeType | None) -> tuple[Site, str, list[CodeType]]:
         """The code objects are kept, so that no others can get their ids."""

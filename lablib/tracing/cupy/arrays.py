@@ -118,12 +118,13 @@ class ndarray(Traced):
         if not arrays:
             return self._view(self._values[index])
         reads, assumed = self._picked(index, arrays)
+        is_plain = len(arrays) == 1 and arrays[0] is index[0] and arrays[0].dtype != bool
         return compute(
             operator.getitem,
             (self, index),
             reads=reads,
             assumed=assumed,
-            is_plain=len(arrays) == 1 and arrays[0].dtype != bool,
+            is_plain=is_plain,
         )
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -381,6 +382,11 @@ def compute(
     result = _wrap(run(), () if is_ufunc else inputs, outputs)
     if writes := [output._use for output in outputs if output is not None and output.size]:
         stream, again = number_of(), None
+        if (
+            not is_plain or any(use[0].has_cpu_layout for use in reads)
+        ) and function not in _PRODUCTS:
+            for use in writes:
+                use.block.has_cpu_layout = True
         if stream in session.now.captures:
             again = partial(_run_again, run, [None if o is None else o._values for o in outputs])
         if kept or not is_plain:
@@ -567,7 +573,11 @@ def _astype(
     suits = {"K": True, "A": flags.forc, "C": flags.c_contiguous, "F": flags.f_contiguous}
     if not copy and self.dtype == dtype and suits[order.upper()]:
         return self
-    return compute(np.ndarray.astype, (self, _supported(np.dtype(dtype)), order), is_plain=True)
+    first_call = len(session.now.log.calls)
+    result = compute(np.ndarray.astype, (self, _supported(np.dtype(dtype)), order), is_plain=True)
+    if not copy and self.dtype == dtype:
+        session.now.log.note_reshaped(self._use.block, first_call)
+    return result
 
 
 def _add(name: str, method: Callable[..., Any]) -> None:

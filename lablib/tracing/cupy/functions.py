@@ -47,6 +47,7 @@ def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: 
         waits = always_waits or names.waits_now(short, args, kwargs)
         if name.startswith(("cupy.linalg.", "cupy.random.")) or short in names.BY_CUBLAS:
             arrays.refuse_library_in_capture()
+        first_call = len(session.now.log.calls)
         result = compute(
             computed,
             args,
@@ -56,6 +57,8 @@ def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: 
             is_plain=is_plain,
             kept=(lambda count: plans.work_areas(short, args, kwargs)) if has_plans else kept,
         )
+        if short in ("ravel", "reshape") and args and isinstance(args[0], ndarray):
+            session.now.log.note_reshaped(args[0]._use.block, first_call)
         if short in names.WAITING_LAST:
             arrays.wait_for_a_count(result if isinstance(result, tuple) else [result])
         return None if changes_first else result

@@ -30,8 +30,6 @@ from lablib.tracing.torch import (
 
 _FROZEN_BY_PYTHON = 10_000
 """Python 3.12 freezes a few objects itself. More mean that the caller did, and that must last."""
-_OBJECTS_PER_CALL = 15
-"""About how many objects the log keeps for a call. Each would bring the next collection nearer."""
 
 
 def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
@@ -47,9 +45,6 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # Full collections then skip PyTorch's objects.
         gc.freeze()
         undo.callback(gc.unfreeze)
-    young, *older = thresholds = gc.get_threshold()
-    gc.set_threshold(young * _OBJECTS_PER_CALL, *older)
-    undo.callback(gc.set_threshold, *thresholds)
 
     def patch_guarded(owner: Any, name: str, hook: Any) -> None:
         """A handler in a table is called by the function mode, which notes failures itself."""

@@ -6,9 +6,12 @@ gets an event and a `record_stream`. At the end, the caller's stream waits for t
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict, deque
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -16,6 +19,7 @@ from torch.autograd.graph import _get_grad_fn_or_grad_acc as _node_of
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lablib.programs.packages import names_in
 from lablib.tracing import versions
 from lablib.tracing.torch import functions, state
 from lablib.tracing.torch.state import Patch, on_device, plainly, setting, tensors_in
@@ -169,11 +173,15 @@ def _run_backward(plain: Any, outputs: Any, gradients: Any, *args: Any, **kwargs
         streams = _streams_below([node for node, _ in roots])
     caller, used = state.now.thread.stream, set(streams.values())
     if used <= {caller} or used == {None}:
-        with setting(stream=caller, given=caller in used or (), backward=None):
+        with (
+            setting(stream=caller, given=caller in used or (), backward=None),
+            _in_own_thread(used),
+        ):
             return plain(outputs, gradients, *args, **kwargs)
     with (
         Pass(streams, wanted) as one,
         setting(stream=caller, given=(), backward=one),
+        _in_own_thread(used),
         ExitStack() as undo,
     ):
         for node in streams:
@@ -185,6 +193,27 @@ def _run_backward(plain: Any, outputs: Any, gradients: Any, *args: Any, **kwargs
         result = plain(outputs, gradients, *args, **kwargs)
         one.finish()  # No node may have run.
         return result
+
+
+@contextmanager
+def _in_own_thread(streams: set[int | None]) -> Iterator[None]:
+    """The GPU's nodes really run in the engine's thread, beside those of the CPU.
+
+    That shows only in the user's hooks and functions, whose calls have lines of their own.
+    """
+    log = state.now.log
+    site, first = log.site(), len(log.calls)
+    yield
+    own = [call for call in log.calls[first:] if call.site is not site and call.site != site]
+    if not own or streams == {None}:
+        return
+    values = [value for frame in log.sites.frames() for value in list(frame.f_globals.values())]
+    objects = [value for value in values if not isinstance(value, ModuleType)]
+    values += [part for value in objects for part in names_in(value).values()]
+    if any(issubclass(type(value), threading.local) for value in values):
+        log.not_followed("A backward pass runs its hooks in a thread with other local values.")
+    if None in streams and any(call.op in ("host_read", "host_write") for call in own):
+        log.not_followed("A backward pass runs the CPU's hooks and the GPU's at the same time.")
 
 
 def _edge(value: Any) -> tuple[Any, int]:

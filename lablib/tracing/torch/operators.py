@@ -59,6 +59,7 @@ _PRODUCTS = {
 _NO_WORKSPACE = """_to_copy arange cat clone embedding fill flip full gather index_copy_ index_fill_
     index_select masked_fill_ ones stack zeros _assert_async _fused_adam_ _fused_adamw_
     _fused_sgd_"""
+_AVOID_A_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
 _BY_CUBLAS = ("mm", "addmm", "addmm_", "bmm", "baddbmm", "mv", "addmv", "dot", "_addmm_activation")
 _UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
@@ -150,6 +151,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types
         ):
             return NotImplemented
+        called = now.log.sites.called
+        called.memo = ()
         try:
             plan = _plans.get(id(op)) or _plan(op)
             with now.lock, plainly():
@@ -159,6 +162,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         except Exception as error:
             versions.note_failure(error)
             raise
+        finally:
+            called.memo = None
 
 
 mode = Operators()
@@ -252,7 +257,11 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = Fa
         if not now.owner(tensor) and (plan.name, place) != ("_pack_padded_sequence", 1):
             if not torch._C._has_storage(tensor):
                 state.refuse("A sparse or nested tensor on the GPU")
-            now.own(tensor.untyped_storage(), DEVICE)
+            block = now.own(tensor.untyped_storage(), DEVICE).block
+            if tensor.dim() > 1 and plan.name not in _BY_CUBLAS:
+                block.has_cpu_layout = plan.may_take_workspace or any(
+                    u[0].has_cpu_layout for u in read
+                )
             writes.append(tensor)
     if plan.picks:
         writes = _picked(plan, args, writes)
@@ -452,7 +461,12 @@ def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> 
         return run(op, (source,), options)
     with state.setting(place=told or DEVICE):
         target = run(aten.empty_like.default, (source,), options)
-    return _copy(aten.copy_.default, target, source, non_blocking)
+    first_call = len(state.now.log.calls)
+    _copy(aten.copy_.default, target, source, non_blocking)
+    if getattr(state.now.thread.function, "__name__", "") in _AVOID_A_COPY and on_device(target):
+        for use in _uses([source]):
+            state.now.log.note_reshaped(use.block, first_call)
+    return target
 
 
 def _scalar(op: Any, tensor: Any) -> Any:

@@ -44,6 +44,15 @@ def _lstm(func: Any, *args: Any) -> Any:
         torch._C._set_mkldnn_enabled(before)
 
 
+def _flatten_parameters(rnn: Any) -> None:
+    """cuDNN copies the weights to a new buffer, and drops the old ones."""
+    weights = rnn._flat_weights
+    if all(isinstance(weight, torch.Tensor) and on_device(weight) for weight in weights):
+        with torch.no_grad():
+            for weight in weights:
+                weight.set_(weight.clone())
+
+
 def _ctc_loss(func: Any, *args: Any) -> Any:
     """The lengths may be given on either side."""
     with functions.mode:
@@ -126,6 +135,7 @@ def install(patch: Patch) -> None:
     patch(torch._C, "_group_tensors_by_device_and_dtype", _grouped)
     for function, handler in _HANDLERS.items():
         patch(functions.HANDLERS, function, handler)
+    patch(torch.nn.RNNBase, "flatten_parameters", _flatten_parameters)
     profile = torch.autograd.profiler.profile
     patch(profile, "__init__", partialmethod(_profile_cpu, profile.__init__))
     patch(torch.profiler.profiler, "supported_activities", lambda: {_ACTIVITY.CPU, _ACTIVITY.CUDA})
