@@ -65,7 +65,7 @@ def is_stand_in(value: object) -> bool:
     return is_replaced(module) or module.startswith("lablib.tracing.")
 
 
-_is_stand_in_class = cache(is_stand_in)
+_is_stand_in_class: Callable[[Any], bool] = cache(is_stand_in)
 
 
 def tested(value: Any) -> Any:

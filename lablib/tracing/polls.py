@@ -19,7 +19,7 @@ from lablib.tracing.sites import locals_of
 from lablib.tracing.syntax import Tree, expression_at, last_name, tree_of
 
 _POLLS = {"query", "done", "eventQuery", "streamQuery", "cudaEventQuery", "cudaStreamQuery"}
-_POLLS |= {"is_alive", "wait"}
+_OF_THREADS = ("is_alive", "wait")
 _RAISE_WHEN_LATE = ("get", "get_nowait", "result", "timeout", "wait_for")
 """These of queues, futures and asyncio are polls too, where they have a time limit."""
 _FEW, _MANY_IN_A_ROW = 3, 50
@@ -120,9 +120,9 @@ def _only_answer(tree: Tree, poll: ast.AST | None) -> bool | None:
     if poll is not None and last_name(poll) in _RAISE_WHEN_LATE:
         tries = [node for node in tree.around(poll) if isinstance(node, ast.Try | ast.With)]
         return all(_only_tries_again(tree, each) for each in tries) or None
-    if poll is None or last_name(poll) not in _POLLS:
+    if poll is None or last_name(poll) not in (*_POLLS, *_OF_THREADS):
         return None
-    if tree.is_only_printed(poll):
+    if last_name(poll) in _POLLS and tree.is_only_printed(poll):
         return False
     test = poll
     while _has_one_condition(tree.parents[test]):

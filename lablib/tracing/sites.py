@@ -26,7 +26,7 @@ class _Called(threading.local):
     site: Site | None = None
     """In a worker, its last line of the user's, or else the line that gave it its task."""
     memo: Any = None
-    """Inside one operator the line cannot change. This is () until it is known, and None outside."""
+    """The line of the current operator. It is () until that is known, and None outside one."""
 
 
 class Sites:

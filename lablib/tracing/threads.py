@@ -301,10 +301,10 @@ def install(
         release = __exit__ = _around(lambda s, *error: s._inner.release(), send, None)
 
     def wait(fs: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
-        result = futures.wait(jobs := list(fs), timeout, *args, **kwargs)
-        if timeout is not None:
-            late = set(filter(threads.may_be_late, jobs))
-            result = type(result)(result.done - late, result.not_done | late)
+        jobs = set(fs)
+        late = set(filter(threads.may_be_late, jobs)) if timeout is not None else set()
+        result = futures.wait(jobs - late, timeout, *args, **kwargs)
+        result.not_done.update(late)
         for future in result.done:
             receive(future)
         return result

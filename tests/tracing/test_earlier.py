@@ -37,7 +37,8 @@ def test_pinned_memory_that_outlives_its_trace_is_still_pinned(name):
 def test_memory_that_an_earlier_trace_left_registered_is_not_taken_for_pageable():
     cell = run_cell(
         "import numpy as np\nh = np.zeros(1 << 16)\n"
-        "def pin():\n    import cupy\n    cupy.cuda.runtime.hostRegister(h.ctypes.data, h.nbytes, 0)\n"
+        "def pin():\n    import cupy\n"
+        "    cupy.cuda.runtime.hostRegister(h.ctypes.data, h.nbytes, 0)\n"
         "def refill():\n    import cupy\n    x = cupy.asarray(h)\n    h[:] = 1\n"
     )
     assert lablib.check(lablib.trace(cell["refill"])).verdict == "safe"

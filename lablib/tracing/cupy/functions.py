@@ -300,6 +300,8 @@ class RandomState:
         """Each number comes from the next of cuRAND's states, which its kernel then updates."""
         if name in names.FROM_A_SEED:
             return []
+        if "norm" in name or name == "randn":  # These come in pairs.
+            count = -(-count // 2)
         first, count = self._drawn % _STATES, min(count, _STATES)
         self._drawn += count
         is_one_run = first + count <= _STATES
