@@ -250,7 +250,8 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
                 error = _own_lines(raised, session.is_user, set())
             program = log.finish()
             value = _on_host(value)
-            session.drop_globals()
+            if not (may_act and outside.runs_once) or outside.has_made_up:
+                session.drop_globals()
         gaps = [*program.gaps, *session.gaps(program, code.start)]
     if error:
         gaps += _gaps_of(error, polls)

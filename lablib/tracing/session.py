@@ -41,6 +41,7 @@ _TORCH_HOLDERS = ("torch.nn.modules.", "torch.utils.data.")
 """The objects of these may hold the user's own layers, hooks and datasets."""
 _WITHOUT_TORCH = {"lablib", "numpy", *sys.stdlib_module_names, *stand_ins.ROOTS} - {"importlib"}
 """Any other package may lead to PyTorch."""
+_CONSTANTS = (ModuleType, type, FunctionType, Path, str, int, float)
 _WRAPPERS = {
     MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
@@ -114,11 +115,9 @@ class Session(ExitStack):
 
     def drop_globals(self) -> None:
         """A script's objects end with its run, so that their `__del__` is guarded too."""
-        for name, value in reversed(list(self.globals_to_drop.items())):
-            if not name.startswith("__") and not isinstance(
-                value, ModuleType | type | FunctionType
-            ):
-                del self.globals_to_drop[name], value
+        for name in reversed(list(self.globals_to_drop)):
+            if not name.startswith("__") and not isinstance(self.globals_to_drop[name], _CONSTANTS):
+                del self.globals_to_drop[name]
 
     def _import(self, plain: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         is_relative = kwargs.get("level", args[3:] and args[3])

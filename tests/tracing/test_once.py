@@ -239,6 +239,14 @@ def test_repeat_allows_more_runs():
     assert Path("runs").read_text() == "xx"
 
 
+def test_what_a_script_leaves_for_its_exit_happens_once():
+    end = "import atexit\nrows = 'x'.split()\n"
+    end += "atexit.register(lambda: open('runs', 'a').write(rows[0]))\n"
+    Path("job.py").write_text(START + RACE + end)
+    subprocess.run(command("job.py"), check=False)
+    assert Path("runs").read_text() == "x"
+
+
 def has_ended(process):
     for _ in range(100):
         if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
