@@ -129,6 +129,7 @@ class Log:
         self._long_freed: dict[int, Block] = {}
         self._cpu_calls: dict[tuple[str, int, int, int], int] = {}
         self._host_function: dict[str, dict[Use, None]] | None = None
+        self._threads_accesses: dict[Block, dict[int, list[int]]] = defaultdict(dict)
 
     # Calls
 
@@ -365,6 +366,8 @@ class Log:
         if not self.finished:
             self.add(op, 0, *(([use], []) if op == "host_read" else ([], [use])))
             self._cpu_calls[key] = len(self.calls) - 1
+            if (thread := self.calls[-1].thread) is not None:
+                self._threads_accesses[block].setdefault(thread, []).append(len(self.calls) - 1)
 
     def values_reach_cpu(self, block: Block) -> None:
         if block.unknown:
@@ -396,6 +399,22 @@ class Log:
             )
         if writes and block.read_only:
             self.not_followed("The GPU writes memory that was registered as read-only.")
+        if block in self._threads_accesses:
+            self._note_overtaken(use, writes)
+
+    def _note_overtaken(self, use: Use, writes: bool) -> None:
+        """Another thread's access came before this work only by luck, unless it has said so."""
+        for thread, indices in self._threads_accesses[use.block].items():
+            for index in reversed(indices):
+                if self.has_heard(thread, index):
+                    break
+                call = self.calls[index]
+                if any(map(use.region.overlaps, call.buffers if writes else call.writes)):
+                    self.not_followed(
+                        f"Another thread uses this memory on line {call.site.line}, and nothing "
+                        "says that it has finished."
+                    )
+                    return
 
     def note_pending(self, use: Use | None, to: str, only_writes: bool = False) -> None:
         if use and self.is_pending(use, only_writes):

@@ -35,6 +35,31 @@ class Tree:
             node = self.parents[node]
             yield node
 
+    def looks_under_lock(self, line: int) -> bool:
+        """Whether the code that holds the lock taken on a line tests a value, or takes one out."""
+        parts = [part for statement in self._under_lock(line) for part in ast.walk(statement)]
+        for part in parts:
+            if hasattr(part, "test") or isinstance(part, ast.Return | ast.For | ast.Yield):
+                return True
+            is_bound = isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+            if is_bound and not isinstance(self.parents[part], ast.AugAssign):
+                return True
+        return False
+
+    def _under_lock(self, line: int) -> list[ast.AST]:
+        """A `with` block's body, or the statements from an `acquire` to the next `release`."""
+        starts = [node for (first, _), node in self.statements.items() if first == line]
+        for statement in starts:
+            if isinstance(statement, ast.With):
+                return list(statement.body)
+        held: list[ast.AST] = []
+        for statement in ast.iter_child_nodes(self.parents[starts[0]]) if starts else ():
+            if getattr(statement, "lineno", 0) >= line:
+                held.append(statement)
+                if any(last_name(part) == "release" for part in ast.walk(statement)):
+                    break
+        return held
+
     def is_only_printed(self, node: ast.AST, may_be_tested: bool = False) -> bool:
         """Whether a value, and all that is computed from it, goes nowhere but into messages."""
         pending, met = [node], {node}

@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from lablib.programs.model import Gap, Site
 from lablib.tracing import hooks
 from lablib.tracing.log import Log, NotFollowed
+from lablib.tracing.syntax import tree_of
 
 Mark = dict[int, int]
 Hook = Callable[..., object] | None
@@ -41,12 +42,7 @@ _IMPATIENT: list[tuple[Any, str, Callable[..., bool], Any]] = [
     (threading.Event, "wait", _has_limit, False),
     (futures.Future, "done", lambda: True, False),
     (futures.Future, "result", _has_limit, TimeoutError),
-    (
-        queue.Queue,
-        "get",
-        _may_give_up,
-        queue.Empty,
-    ),
+    (queue.Queue, "get", _may_give_up, queue.Empty),
     (queue.Queue, "get_nowait", lambda: True, queue.Empty),
 ]
 """What asks another thread without waiting for ever: when it does, and what it gives if late."""
@@ -83,6 +79,8 @@ def strangers(is_user: Callable[[str], bool]) -> list[str]:
 class _Own(threading.local):
     def __init__(self, numbers: "count[int]") -> None:
         self.number, self.known, self.news = next(numbers), Mark(), Mark()
+        self.locks: list[object] = []
+        """The locks that the thread holds."""
 
 
 class Threads:
@@ -91,6 +89,8 @@ class Threads:
         self._marks: WeakKeyDictionary[object, Mark] = WeakKeyDictionary()
         self._lines: WeakKeyDictionary[object, dict[object, deque[Mark]]] = WeakKeyDictionary()
         self._are_several = False
+        self._signals: WeakSet[object] = WeakSet()
+        self._looks: dict[tuple[str, int], bool] = {}
         self.joined: WeakSet[object] = WeakSet()
         self.started_at: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
 
@@ -99,6 +99,8 @@ class Threads:
         own = self._own
         if not (self._are_several or own.number):
             return {}
+        for lock in own.locks:
+            self.receive(lock)
         self._are_several, news, own.news = True, own.news, {}
         return {"thread": own.number, "after": tuple(news.items())}
 
@@ -149,6 +151,30 @@ class Threads:
         self.receive(thread)
         if thread not in threading.enumerate():
             self.joined.add(thread)
+
+    def locked(self, lock: object, success: bool) -> None:
+        """Who gets a lock first is luck. So it hands over only to the calls that it guards, to
+        code that looks at what it guards, and from a thread that opens it as a signal.
+        """
+        if not success:
+            return
+        self._own.locks.append(lock)
+        frames = self._log.sites.frames()
+        if lock in self._signals or not frames:
+            self.receive(lock)
+            return
+        line = frames[0].f_code.co_filename, frames[0].f_lineno
+        if line not in self._looks:
+            self._looks[line] = tree_of(frames[0]).looks_under_lock(frames[0].f_lineno)
+        if self._looks[line]:
+            self.receive(lock)
+
+    def unlocking(self, lock: object, *_: object) -> None:
+        if lock in self._own.locks:
+            self._own.locks.remove(lock)
+        else:
+            self._signals.add(lock)
+        self.send(lock)
 
     def _line(self, carrier: object, key: object) -> deque[Mark]:
         return self._lines.setdefault(carrier, defaultdict(deque))[key]
@@ -297,8 +323,11 @@ def install(
         def __getattr__(self, name: str) -> Any:
             return getattr(self._inner, name)
 
-        acquire = __enter__ = _around(lambda s, *a, **k: s._inner.acquire(*a, **k), None, receive)
-        release = __exit__ = _around(lambda s, *error: s._inner.release(), send, None)
+        def _acquire(self, *args: Any, **kwargs: Any) -> Any:
+            return self._inner.acquire(*args, **kwargs)
+
+        acquire = __enter__ = _around(_acquire, None, threads.locked)
+        release = __exit__ = _around(lambda s, *error: s._inner.release(), threads.unlocking, None)
 
     def wait(fs: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
         jobs = set(fs)
@@ -308,6 +337,11 @@ def install(
         for future in result.done:
             receive(future)
         return result
+
+    def as_completed(*args: Any, **kwargs: Any) -> Iterator[futures.Future[Any]]:
+        for future in futures.as_completed(*args, **kwargs):
+            receive(future)
+            yield future
 
     def limit(seconds: float | None) -> float | None:
         work = log.completion.pending()
@@ -323,3 +357,4 @@ def install(
     hooks.known[id(threading.RLock)] = lambda: Lock(threading.RLock())
     hooks.known[id(queue.SimpleQueue)] = queue.Queue
     hooks.known[id(futures.wait)] = wait
+    hooks.known[id(futures.as_completed)] = as_completed
