@@ -10,7 +10,8 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -67,6 +68,7 @@ class Guard:
         self.effects: dict[Effect, None] = {}
         self.discards_temporaries = before is not None
         self._temporaries: list[Path] = []
+        self._excused: set[int] = set()
 
     def __enter__(self) -> Self:
         _listen()
@@ -97,10 +99,21 @@ class Guard:
             self.before(effect)
         self.effects[effect] = None
 
+    @contextmanager
+    def looking_away(self) -> Iterator[None]:
+        """What the current thread does meanwhile is not the run's doing."""
+        self._excused.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._excused.discard(threading.get_ident())
+
     def _is_needed(self) -> bool:
         return self._left_running is None or any(t.is_alive() for t in self._left_running)
 
     def _hear(self, event: str, args: tuple[Any, ...], caller: FrameType) -> None:
+        if threading.get_ident() in self._excused:
+            return
         if self._left_running is not None:
             if all(thread.ident != threading.get_ident() for thread in self._left_running):
                 return

@@ -161,6 +161,7 @@ class _Pickler(pickle.Pickler):
             if value.__module__ in ("posix", "nt") and value.__name__ in _ON_DESCRIPTORS:
                 raise NotCopied("uses a file descriptor")
         is_code = isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType)
+        is_code |= type(value).__name__ == "cython_function_or_method"
         if isinstance(value, ModuleType):
             module = value.__name__
         else:

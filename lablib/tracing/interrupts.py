@@ -38,8 +38,7 @@ def _on_interrupt(number: int, frame: FrameType | None) -> None:
     global _is_held
     _is_held = True
     while frame and frame.f_globals.get("__name__") not in _UNBROKEN:
-        is_drop = frame.f_code.co_name == "__del__"  # Python would swallow the exception there.
-        if is_drop:
+        if frame.f_code.co_name in ("__del__", "drop"):  # Python would swallow the exception.
             return
         if is_own(frame.f_code.co_filename) or frame.f_code.co_name == "finishing":
             deliver()

@@ -118,6 +118,8 @@ class Log:
         """Whether the current thread knows that another has made a call."""
         self.parts: Callable[[str, Any], Iterable[tuple[str, Use]]] = lambda name, value: ()
         """The memory in a library's own objects, such as a tensor or a module, with its names."""
+        self.watching: Callable[[Any], Any] = lambda function: function
+        """Gives a callback a form that logs its accesses, though no line of the user's calls it."""
         self.on_unknown_values: Callable[[], None] = lambda: None
         """Is called before values of a kernel that could not be run get into host memory."""
         self.on_figure: Callable[[], None] = lambda: None

@@ -1,17 +1,23 @@
 """What a traced run may do outside its process. It does so once, and never with made-up values."""
 
+from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 
 import psutil
 
 from lablib.programs.guard import Effect, Guard
 from lablib.programs.packages import acts_unseen
+from lablib.tracing.backups import Backups
 from lablib.tracing.log import Log
 from lablib.tracing.syntax import expression_at, last_name
 
 _KERNEL = "The values of a kernel that cannot be run are made up"
 _FIGURE = "The GPU's times, name and memory figures are made up"
-_MEASURES = ("elapsed", "clock", "memory", "mem_", "meminfo", "_name", "benchmark", "time_call")
+_MEASURES = (
+    *("elapsed", "clock", "benchmark", "time_call", "memory", "mem_", "meminfo"),
+    *("_name", "properties", "attribute", "capability"),
+)
 """A function with one of these in its name gives the user's line a figure that a trace made up."""
 
 
@@ -27,6 +33,8 @@ class Outside:
         """What a repeat was about to do when it was stopped."""
         self._made_up = ""
         self._judged: set[tuple[str, int, int]] = set()
+        self._backups = Backups()
+        self._open_at_stop: set[Path] | None = None
         log.on_unknown_values, log.on_figure = self._unknown_values, self._figure
 
     @property
@@ -37,6 +45,18 @@ class Outside:
     @property
     def has_made_up(self) -> bool:
         return bool(self._made_up)
+
+    def finish(self) -> str:
+        """If made-up values stopped the run, it gives back the files that it could not replace.
+
+        Returns a sentence that says so, or nothing.
+        """
+        lost = [] if self._open_at_stop is None else self._backups.put_back(self._open_at_stop)
+        self._backups.discard()
+        if not lost:
+            return ""
+        more = f" and {len(lost) - 1} more" if lost[1:] else ""
+        return f"The run had removed or emptied {lost[0].name}{more}, which was undone."
 
     def imported(self, module: str) -> None:
         if acts_unseen(module):
@@ -64,6 +84,9 @@ class Outside:
             self._stop(self._made_up, f"before the code {effect.does}")
         if effect.destroys and any(b.unknown and b.data is not None for b in self._log.blocks):
             self._stop(_KERNEL, f"before the code {effect.does}")
+        if effect.destroys and effect.path:
+            with self.guard.looking_away(), suppress(OSError):  # As when it cannot be read.
+                self._backups.keep(effect.path)
 
     def _unknown_values(self) -> None:
         if self._made_up != _KERNEL:
@@ -92,8 +115,16 @@ class Outside:
 
     def _still_open(self) -> str:
         effects = self.guard.effects
-        files = {file.path for file in psutil.Process().open_files()} if effects else ()
-        return next((e.does for e in effects if not e.path or str(e.path) in files), "")
+        files = _open_files() if effects else ()
+        return next((e.does for e in effects if not e.path or e.path in files), "")
 
     def _stop(self, what: str, when: str) -> None:
+        if self._open_at_stop is None:
+            self._open_at_stop = _open_files()
         self._log.stop(f"The run was stopped {when}. {what}, and must not leave the process.")
+
+
+def _open_files() -> set[Path]:
+    """Those that are open for writing. Only Linux tells the mode."""
+    files = psutil.Process().open_files()
+    return {Path(file.path) for file in files if getattr(file, "mode", "w") != "r"}

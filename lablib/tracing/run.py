@@ -1,5 +1,6 @@
 """Runs a function or a script against the stand-ins, and gives its `Program`."""
 
+import atexit
 import builtins
 import errno
 import io
@@ -11,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
+    ExitStack,
     chdir,
     contextmanager,
     nullcontext,
@@ -112,7 +114,8 @@ def trace_script(path: Path, arguments: list[str], source: str | bytes | None = 
         sys.path.insert(0, str(path.resolve().parent))
         session.globals_to_drop, host.log.is_whole_process = vars(main), True
         try:
-            exec(sources.compiled(text, file), vars(main))
+            with _exit_handlers(session):
+                exec(sources.compiled(text, file), vars(main))
         except SystemExit as end:
             if end.code not in (None, 0):
                 raise
@@ -123,6 +126,36 @@ def trace_script(path: Path, arguments: list[str], source: str | bytes | None = 
         texts[file] = text if isinstance(text, str) else decode_source(text)
     code = Code(path.name, Site(file, 1, ""), body, may_always_repeat=limits.repeat)
     return _retraceable(code, texts)
+
+
+@contextmanager
+def _exit_handlers(session: Session) -> Iterator[None]:
+    """A script's own exit handlers are a part of its run, and so end with it if it is stopped."""
+    handlers: list[tuple[Any, Any, Any]] = []
+    plain_register, plain_unregister = atexit.register, atexit.unregister
+
+    def register(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not hooks.is_rewritten(sys._getframe(1).f_code):
+            return plain_register(function, *args, **kwargs)
+        handlers.append((function, args, kwargs))
+        return function
+
+    def unregister(function: Any) -> None:
+        handlers[:] = [handler for handler in handlers if handler[0] != function]
+        plain_unregister(function)
+
+    session.set(atexit, "register", register)
+    session.set(atexit, "unregister", unregister)
+    try:
+        with threads.finishing():
+            yield
+    except (NotFollowed, KeyboardInterrupt):
+        handlers.clear()
+        raise
+    finally:
+        with ExitStack() as stack:
+            for function, args, kwargs in handlers:
+                stack.callback(hooks.watching(function), *args, **kwargs)
 
 
 def _retraceable(code: Code, texts: Mapping[str, str]) -> Outcome:
@@ -219,8 +252,14 @@ def _untried(runs_once: str) -> str:
 
 
 def _repeat(code: Code, polls: Polls) -> Outcome:
-    with _unheard(), code.again() as given:
-        return _run(code, given, polls, code.may_always_repeat)
+    environment = dict(os.environ)
+    try:
+        with _unheard(), code.again() as given:
+            return _run(code, given, polls, code.may_always_repeat)
+    finally:
+        if os.environ != environment:
+            os.environ.clear()
+            os.environ.update(environment)
 
 
 def _rank(program: Program) -> tuple[int, bool]:
@@ -253,6 +292,8 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
             if not (may_act and outside.runs_once) or outside.has_made_up:
                 session.drop_globals()
         gaps = [*program.gaps, *session.gaps(program, code.start)]
+    if undone := outside.finish():
+        gaps.append(Gap(undone, gaps[-1].site))
     if error:
         gaps += _gaps_of(error, polls)
     elif not (gaps or _uses_cuda(program)):

@@ -93,6 +93,7 @@ class Session(ExitStack):
         self.set(effects, "outside", outside)
         outside.guard.on_event = self._on_event
         self.set(hooks, "known", {})
+        log.watching = hooks.watching
         self.set(effects, "host_functions", stand_ins.session.now.host_functions)
         self.set(hooks, "adopt", self._adopt_callee)
         self.set(

@@ -8,8 +8,8 @@ from itertools import islice
 from types import FrameType
 
 _PRINTERS = {"print", "pprint", "debug", "info", "warning", "error", "warn"}
-_PURE = """abs array asarray dict enumerate float fmean format int isfinite items join len list max
-    mean median min percentile round sort sorted std stdev str sum tuple values zip"""
+_PURE = """abs array asarray decode dict enumerate float fmean format int isfinite items join len
+    list max mean median min percentile round sort sorted std stdev str sum tuple values zip"""
 _COLLECTS = ("append", "extend", "add")
 
 

@@ -1,6 +1,7 @@
 """What traced code does outside its process happens once, and never with made-up values."""
 
 import json
+import os
 import queue
 import signal
 import subprocess
@@ -196,6 +197,35 @@ def test_a_time_may_be_printed_but_not_saved(use, is_saved):
     timing = "event.synchronize()\nms = cp.cuda.get_elapsed_time(event, event)\n"
     report = checked(f"{timing}{use}\n")
     assert (Path("x.npy").exists(), report.verdict == "safe") == (is_saved, is_saved)
+
+
+TIME = "event.synchronize()\nvalue = cp.cuda.get_elapsed_time(event, event)\n"
+NAME = "event.synchronize()\nvalue = cp.cuda.runtime.getDeviceProperties(0)['name']\n"
+
+
+@pytest.mark.parametrize("made_up", [TIME, NAME, f"{KERNEL}value = weights.get()\n"])
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        ("file = open('out/old', 'w')", "file.write(str(value))"),
+        ("import shutil; shutil.rmtree('out'); os.mkdir('out')", "np.save('out/new', value)"),
+        ("os.remove('out/old')", "np.save('out/new', value)"),
+        ("import atexit; atexit.register(lambda: open('out/old', 'w').write(str(value)))", ""),
+    ],
+)
+def test_a_run_that_is_stopped_leaves_the_old_results(first, made_up, last):
+    Path("out").mkdir()
+    Path("out/old").write_text("real")
+    assert checked(f"{first}\n{made_up}{last}\n").verdict == "incomplete"
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == {"old": "real"}
+
+
+def test_a_repeat_leaves_the_environment_and_copies_a_generator(monkeypatch):
+    monkeypatch.setenv("RUNS", "")
+    worker, draw = run_cell(WORKER)["worker"], np.random.default_rng(0)
+    assert "Checked" in repr(lablib.check(lablib.trace(worker, lambda: draw.random())))
+    assert "Checked" in repr(checked(f"os.environ['RUNS'] += 'x'\n{RACE}"))
+    assert os.environ["RUNS"] == "x"
 
 
 WORKER = """

@@ -18,6 +18,7 @@ from lablib.tracing.memory import Use, span
 
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/|__launch_bounds__\s*\([^)]*\)", re.DOTALL)
 _SMALLEST_ADDRESS = 1 << 32
+_LARGEST_TABLE = 1 << 20
 
 
 @cache
@@ -28,6 +29,18 @@ def _c_parameters(code: str, name: str) -> list[str] | None:
     if len(set(found)) != 1:
         return None
     return [part for part in re.sub(r"<[^<>]*>", "", found[0]).split(",") if part.strip()]
+
+
+def _holds_pointers(value: Any) -> bool:
+    """Whether a number, or an array of wide integers or of records, has a known address in it."""
+    known = session.now.log.host
+    if not known or not isinstance(value, ndarray | int | np.integer):
+        return False
+    array = value._values if isinstance(value, ndarray) else np.asarray(value)
+    if array.dtype.kind not in "iuV" or array.nbytes % 8 or array.nbytes > _LARGEST_TABLE:
+        return False
+    words = np.frombuffer(array.tobytes(), np.uint64)
+    return any(map(known.find, words[(words >= _SMALLEST_ADDRESS) & (words < 1 << 57)].tolist()))
 
 
 class RawKernel:
@@ -51,7 +64,8 @@ class RawKernel:
             log.not_followed(f"The global variables of the kernel {self.name} are not followed.")
         reads, writes = [], []
         for parameter, value in zip(declared, args, strict=True):
-            if parameter.count("*") + parameter.count("[") > 1:
+            is_table = isinstance(value, ndarray) and _holds_pointers(value)
+            if is_table or parameter.count("*") + parameter.count("[") > 1:
                 log.not_followed(
                     f"The pointers that {self.name} loads from memory are not followed."
                 )
@@ -141,6 +155,7 @@ class _TypedKernel:
         writes = [output._use for output in outputs]
         if (
             "const_cast" in code
+            or any(map(_holds_pointers, args))
             or "_non_const" in self._declared
             or re.search(r"\*\s*\)\s*\(?\s*&", code)
         ):

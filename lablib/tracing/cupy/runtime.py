@@ -236,11 +236,13 @@ class runtime:
 
     def getDeviceProperties(self, device: int) -> Any:
         require_first_gpu(device)
+        self._log.on_figure()
         facts = {name[0].lower() + name[1:]: value for name, value in ATTRIBUTES.items()}
         return Facts(facts, name=b"no GPU (traced)", totalGlobalMem=CAPACITY, major=9, minor=0)
 
     def deviceGetAttribute(self, attr: int, device: int) -> int:
         require_first_gpu(device)
+        self._log.on_figure()
         return [*ATTRIBUTES.values()][attr]
 
     def memGetInfo(self) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from lablib.tracing import device
@@ -157,12 +158,13 @@ class ExternalStream(Traced):
         session.now.wait_event(number_of(self), session.now.find("event", event.ptr))
 
     def launch_host_func(self, callback: Callable[[Any], object], arg: Any) -> None:
-        session.now.queue("host_func", number_of(self), run=lambda: callback(arg))
+        watched = session.now.log.watching(callback)
+        session.now.queue("host_func", number_of(self), run=lambda: watched(arg))
 
     def add_callback(self, callback: Callable[[Any, int, Any], object], arg: Any) -> None:
         if self.is_capturing():
             session.now.log.not_followed("CUDA may refuse add_callback in a capture.")
-        self.launch_host_func(lambda arg: callback(self, 0, arg), arg)
+        self.launch_host_func(partial(callback, self, 0), arg)
 
     def begin_capture(self, mode: int | None = None) -> None:
         if self.ptr in (0, device.LEGACY):
@@ -226,8 +228,6 @@ class Graph:
 
 
 class Device:
-    attributes = Facts(ATTRIBUTES)
-    compute_capability = "90"
     pci_bus_id = cublas_handle = cusolver_handle = cusparse_handle = Unfollowed("This attribute")
 
     def __init__(self, device: Any = None) -> None:
@@ -257,6 +257,16 @@ class Device:
     def synchronize(self) -> None:
         require_first_gpu(self.id)
         session.now.synchronize()
+
+    @property
+    def attributes(self) -> Facts:
+        session.now.log.on_figure()
+        return Facts(ATTRIBUTES)
+
+    @property
+    def compute_capability(self) -> str:
+        session.now.log.on_figure()
+        return "90"
 
     @property
     def mem_info(self) -> tuple[int, int]:
