@@ -10,6 +10,7 @@ from lablib.programs.model import Drop, Lease
 from lablib.tracing.log import Log
 from lablib.tracing.memory import Block, Use, span
 
+_DEVICE = Memory.DEVICE
 _FREES = {Memory.DEVICE: "free", Memory.PINNED: "free_host"}
 
 
@@ -37,7 +38,7 @@ class Pool:
         block, arena = self._log.allocate(self._memory, size), self.arenas[key]
         block.lease = Lease((self._number, key), rounded, None, stream)
         self.used_bytes += rounded
-        if arena.dropped and self._memory is Memory.DEVICE:
+        if arena.dropped and self._memory is _DEVICE:
             arena.is_cut = True
         if (left := arena.free_bytes - rounded) >= 0:
             arena.free_bytes, arena.free_blocks = left, max(arena.free_blocks - 1, left > 0)
@@ -48,9 +49,9 @@ class Pool:
         log, lease, arena = self._log, block.lease, self.arenas[key]
         if lease and not log.finished:
             awaited = [(stream, len(log.calls)) for stream in streams] if streams else []
-            if len(log.streams) > 2 and self._memory is Memory.DEVICE:
+            if streams and len(log.streams) > 2 and self._memory is _DEVICE:
                 awaited += [work for s in streams for work in log.completion.pending(s).items()]
-            drop = Drop(len(log.calls), len(log.blocks), log.site(), tuple(awaited))
+            drop = Drop(len(log.calls), len(log.blocks), log.sites.here()[0], tuple(awaited))
             block.lease = Lease(lease.pool, lease.size, drop, lease.stream)
             self.used_bytes -= lease.size
             arena.free_bytes += lease.size

@@ -14,7 +14,7 @@ from typing import Any
 from lablib.programs.model import Site
 from lablib.programs.names import expressions
 
-_USER, _UNKNOWN = "user", "unknown"
+_USER = "user"
 _identity = object.__hash__
 _ASSIGNMENT = re.compile(r"([\w.]+(?:\[[^=\]]*\])?)\s*(?::[^=]+)?=[^=]|with .* as (\w+):")
 _LINES_OF_A_STATEMENT = 3
@@ -58,8 +58,11 @@ class Sites:
         key: tuple[int, ...] = ()
         while frame is not top and frame is not None:
             # `f_code` and `id` raise audit events, which are slow, so known frames go by module.
-            module = frame.f_globals.get("__name__")
-            if (kind := ours.get(module, _UNKNOWN)) is _UNKNOWN:
+            scope = frame.f_globals
+            module = scope["__name__"] if "__name__" in scope else None  # noqa: SIM401
+            if module in ours:
+                kind = ours[module]
+            else:
                 code = frame.f_code
                 kind = kind_of(code.co_filename)
                 if kind is _USER:

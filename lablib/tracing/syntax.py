@@ -23,7 +23,7 @@ class Tree:
             self.root = ast.Module([], [])
         self.nodes = list(ast.walk(self.root))
         self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
-        self.statements: dict[object, ast.AST] = {
+        self.statements: dict[tuple[int | None, int | None], ast.AST] = {
             (node.lineno, node.col_offset): node
             for node in self.nodes
             if isinstance(node, ast.stmt)

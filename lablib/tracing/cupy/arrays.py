@@ -353,11 +353,13 @@ def compute(
     """
     inputs: list[ndarray] = []
     is_ufunc = type(function) is np.ufunc
-    args = _unwrap(args, inputs, None if is_ufunc else targets)
-    kwargs = {
-        name: _unwrap(value, [] if name == "out" else inputs, targets)
-        for name, value in (kwargs or {}).items()
-    }
+    if is_ufunc:
+        args = [_unwrap(value, inputs, None) for value in args]
+    else:
+        args = _unwrap(args, inputs, targets)
+    named, kwargs = kwargs or {}, {}
+    for name, value in named.items():
+        kwargs[name] = _unwrap(value, [] if name == "out" else inputs, targets)
     if waits:
         wait_for_a_count(inputs)
     reads = [array._use for array in inputs] if reads is None else reads
@@ -382,9 +384,10 @@ def compute(
     result = _wrap(run(), () if is_ufunc else inputs, outputs)
     if writes := [output._use for output in outputs if output is not None and output.size]:
         stream, again = number_of(), None
-        if (
-            not is_plain or any(use[0].has_cpu_layout for use in reads)
-        ) and function not in _PRODUCTS:
+        has_cpu_layout = not is_plain
+        for use in reads:
+            has_cpu_layout |= use.block.has_cpu_layout
+        if has_cpu_layout and function not in _PRODUCTS:
             for use in writes:
                 use.block.has_cpu_layout = True
         if stream in session.now.captures:

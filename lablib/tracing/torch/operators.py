@@ -158,7 +158,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             with now.lock, plainly():
                 if plan.special:
                     return plan.special(op, *args, **kwargs)
-                return op._op(*args, **kwargs) if plan.is_view else run(op, args, kwargs)
+                return op._op(*args, **kwargs) if plan.is_view else _run(plan, args, kwargs)
         except Exception as error:
             versions.note_failure(error)
             raise
@@ -185,7 +185,11 @@ def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
     """Runs and logs an operator. If it `fetches` a value, it does so before its last kernel."""
-    now, plan = state.now, _plans.get(id(op)) or _plan(op)
+    return _run(_plans.get(id(op)) or _plan(op), args, kwargs, fetches)
+
+
+def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
+    now, op = state.now, plan.op
     reads: list[Any] = []
     writes: list[Any] = []
     on_cpu: list[tuple[Any, bool]] = []
