@@ -38,7 +38,7 @@ from lablib.tracing.memory import (
     owner_of,
     span,
 )
-from lablib.tracing.sites import Sites, assigned_name
+from lablib.tracing.sites import Sites, assigned_name, identity
 from lablib.units import GiB
 
 CAPACITY = 128 * GiB
@@ -349,7 +349,7 @@ class Log:
         if self._host_function is not None:
             self._host_function[op][use] = None
             return
-        key = op, block.number, id(self.site()), get_ident()
+        key = op, block.number, identity(self.site()), get_ident()
         index = self._cpu_calls.get(key)
         if index is not None:
             call = self.calls[index]
@@ -447,9 +447,10 @@ class Log:
 
     def learn_names(self, site: Site) -> None:
         """Name whatever the current line mentions. Each line is searched only a few times."""
-        self._searches[id(site)] += 1
-        if self._searches[id(site)] > _SEARCHES_PER_SITE:
+        line = identity(site)
+        if self._searches[line] >= _SEARCHES_PER_SITE:
             return
+        self._searches[line] += 1
         for name, value in self.sites.variables():
             found: Use | Handle | None = None
             if issubclass(type(value), Traced):
@@ -504,7 +505,7 @@ def _is_all(block: Block, region: Region) -> bool:
 
 
 def _likeness(thing: Block | Handle) -> object:
-    return id(thing.site), getattr(thing, "size", 0), getattr(thing, "memory", None)
+    return identity(thing.site), getattr(thing, "size", 0), getattr(thing, "memory", None)
 
 
 def _names(things: Sequence[Block | Handle], sort: str) -> list[str]:

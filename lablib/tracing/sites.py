@@ -15,7 +15,8 @@ from lablib.programs.model import Site
 from lablib.programs.names import expressions
 
 _USER = "user"
-_identity = object.__hash__
+identity = object.__hash__
+"""Like `id`, but it raises no audit event, for which a run's guard would be called."""
 _ASSIGNMENT = re.compile(r"([\w.]+(?:\[[^=\]]*\])?)\s*(?::[^=]+)?=[^=]|with .* as (\w+):")
 _LINES_OF_A_STATEMENT = 3
 
@@ -57,7 +58,7 @@ class Sites:
         kind_of, ours, top, inner = self._kind, self._ours, self.top, None
         key: tuple[int, ...] = ()
         while frame is not top and frame is not None:
-            # `f_code` and `id` raise audit events, which are slow, so known frames go by module.
+            # `f_code` raises an audit event, which is slow, so known frames go by module.
             scope = frame.f_globals
             module = scope["__name__"] if "__name__" in scope else None  # noqa: SIM401
             if module in ours:
@@ -66,7 +67,7 @@ class Sites:
                 code = frame.f_code
                 kind = kind_of(code.co_filename)
                 if kind is _USER:
-                    key += (_identity(code), frame.f_lasti)
+                    key += (identity(code), frame.f_lasti)
                 elif str(module).startswith(("lablib.tracing.", "torch.")):
                     ours[module] = kind
             if kind and not key:
@@ -74,13 +75,14 @@ class Sites:
             frame = frame.f_back
         if not key and self.last:
             return called.site or self.last[0], called.api
-        entry = inner.f_code if inner else None
-        key += (_identity(entry),)
+        api = called.api
+        entry = inner.f_code if inner and not api else None
+        key += (identity(entry),)
         known = self._known.get(key) or self._known.setdefault(key, self._describe(entry))
         self.last = known
         if called.site:
             called.site = known[0]
-        found = known[0], called.api or known[1]
+        found = known[0], api or known[1]
         if memo is not None:
             called.memo = found
         return found

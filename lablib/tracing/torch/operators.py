@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 from lablib.programs.calls import Memory
 from lablib.tracing import versions
 from lablib.tracing.memory import Use, span
+from lablib.tracing.sites import identity
 from lablib.tracing.torch import captures, state, waits
 from lablib.tracing.torch.state import (
     DEVICE,
@@ -90,7 +91,7 @@ class Plan(NamedTuple):
 
 
 _plans: dict[int, Plan] = {}
-"""By `id`, because an operator's hash is computed in Python. Each plan keeps its operator alive."""
+"""By identity, because an operator's hash is computed in Python. Each plan keeps its operator alive."""
 
 
 def _plan(op: Any) -> Plan:
@@ -123,7 +124,7 @@ def _plan(op: Any) -> Plan:
         op.namespace in _UNDERSTOOD,
         not _is_elementwise(op, name, is_factory),
     )
-    return _plans.setdefault(id(op), Plan(op, name, tuple(arguments), *facts, special))
+    return _plans.setdefault(identity(op), Plan(op, name, tuple(arguments), *facts, special))
 
 
 def _is_elementwise(op: Any, name: str, is_factory: bool) -> bool:
@@ -154,7 +155,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         called = now.log.sites.called
         called.memo = ()
         try:
-            plan = _plans.get(id(op)) or _plan(op)
+            plan = _plans.get(identity(op)) or _plan(op)
             with now.lock, plainly():
                 if plan.special:
                     return plan.special(op, *args, **kwargs)
@@ -185,7 +186,7 @@ def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
     """Runs and logs an operator. If it `fetches` a value, it does so before its last kernel."""
-    return _run(_plans.get(id(op)) or _plan(op), args, kwargs, fetches)
+    return _run(_plans.get(identity(op)) or _plan(op), args, kwargs, fetches)
 
 
 def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
@@ -245,10 +246,10 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
         stream = now.thread.stream
         now.device.queue("launch", stream, read, workspace=now.workspace(stream))
         download(None)
-    if now.device.tamper:
-        now.device.tamper.before(read)
-    stream = now.thread.stream
-    if is_captured := stream in now.device.captures:
+    device, stream = now.device, now.thread.stream
+    if device.tamper:
+        device.tamper.before(read)
+    if is_captured := stream in device.captures:
         with captures.unchanged(writes):
             result = op(*args, **kwargs)
     elif plan.is_product and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
@@ -274,7 +275,11 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
         workspace = _workspace(plan, reads, stream) if plan.may_take_workspace else []
         if is_captured and torch.Tag.nondeterministic_seeded in op.tags:
             workspace.append(now.generator_state)
-        now.device.queue("launch", stream, read, _uses(writes), replay, workspace=workspace)
+        # An operator that works in place has the same elements before and after.
+        is_in_place = len(writes) == 1 and reads and writes[0] is reads[0]
+        is_same = is_in_place and len(read) == len(reads) and not (plan.picks or plan.resizes)
+        written = read[:1] if is_same else _uses(writes)
+        device.queue("launch", stream, read, written, replay, workspace=workspace)
     return result
 
 
