@@ -39,6 +39,12 @@ class AccessAnalysis:
         self.situations.append(self._visit(len(self.situations), call, row) or row.rule or "")
         return self._accesses
 
+    def _has_only_settled(self, call: Call) -> bool:
+        for buffer in call.reads + call.writes + call.workspace:
+            if buffer.allocation not in self.settled:
+                return False
+        return True
+
     def _visit(self, index: int, call: Call, row: CallType) -> str | None:
         """Note what a call does, and return its situation where that depends on its arguments."""
         action = row.action
@@ -55,8 +61,7 @@ class AccessAnalysis:
                 self._use(access)
                 arguments.check_cpu_reach(self.faults, access, self._memory(access.buffer))
         elif action is Action.KERNEL or action is Action.FILL:
-            used = call.reads + call.writes + call.workspace
-            if not self.settled.issuperset([buffer.allocation for buffer in used]):
+            if not self._has_only_settled(call):
                 for access in _reads_and_writes(index, call):
                     self._use_on_gpu(access, one_range=action is Action.FILL)
             if action is Action.FILL and not row.takes_stream:

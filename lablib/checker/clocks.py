@@ -130,7 +130,9 @@ class Clocks:
 
         clock[stream] = self._last_queued[stream] = index
         self.started = self._streams[stream] = clock
-        if blocking:
+        if stream == DEFAULT_STREAM:
+            self._all_blocking = clock
+        elif blocking:
             self._all_blocking = _join(self._all_blocking, clock)
         if call.op in WORK:
             self._occupied[stream] = clock

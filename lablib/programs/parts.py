@@ -28,11 +28,12 @@ class Layout(NamedTuple):
     dtype: Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Region:
     """What a learner calls a buffer: bytes `lo` to `hi` of an allocation.
 
-    `alias` marks the device pointer of host memory.
+    `alias` marks the device pointer of host memory. A region is never changed. It is not frozen
+    only because that would make it much slower to create.
     """
 
     allocation: int

@@ -247,7 +247,9 @@ class Device:
             self.log.add(op, stream, list(read), list(written), **self._replayed)
             self._note_queued(stream, read, written)
         else:
-            self.log.add(op, stream, reads, writes, **fields, **self._replayed)
+            if self._replayed:
+                fields |= self._replayed
+            self.log.add(op, stream, reads, writes, **fields)
             self._note_queued(stream, reads, writes)
             tamper = self.tamper if op == "launch" else None
             if run:

@@ -136,7 +136,7 @@ class Log:
     # Calls
 
     def site(self) -> Site:
-        return self.sites.here()[0]
+        return self.sites.here(wants_api=False)[0]
 
     def add(
         self,
@@ -212,9 +212,9 @@ class Log:
 
     def allocate(self, memory: Memory, size: int, raw: bool = False) -> Block:
         """Memory that is `raw` has no array on it, and so may be larger than the limit."""
-        if size > max(self.max_bytes, CAPACITY * raw):
+        if size > self.max_bytes and (size > CAPACITY or not raw):
             self.stop(self.too_large)
-        block = Block(len(self.blocks), memory, size, self.sites.here()[0])
+        block = Block(len(self.blocks), memory, size, self.sites.here(wants_api=False)[0])
         if size >= LARGE:
             block.fills = Spans(0)
         self.blocks.append(block)

@@ -51,7 +51,7 @@ class Pool:
             awaited = [(stream, len(log.calls)) for stream in streams] if streams else []
             if streams and len(log.streams) > 2 and self._memory is _DEVICE:
                 awaited += [work for s in streams for work in log.completion.pending(s).items()]
-            drop = Drop(len(log.calls), len(log.blocks), log.sites.here()[0], tuple(awaited))
+            drop = Drop(len(log.calls), len(log.blocks), log.site(), tuple(awaited))
             block.lease = Lease(lease.pool, lease.size, drop, lease.stream)
             self.used_bytes -= lease.size
             arena.free_bytes += lease.size

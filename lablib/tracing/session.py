@@ -5,9 +5,11 @@ import dis
 import gc
 import sys
 import threading
+import types
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import is_dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
@@ -296,7 +298,8 @@ class Session(ExitStack):
 
     def _is_user_class(self, kind: type) -> bool:
         module = sys.modules.get(kind.__module__)
-        return not is_stand_in(kind) and (module is None or self._is_user_module(module))
+        has_no_module = module is None or (module is types and is_dataclass(kind))  # Python 3.11
+        return not is_stand_in(kind) and (has_no_module or self._is_user_module(module))
 
     def _adopt_callee(self, function: Any) -> bool:
         """Takes in a function that only a call led to. True if its own lines will be seen."""

@@ -46,7 +46,7 @@ class Sites:
         self._known: dict[tuple[int, ...], tuple[Site, str, list[CodeType]]] = {}
         self.last: tuple[Site, str, list[CodeType]] | None = None
 
-    def here(self) -> tuple[Site, str]:
+    def here(self, wants_api: bool = True) -> tuple[Site, str]:
         """The user's current line, and the function of a stand-in that it has called.
 
         Outside the user's code, as when a function's variables are dropped, it is the last line.
@@ -76,14 +76,14 @@ class Sites:
         if not key and self.last:
             return called.site or self.last[0], called.api
         api = called.api
-        entry = inner.f_code if inner and not api else None
+        entry = inner.f_code if inner and wants_api and not api else None
         key += (identity(entry),)
         known = self._known.get(key) or self._known.setdefault(key, self._describe(entry))
         self.last = known
         if called.site:
             called.site = known[0]
         found = known[0], api or known[1]
-        if memo is not None:
+        if memo is not None and (wants_api or api):
             called.memo = found
         return found
 

@@ -548,7 +548,7 @@ def test_where_no_edit_can_be_checked_there_is_only_advice(spoil, mistake):
     assert lablib.check(finding.fix.program).verdict == "safe"
 
 
-def test_a_function_that_writes_to_a_file_is_not_run_again():
+def test_a_function_that_writes_to_a_file_is_not_run_again(tmp_path):
     @lablib.program
     def logged(cuda, file):
         file.write("built")
@@ -556,6 +556,9 @@ def test_a_function_that_writes_to_a_file_is_not_run_again():
         cuda.launch(writes=[data])
         cuda.host_read(data)
 
-    file = io.StringIO()
-    assert "Checked" not in str(lablib.check(logged(file)))
-    assert file.getvalue() == "built"
+    with (tmp_path / "log").open("w") as file:
+        assert "Checked" not in str(lablib.check(logged(file)))
+    assert (tmp_path / "log").read_text() == "built"
+    text = io.StringIO()  # A repeat gets a copy of this.
+    assert "Checked" in str(lablib.check(logged(text)))
+    assert text.getvalue() == "built"

@@ -62,6 +62,7 @@ _NO_WORKSPACE = """_to_copy arange cat clone embedding fill flip full gather ind
     _fused_sgd_"""
 _AVOID_A_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
 _BY_CUBLAS = ("mm", "addmm", "addmm_", "bmm", "baddbmm", "mv", "addmv", "dot", "_addmm_activation")
+_NUMBERS = (float, int, bool)
 _UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
 """In training, although the schema does not say so."""
@@ -91,7 +92,7 @@ class Plan(NamedTuple):
 
 
 _plans: dict[int, Plan] = {}
-"""By identity, because an operator's hash is computed in Python. Each plan keeps its operator alive."""
+"""By identity, since an operator's hash is slow. Each plan keeps its operator alive."""
 
 
 def _plan(op: Any) -> Plan:
@@ -146,7 +147,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         now, kwargs = state.now, kwargs or {}
         if now.log.finished:
             return op(*args, **kwargs)
-        if not hasattr(op, "_schema"):
+        plan = _plans.get(identity(op))
+        if plan is None and not hasattr(op, "_schema"):
             state.refuse(f"torch.{op.name()}")
         if types and any(
             kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types
@@ -155,7 +157,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         called = now.log.sites.called
         called.memo = ()
         try:
-            plan = _plans.get(identity(op)) or _plan(op)
+            plan = plan or _plan(op)
             with now.lock, plainly():
                 if plan.special:
                     return plan.special(op, *args, **kwargs)
@@ -195,9 +197,11 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
     writes: list[Any] = []
     on_cpu: list[tuple[Any, bool]] = []
     gpu = False
-    also = _ALSO_WRITE.get(plan.name, ()) if plan.name in _ALSO_WRITE and args[5] else ()
+    also = _ALSO_WRITE[plan.name] if plan.name in _ALSO_WRITE and args[5] else ()
     for place, name, is_read, is_written in plan.arguments:
         value = args[place] if place < len(args) else kwargs.get(name)
+        if value is None or type(value) in _NUMBERS:
+            continue
         for tensor in (value,) if type(value) is Tensor else tensors_in(value):
             if (owner := now.owner(tensor)) and owner.block.memory is DEVICE:
                 gpu = True
@@ -237,6 +241,7 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
         if (is_written or tensor.dim()) and plan.name not in _TAKE_CPU_TENSORS.split():
             raise RuntimeError(_MIXED)
         log_cpu([tensor], [])
+    now.log.sites.here()  # It is kept for the whole operator, and from here the stack is short.
     if not plan.is_understood:
         now.log.not_followed(f"The operator {op.name()} is not followed: it is not PyTorch's own.")
     if on_cpu:
@@ -316,7 +321,11 @@ def _inherited() -> Any:
 
 
 def _uses(tensors: Sequence[Any]) -> list[Use]:
-    return [*filter(None, map(state.now.use, tensors))]
+    uses, use_of = [], state.now.use
+    for tensor in tensors:
+        if use := use_of(tensor):
+            uses.append(use)
+    return uses
 
 
 def log_cpu(reads: Sequence[Any], writes: Sequence[Any]) -> None:

@@ -130,14 +130,15 @@ class State:
                     f"The thread {self.strangers.pop()} was started before the trace, and what it "
                     "does is not followed."
                 )
-            if not self.pools[memory].arenas:
+            pool, stream = self.pools[memory], self.thread.stream
+            if not pool.arenas:
                 self._check_settings()
-            owner.arena = self._arena(stream := self.thread.stream, size <= _SMALL)
-            rounded = -(-size // _UNIT) * _UNIT
-            block = self.pools[memory].take(size, owner.arena, rounded, stream)
+            owner.arena = self._arena(stream, size <= _SMALL)
+            block = pool.take(size, owner.arena, -(-size // _UNIT) * _UNIT, stream)
             if size < _OWN_SEGMENT or size % _STEP:
-                self.pools[memory].arenas[owner.arena].is_cut = True
-            self.peak = max(self.peak, self.used)
+                pool.arenas[owner.arena].is_cut = True
+            if pool.used_bytes > self.peak:
+                self.peak = pool.used_bytes
         owner.block, self.owners[owner.key] = block, owner
         block.owner, block.fills = owner.bytes, None
         if memory is not DEVICE or self.device.tamper:
@@ -253,7 +254,9 @@ class State:
         """The elements of a tensor, if its memory is watched. `adopt` starts to watch it."""
         owner = self.owner(tensor)
         if owner and owner.block.memory is DEVICE:
-            block, offset = owner.block, tensor.storage_offset() * tensor.itemsize
+            block, offset = owner.block, tensor.storage_offset()
+            if offset:
+                offset *= tensor.itemsize
         elif (adopt or self.log.host) and _has_storage(tensor) and (address := tensor.data_ptr()):
             if adopt:
                 self.expose(tensor.untyped_storage())
@@ -268,7 +271,7 @@ class State:
         if owner and owner.last and owner.last[0] == view:
             return owner.last[1]
         layout, lo, hi, strided = _extent(*view)
-        if hi > max(lo, block.size) or offset < 0:
+        if (hi > lo and hi > block.size) or offset < 0:
             self.log.stop("This tensor reaches beyond the end of its storage.")
         if block.layout is None and not strided and hi - lo == block.size:
             block.layout = layout
