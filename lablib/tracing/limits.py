@@ -16,6 +16,7 @@ import psutil
 
 from lablib.tracing import host, interrupts
 from lablib.tracing.log import NotFollowed
+from lablib.tracing.stopwatch import Stopwatch
 from lablib.units import GiB, format_size
 
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -27,6 +28,7 @@ class Limits:
     """What one run may take. `memory` is in bytes, beyond what the process already has.
 
     A number of seconds that was set is final. The default is renewed while PyTorch gets on.
+    Waiting for a core does not count.
     """
 
     seconds: float = _DEFAULT_SECONDS
@@ -57,13 +59,18 @@ class _Watch:
     """The limits of the run that is under way. With `has_alarm`, SIGALRM ends a long wait."""
 
     def __init__(self, most_memory: float = math.inf, has_alarm: bool = False) -> None:
-        self.next_look = self.deadline = math.inf
+        self.next_look = self._deadline = math.inf
         self._most_memory, self._has_alarm = most_memory, has_alarm
-        self._began, self._calls = monotonic(), 0
+        self._stopwatch, self._calls = Stopwatch(monotonic), 0
 
     def allow(self, seconds: float) -> None:
         self.next_look = monotonic()
-        self.deadline, patience = self.next_look + seconds, min(seconds, 1e6)
+        self._deadline = self._stopwatch.read() + seconds
+        self._set_alarms(seconds)
+
+    def _set_alarms(self, seconds: float) -> None:
+        """They go by the wall clock, so each look sets them again."""
+        patience = min(seconds, 1e6)
         if limits.last_resort:
             grace = 15 if limits.seconds is _DEFAULT_SECONDS else 5
             faulthandler.dump_traceback_later(patience + grace, file=limits.last_resort, exit=True)
@@ -74,7 +81,7 @@ class _Watch:
     def paused(self) -> Iterator[None]:
         """What is done in here, such as importing PyTorch, counts against no limit."""
         began, before, caps = monotonic(), psutil.Process().memory_info(), _data_caps()
-        left, is_running = self.deadline - began, self.deadline < math.inf
+        left, is_running = self._deadline - self._stopwatch.read(), self._deadline < math.inf
         if is_running:
             self.allow(_MOST_SECONDS)
         if caps:
@@ -92,16 +99,18 @@ class _Watch:
                 self.allow(max(left, 0))
 
     def look(self, *_: object) -> None:
-        if (now := monotonic()) > self.deadline and not self._renew(now):
+        if (now := self._stopwatch.read()) <= self._deadline:
+            self._set_alarms(self._deadline - now)
+        elif not self._renew(now):
             self._stop("seconds")
         if psutil.Process().memory_info().rss > self._most_memory:
             self._stop("memory")
-        self.next_look = now + _SECONDS_BETWEEN_LOOKS
+        self.next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def _renew(self, now: float) -> bool:
         """Training is long by nature, so each call since the last renewal earns some more time."""
         calls, self._calls = len(host.log.calls) - self._calls, len(host.log.calls)
-        earned = min(calls * _SECONDS_PER_CALL, limits.seconds, self._began + _MOST_SECONDS - now)
+        earned = min(calls * _SECONDS_PER_CALL, limits.seconds, _MOST_SECONDS - now)
         if earned < 1 or limits.seconds is not _DEFAULT_SECONDS or "torch" not in sys.modules:
             return False
         self.allow(earned)

@@ -5,34 +5,34 @@ import inspect
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from types import FrameType
 from typing import IO, Any, NamedTuple
 
 import cloudpickle
-import psutil
 from IPython.core.autocall import ExitAutocall
 
 from lablib import jobs
 from lablib.classroom.marking import child
+from lablib.classroom.marking.family import Family
+from lablib.tracing.stopwatch import Stopwatch
 from lablib.tracing.threads import Isolated
 from lablib.units import MiB
 
 CPU_SECONDS = 2.0
 """The limit on one call is in processor time, so that a busy machine marks as an idle one does."""
 WAIT_SECONDS = 3.0
-"""The limit on a call that sleeps or blocks."""
-START_SECONDS = 60.0
+"""The limit on a call that sleeps or blocks. Waiting for a core is neither."""
 MEMORY = 512 * MiB
 _POLL_SECONDS = 0.02
-_SECONDS_BETWEEN_COUNTS = 0.5
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+"""A library's idle threads would use processor time, and more of it on a busy machine."""
 ENDLESS = "does not return. Look for a loop that never ends with these values"
 
 Function = Callable[..., Any]
@@ -53,14 +53,27 @@ class Outcome(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """What one call may take. Setting `cancelled`, from another thread, ends the call at once."""
+    """What one call may take. Setting `cancelled`, from another thread, ends the call at once.
+
+    `confined` tells grading to give each answer a `Sandbox`.
+    """
 
     cpu_seconds: float
     wait_seconds: float
     memory: int
     cancelled: threading.Event | None = None
+    confined: bool = False
 
 
+class Sandbox(NamedTuple):
+    """`command` goes before Python's. A reply may hold plain data and `classes`, and no more."""
+
+    command: Sequence[str]
+    environment: dict[str, str]
+    classes: Sequence[type]
+
+
+_TO_START = Limits(cpu_seconds=60, wait_seconds=60, memory=sys.maxsize)
 Caller = Callable[[tuple[Any, ...]], Outcome]
 
 
@@ -99,94 +112,81 @@ def plain_exit(function: Function) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def apart(function: Function, limits: Limits) -> Iterator[Caller]:
+def apart(function: Function, limits: Limits, sandbox: Sandbox | None = None) -> Iterator[Caller]:
     """Gives a way to call `function` in a process, which is ended with all that it has started."""
     dumps = jobs.pickled if inspect.isfunction(function) else cloudpickle.dumps
-    request = pickle.dumps(sys.path) + dumps(function)
+    request = pickle.dumps(list(map(os.path.abspath, sys.path))) + dumps(function)
+    command, environment = (sandbox.command, sandbox.environment) if sandbox else ([], os.environ)
     with subprocess.Popen(
-        [sys.executable, "-P", child.__file__],
+        [*command, sys.executable, "-P", child.__file__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # Idle threads would use processor time.
+        env=environment | _ONE_THREAD,
         start_new_session=True,
     ) as process:
         assert process.stdin and process.stdout
-        running = _Child(psutil.Process(process.pid), process.stdin, process.stdout, limits)
+        load = partial(pickle.load, process.stdout)
+        if sandbox:
+            load = partial(_load_only, sandbox.classes, process.stdout)
+        family = Family(process.pid)
+        running = _Child(family, process.stdin, load, limits)
         try:
             running.start(request)
             yield running.call
         finally:
-            running.stop()
+            family.kill()
+
+
+def _load_only(classes: Sequence[type], replies: IO[bytes]) -> Any:
+    """An ordinary pickle could call any function, and would do so outside the sandbox."""
+    allowed = {(each.__module__, each.__name__): each for each in classes}
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Function:
+            return partial(allowed[module, name])  # Given the class, a pickle could change it.
+
+    return Unpickler(replies).load()
 
 
 class _Child:
     def __init__(
-        self, process: psutil.Process, requests: IO[bytes], replies: IO[bytes], limits: Limits
+        self, family: Family, requests: IO[bytes], load_reply: Callable[[], Any], limits: Limits
     ) -> None:
-        self._process, self._requests, self._limits = process, requests, limits
-        self._family = {process}
+        self._family, self._requests, self._limits = family, requests, limits
         self._replies: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, args=(replies,), daemon=True).start()
+        threading.Thread(target=self._listen, args=(load_reply,), daemon=True).start()
 
     def start(self, request: bytes) -> None:
-        self._send(request)
-        if self._replies.get(timeout=START_SECONDS).failure:
+        if self._ask(request, _TO_START).failure:
             raise ChildProcessError("The function could not be loaded.")
-        self._count_family()
+        self._family.count()
 
     def call(self, arguments: tuple[Any, ...]) -> Outcome:
-        cpu_before, memory_before = self._usage()
-        limits, counted = self._limits, time.monotonic()
-        deadline = counted + limits.wait_seconds
-        self._send(pickle.dumps(arguments))
+        return self._ask(pickle.dumps(arguments), self._limits)
+
+    def _ask(self, request: bytes, limits: Limits) -> Outcome:
+        before, cancelled = self._family.usage(), self._limits.cancelled
+        self._requests.write(request)
+        self._requests.flush()
         while True:
             with contextlib.suppress(queue.Empty):
                 return self._replies.get(timeout=_POLL_SECONDS)
-            if limits.cancelled and limits.cancelled.is_set():
+            if cancelled and cancelled.is_set():
                 raise CancelledError
-            if time.monotonic() > counted + _SECONDS_BETWEEN_COUNTS:
-                self._count_family()
-                counted = time.monotonic()
-            cpu, memory = self._usage()
-            if memory > memory_before + limits.memory:
+            now = self._family.usage()
+            if now.memory - before.memory > limits.memory:
                 return Outcome(None, "takes too much memory")
-            used = cpu - cpu_before
-            if used > limits.cpu_seconds or time.monotonic() > deadline + used:
+            if now.cpu_seconds - before.cpu_seconds > limits.cpu_seconds:
+                return Outcome(None, ENDLESS)
+            if now.wait_seconds - before.wait_seconds > limits.wait_seconds:
                 return Outcome(None, ENDLESS)
 
-    def stop(self) -> None:
-        self._count_family()
-        for process in self._family:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        if sys.platform != "win32":  # A process whose parent has ended is still in the group.
-            with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-
-    def _count_family(self) -> None:
-        """In a virtual environment on Windows, even the interpreter is a child of the process."""
-        with contextlib.suppress(psutil.Error):
-            self._family.update(self._process.children(recursive=True))
-
-    def _send(self, request: bytes) -> None:
-        self._requests.write(request)
-        self._requests.flush()
-
-    def _listen(self, replies: IO[bytes]) -> None:
+    def _listen(self, load_reply: Callable[[], Any]) -> None:
         with contextlib.suppress(Exception):
             while True:
-                self._replies.put(Outcome(*pickle.load(replies)))
+                self._replies.put(Outcome(*load_reply()))
         self._replies.put(Outcome(None, "ends Python, where it should return its answer"))
-
-    def _usage(self) -> tuple[float, int]:
-        """Processor seconds and resident bytes."""
-        cpu, memory = 0.0, 0
-        for process in self._family:
-            with contextlib.suppress(psutil.Error):
-                cpu += sum(process.cpu_times()[:2])
-                memory += process.memory_info().rss
-        return cpu, memory
 
 
 def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
@@ -204,8 +204,9 @@ def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
         sys.settrace(watch)
         outcomes.put(Outcome(*child.attempt(function, arguments)))
 
+    stopwatch = Stopwatch()
     Isolated(target=run, daemon=True).start()
-    try:
-        return outcomes.get(timeout=WAIT_SECONDS + CPU_SECONDS)
-    except queue.Empty:
-        return Outcome(None, ENDLESS)
+    while (left := WAIT_SECONDS + CPU_SECONDS - stopwatch.read()) > 0:
+        with contextlib.suppress(queue.Empty):
+            return outcomes.get(timeout=left)
+    return Outcome(None, ENDLESS)
