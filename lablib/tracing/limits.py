@@ -69,7 +69,6 @@ class _Watch:
         self._set_alarms(seconds)
 
     def _set_alarms(self, seconds: float) -> None:
-        """They go by the wall clock, so each look sets them again."""
         patience = min(seconds, 1e6)
         if limits.last_resort:
             grace = 15 if limits.seconds is _DEFAULT_SECONDS else 5
@@ -98,10 +97,13 @@ class _Watch:
             if is_running:
                 self.allow(max(left, 0))
 
-    def look(self, *_: object) -> None:
-        if (now := self._stopwatch.read()) <= self._deadline:
-            self._set_alarms(self._deadline - now)
-        elif not self._renew(now):
+    def on_alarm(self, *_: object) -> None:
+        """The alarms go by the wall clock, so on a busy machine they come early."""
+        self.look()
+        self._set_alarms(max(self._deadline - self._stopwatch.read(), 0))
+
+    def look(self) -> None:
+        if (now := self._stopwatch.read()) > self._deadline and not self._renew(now):
             self._stop("seconds")
         if psutil.Process().memory_info().rss > self._most_memory:
             self._stop("memory")
@@ -164,7 +166,7 @@ def enforced() -> Iterator[None]:
         if limits.last_resort:
             undo.callback(faulthandler.cancel_dump_traceback_later)
         if has_alarm:
-            signal.signal(signal.SIGALRM, _watch.look)
+            signal.signal(signal.SIGALRM, _watch.on_alarm)
             undo.callback(signal.signal, signal.SIGALRM, signal.SIG_DFL)
             undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
         _watch.allow(limits.seconds)
