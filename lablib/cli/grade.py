@@ -1,4 +1,4 @@
-"""Mark an assignment's submissions with no GPU. It runs the learners' code, and is no sandbox."""
+"""Mark an assignment's submissions with no GPU. The learners' code runs in a sandbox."""
 
 import argparse
 import signal
@@ -13,7 +13,6 @@ from lablib.units import GiB, counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The code can do all that you can. Run this in a container with no network."
     for name, metavar, what in (
         ("folder", "DIR", "the folder that lablib assign made"),
         ("submissions", "SUBMISSIONS", "holds a folder for each learner"),
@@ -28,17 +27,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("jobs", "N", "how many answers run at once (default: one for each core)"),
     ):
         parser.add_argument(f"--{name}", type=above_zero, metavar=metavar, help=limit)
+    parser.add_argument(
+        "--unconfined",
+        action="store_true",
+        help="mark with no sandbox, so that an answer can do all that you can",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     require_nbgrader()
+    from lablib.classroom.grading import confinement
     from lablib.classroom.grading.assignment import Assignment
     from lablib.classroom.grading.grade import grade
     from lablib.classroom.grading.marks import LIMITS
 
-    assignment, limits = Assignment.open(options.folder), LIMITS
+    assignment = Assignment.open(options.folder)
+    limits = LIMITS._replace(confined=not options.unconfined)
+    if limits.confined:
+        confinement.require(options.folder, options.submissions)
     if options.seconds:
-        waiting = max(options.seconds, 10)  # On a busy machine, every answer waits for a core.
+        waiting = max(options.seconds, 10)
         limits = limits._replace(cpu_seconds=options.seconds, wait_seconds=waiting)
     if options.memory:
         limits = limits._replace(memory=int(options.memory * GiB) or 1)

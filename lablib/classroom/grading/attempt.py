@@ -5,10 +5,10 @@ import inspect
 import os
 import sys
 from contextlib import redirect_stdout
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 from IPython.display import display
 
@@ -22,6 +22,7 @@ from lablib.classroom.statements import Definition, run_code
 from lablib.errors import LabError
 from lablib.installation import brief
 from lablib.programs.model import Program
+from lablib.programs.packages import names_in
 from lablib.recordings.keys import program_key
 from lablib.tracing.hooks import is_replaced
 
@@ -41,9 +42,16 @@ class Finding(NamedTuple):
     hint: str | None
     calls: str = ""
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Is pickled as a plain call, which is all that a reply from a sandbox may hold."""
+        return Finding, tuple(self)
+
 
 class Examiner:
-    """Call it with an answer. It gives an error if this machine cannot mark the exercise."""
+    """Call it with an answer. It gives an error if this machine cannot mark the exercise.
+
+    It is made while `folder` holds the instructor's files, and called once it holds the learner's.
+    """
 
     def __init__(self, exercise: Value, starter: Value, folder: str, seconds: float) -> None:
         os.chdir(folder)
@@ -57,10 +65,13 @@ class Examiner:
         if not self._error and not isinstance(self._exercise, Exercise):
             problem = " ".join(failures) or f"{exercise.expression} is not an exercise."
             self._error = LabError(problem, "Install what it lacks, or mend it and assign again.")
+        self._own_modules = _modules_in(folder)
+        self._folder = folder
 
     def __call__(self, answer: Value) -> Finding | LabError:
         if self._error:
             return self._error
+        self._forget_withheld_modules()
         marker = _marker(self._exercise)
         with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
             value, failures = _evaluate(answer, "")
@@ -73,6 +84,22 @@ class Examiner:
             return finding
         hint = "\n".join([*failures, str(finding.hint)]).strip()
         return finding._replace(hint=hint[:_LONGEST_HINT])
+
+    def _forget_withheld_modules(self) -> None:
+        """An answer imports a module as learners got it, and not with the solutions in it."""
+        for name, _ in self._own_modules.items() - _modules_in(self._folder).items():
+            del sys.modules[name]
+        invalidate_caches()
+
+
+def _modules_in(folder: str) -> dict[str, bytes]:
+    """The modules that were imported from the folder, with what their files hold now."""
+    modules = {}
+    for name, module in sys.modules.items():
+        file = str(names_in(module).get("__file__"))
+        if file.startswith(folder) and Path(file).is_file():
+            modules[name] = Path(file).read_bytes()
+    return modules
 
 
 def _not_installed(module: str) -> LabError | None:
