@@ -1,6 +1,7 @@
 """Finding a learner's answer, and what it earns. The answers run in this process, for speed."""
 
 import json
+import re
 import sys
 import zipfile
 
@@ -13,7 +14,10 @@ from lablib.classroom import traced
 from lablib.classroom.course import SHIPPED, Course
 from lablib.classroom.exercises import Exercise
 from lablib.classroom.grading import marks
+from lablib.classroom.grading.assignment import Source
 from lablib.classroom.grading.attempt import Examiner
+from lablib.classroom.grading.feedback import show_answer
+from lablib.classroom.grading.learners import Learner
 from lablib.classroom.grading.release import assign
 from lablib.cli.benchmarks.grading_speed import solution_of, waiting
 from tests.courses import code, write_lab
@@ -55,6 +59,12 @@ def marker(assignment, lab):
     return marker
 
 
+def learner(folder):
+    found = Learner(folder.name)
+    found.add(folder)
+    return found
+
+
 def notebook(lab, *sources, exercise=PROGRAM):
     """The lab, with these cells in place of an exercise's, and with no metadata or ids."""
     cells = [{"cell_type": c.cell_type, "source": c.source} for c in lab.notebook.cells]
@@ -72,7 +82,7 @@ def marked(marker, lab, tmp_path):
             source(right) if callable(source) else names.get(source, source) for source in sources
         ]
         (tmp_path / lab.path.name).write_text(notebook(lab, *cells, exercise=exercise))
-        return marker.mark(tmp_path, [lab])[0].marks[exercise]
+        return marker.mark(learner(tmp_path), [lab])[0].marks[exercise]
 
     return mark
 
@@ -88,6 +98,7 @@ def swap(old, new):
 HELPER = swap("cuda.stream_synchronize(stream)", "wait(cuda, stream)")
 WAIT = "def wait(cuda, stream):\n    getattr(cuda, NAMES[0])(stream)"
 SYNC = ["stream_synchronize"]
+DRAFTS = [f"@lablib.program\ndef one_wait(cuda): cuda.host_work({n + 1})\n{MARK}" for n in range(6)]
 FOUND = {
     "no marking line": ["RIGHT"],
     "marking line in its own cell": ["RIGHT", MARK],
@@ -110,6 +121,9 @@ FOUND = {
     "junk in its cell": [lambda code: f"!ls\nimport nothing\n{code}\nwhy is this ((wrong\nexit()"],
     "a magic inside it": [swap("cuda.host_work(1)", "%pip install x\n    cuda.host_work(1)")],
     "timed": [lambda code: f"%%time\n{code}"],
+    "the last of seven drafts": [*DRAFTS, "RIGHT", MARK],
+    "the first of seven drafts": ["RIGHT", MARK, *DRAFTS],
+    "scratch marks below": ["RIGHT", MARK, *(f"lesson.one_wait.mark({n})" for n in range(6))],
     "lesson rebound": ["lesson = None", "RIGHT", MARK],
 }
 
@@ -190,7 +204,8 @@ def test_names_that_a_lab_uses_again_keep_its_exercises_apart(
     here = marks.Marker([lab], marks.LIMITS)
     here._try = marker._try
     here.prepare(lab)
-    assert [mark.share for mark in here.mark(tmp_path / "learner")[0].marks.values()] == shares
+    (work,) = here.mark(learner(tmp_path / "learner"))
+    assert [mark.share for mark in work.marks.values()] == shares
 
 
 def zipped(path, content):
@@ -221,7 +236,7 @@ FILES = {
 def test_a_file_gets_its_marks_or_the_reason(marker, lab, tmp_path, name, save, share, note):
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_bytes(save(notebook(lab, solution_of(lab, PROGRAM))))
-    other, work = marker.mark(tmp_path)
+    other, work = marker.mark(learner(tmp_path))
     assert not other.copies
     assert (work.marks[PROGRAM].share if work.marks else None) == share
     assert note in " ".join(work.notes)
@@ -233,12 +248,111 @@ def test_the_best_of_several_copies_counts_and_a_checkpoint_does_not(marker, lab
     zipped(tmp_path / "all.zip", notebook(lab, waiting(right)))
     (tmp_path / ".ipynb_checkpoints").mkdir()
     (tmp_path / ".ipynb_checkpoints" / "a.ipynb").write_text(notebook(lab, right))
-    (work,) = marker.mark(tmp_path, [lab])
+    (work,) = marker.mark(learner(tmp_path), [lab])
     assert work.marks[PROGRAM].share == 2 / 3
     assert "all.zip/labs/mine.ipynb" in work.notes[0]
+
+
+def test_the_right_one_of_seven_copies_counts_and_other_files_are_named(marker, lab, tmp_path):
+    drafts = [*DRAFTS[:3], solution_of(lab, PROGRAM), *DRAFTS[3:]]
+    for number, draft in enumerate(drafts):
+        (tmp_path / f"draft{number}.ipynb").write_text(notebook(lab, draft))
+    (tmp_path / "scratch.ipynb").write_text(json.dumps({"cells": [v4.new_code_cell("1")]}))
+    for name in ("report.pdf", "unused.py", "calls.md", ".DS_Store"):
+        (tmp_path / name).touch()
+    (work,) = marker.mark(learner(tmp_path), [lab])
+    assert work.marks[PROGRAM].share == 1
+    assert work.passed_over == ["scratch.ipynb", "report.pdf", "unused.py"]
+
+
+def test_feedback_shows_a_line_under_the_number_that_the_hint_cites(marked):
+    mark, cell = marked(lambda code: f"# Mine\n\nx = 1\n{waiting(code)}"), v4.new_code_cell()
+    show_answer(cell, mark)
+    number = re.search(r"On line (\d+) the CPU waits", mark.hint)[1]
+    assert re.search(rf"(?m)^{number} +cuda.device_synchronize\(\)$", cell.source)
+
+
+def test_a_long_note_ends_in_a_whole_word(marked):
+    note = marked(swap("host_work(1)", "host_work({}['wonderful ' * 18])")).note
+    assert note.endswith(" wonderful …") and len(note) <= 200
+
+
+PICK = """
+from lablib.classroom import Exercise, choices
+pick = Exercise("pick", choices(list("abcd"), {"q": ("c", "No.")}))
+pick.mark({"q": "?"})
+"""
+
+
+@pytest.fixture(scope="module")
+def choose(marker, tmp_path_factory):
+    """Marks notebooks, each given by its cells' choices. A capital is in the exercise's cell."""
+    root = tmp_path_factory.mktemp("choices")
+    own = write_lab(root / "course", code(PICK))
+    (lab,) = assign(root / "week", Course(own.folder), [own], None).sources
+    here = marks.Marker([lab], marks.LIMITS)
+    here._try = marker._try
+    here.prepare(lab)
+
+    def mark(*copies):
+        folder = tmp_path_factory.mktemp("learner")
+        for number, options in enumerate(copies, 9):
+            cells = [v4.new_code_cell(f"pick.mark({{'q': {o.lower()!r}}})") for o in options]
+            for cell, option in zip(cells, options, strict=True):
+                cell.metadata.nbgrader = {"grade_id": "01_pick" if option.isupper() else "other"}
+            (folder / f"01_lab-{number}.ipynb").write_text(json.dumps({"cells": cells}))
+        return here.mark(learner(folder))[0].marks["01_pick"]
+
+    return mark
+
+
+@pytest.mark.parametrize(
+    ("copies", "share"),
+    [
+        (["Abcd"], 0),
+        (["Abdc"], 0),
+        (["abcd"], 0),
+        (["A", "B", "C", "D"], 0),
+        (["Cabd"], 1),
+        (["abdc"], 1),
+        (["A", "C"], 1),
+        (["C", "A", "?"], 0),
+    ],
+)
+def test_only_one_choice_counts(choose, copies, share):
+    mark = choose(*copies)
+    assert mark.share == share and "only one counts" in mark.note
+
+
+HALF = "def half(x):\n    ### BEGIN SOLUTION\n    return x / 2\n    ### END SOLUTION"
+TESTED = {
+    "right": (["def half(x): return x / 2"], 1, ""),
+    "wrong": (["def half(x): return x // 2"], 0, "Line 2 of the test raises AssertionError: Odd"),
+    "spoilt below": (["def half(x): return x / 2", "def half(x): pass"], 1, ""),
+    "deleted, and not taken from the instructor": ([], 0, "NameError"),
+    "a locked cell changed": (["def half(x): return x // 2", "ODD = 4"], 0, "Odd"),
+}
+
+
+@pytest.mark.parametrize(("sources", "share", "hint"), TESTED.values(), ids=TESTED)
+def test_an_instructors_own_test_cell_is_run(marker, tmp_path, sources, share, hint):
+    def cell(source, name, **grading):
+        return v4.new_code_cell(source, metadata={"nbgrader": {"grade_id": name, **grading}})
+
+    test = "assert half(4) == 2\nassert half(ODD) == ODD / 2, 'Odd'"
+    cells = [cell("ODD = 3", "odd"), cell(HALF, "half", solution=True)]
+    own = write_lab(tmp_path / "source", *cells, cell(test, "own", grade=True, points=5))
+    mine = [cell(source, "odd" if "ODD" in source else "half") for source in sources]
+    write_lab(tmp_path / "learner", *mine, cell("pass", "own"))
+    lab = Source(own.path, own.folder)
+    here = marks.Marker([lab], marks.LIMITS)
+    here._try = marker._try
+    here.prepare(lab)
+    mark = here.mark(learner(tmp_path / "learner"))[0].marks["own"]
+    assert (mark.share, hint in mark.hint) == (share, True), mark.hint
 
 
 def test_a_new_notebook_with_nothing_but_the_answer_is_marked(marker, lab, tmp_path):
     new = v4.new_notebook(cells=[v4.new_code_cell(solution_of(lab, PROGRAM))])
     (tmp_path / "Untitled.ipynb").write_text(json.dumps(new))
-    assert marker.mark(tmp_path)[1].marks[PROGRAM].share == 1
+    assert marker.mark(learner(tmp_path))[1].marks[PROGRAM].share == 1

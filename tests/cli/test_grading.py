@@ -1,19 +1,27 @@
 """lablib assign and lablib grade, as an instructor runs them."""
 
 import csv
+import errno
 import json
 import shutil
 import sys
+import zipfile
+from pathlib import Path
 
+import nbformat
 import psutil
 import pytest
 
 pytest.importorskip("nbgrader")
 
 from nbgrader.converters import Autograde
+from sqlalchemy import Engine, event
 
+from lablib.classroom.course import Course
+from lablib.classroom.grading import marks as marking
 from lablib.classroom.grading import picture
 from lablib.classroom.grading.assignment import Assignment
+from lablib.classroom.grading.release import assign
 from lablib.cli import main
 from lablib.cli.benchmarks.grading_speed import KINDS, Kind, beginning_with, submit
 from tests.courses import code, write_lab
@@ -52,7 +60,8 @@ def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
     for name, points in expected.items():
         row = marks[f"'{name}" if name == NAME else name]
         assert {exercise: float(row[exercise]) for exercise in points} == points
-        assert float(row["points"]) == sum(points.values())
+        assert float(row["points"]) == pytest.approx(sum(points.values()), abs=0.011)
+    assert marks[f"'{NAME}"]["points"] == "13.33"
     assert "limit of 2 s" in marks["loops"]["notes"] and "missing" in marks["007"]["notes"]
     left = int(pid.read_text())
     assert not psutil.pid_exists(left) or psutil.Process(left).status() == psutil.STATUS_ZOMBIE
@@ -60,6 +69,7 @@ def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
     page = assignment.folder("feedback", NAME) / "03_stale_read.html"
     text = page.read_text(encoding="utf-8")
     assert "overlap kept: no" in text and "cannot overlap" in text
+    assert "the best one counts" in text
     assert "&lt;b&gt;[x]" in text and "<b>[x]" not in text
     assert (root / "predictions/03_stale_read.png").read_bytes().startswith(b"\x89PNG")
     assert "How many reads see the old bytes?" in capsys.readouterr().out
@@ -67,6 +77,7 @@ def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
     with assignment.gradebook() as gradebook:
         gradebook.find_grade("03_one_wait", "03_stale_read", "labs", NAME).manual_score = 9
         gradebook.find_comment("03_one_wait", "03_stale_read", "labs", NAME).manual_comment = "Near"
+        gradebook.find_comment("03_one_wait", "03_stale_read", "labs", "cut").manual_comment = "Oh!"
         gradebook.db.commit()
     late = tmp_path / "late"
     submit(assignment, late / "late", KINDS["untouched"])
@@ -75,11 +86,12 @@ def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
     again = rows(table)
     assert again["loops"] == marks["loops"] and again["late"]["points"] == "0"
     assert again[f"'{NAME}"]["points"] == "15.67" and "Near" in page.read_text(encoding="utf-8")
+    assert "Oh!" in (assignment.folder("feedback", "cut") / page.name).read_text(encoding="utf-8")
     assert [rows(old) for old in root.glob("replaced/*/marks.csv")] == [marks]
 
     assert run("assign", root, "--lab", "5") == 0
     with assignment.gradebook() as gradebook:
-        assert gradebook.find_submission("labs", NAME).score == pytest.approx(15.67)
+        assert gradebook.find_submission("labs", NAME).score == pytest.approx(9 + 20 / 3)
         assert gradebook.find_grade("05_traffic", "05_zero_copy_is_not_free", "labs", NAME)
 
 
@@ -131,7 +143,7 @@ def test_an_own_lab_is_marked_against_the_instructors_files_by_nbgrader_too(tmp_
     shutil.rmtree(tmp_path / "course")
     mine = shutil.copytree(root / "release", root / "submitted/learner-01") / "labs"
     text = (mine / "01_lab.ipynb").read_text()
-    assert "7000" not in text and "41" not in text
+    assert "7000" not in text and "41 + 1" not in text
     (mine / "01_lab.ipynb").write_text(
         text.replace("mark(0)", "mark(42)").replace("...", "return 1")
     )
@@ -182,6 +194,124 @@ def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, cap
     (root / "gradebook.db").unlink()
     assert run("grade", root, folder) == 1
     assert "lablib assign" in capsys.readouterr().err
+
+
+DOUBLE = """
+from lablib.classroom import Exercise, examples
+twice = Exercise("twice", examples([((2,), 4, "Double it."), ((5,), 10, "Double it.")]))
+def double(x):
+    ### BEGIN SOLUTION
+    return 2 * x
+    ### END SOLUTION
+twice.mark(double)
+"""
+STUB = "...  # your code here"
+TEST = """assert double(1) == 2
+### BEGIN HIDDEN TESTS
+from cases import SEVEN
+assert double(SEVEN) == 14
+### END HIDDEN TESTS
+5 if double(-1) == -2 else 2"""
+
+
+def test_a_canvas_zip_with_modules_is_marked_by_the_instructors_own_tests_too(tmp_path):
+    root, course = tmp_path / "week", write_lab(tmp_path / "course", code(DOUBLE)).folder
+    assign(root, Course(course), Course(course).labs(), None)
+    source = nbformat.read(root / "source/labs/01_lab.ipynb", 4)
+    grading = {"grade": True, "solution": False, "locked": True, "task": False, "points": 5}
+    source.cells.append(code(TEST))
+    source.cells[-1].metadata.nbgrader = grading | {"grade_id": "own", "schema_version": 3}
+    nbformat.write(source, root / "source/labs/01_lab.ipynb")
+    assign(root, Course(course), Course(course).labs(), None)
+    (root / "source/labs/cases.py").write_text("SEVEN = 7")
+
+    def notebook(answer, *cells):
+        released = nbformat.read(root / "release/labs/01_lab.ipynb", 4)
+        released.cells += map(code, cells)
+        return nbformat.writes(released).replace(STUB, answer)
+
+    uses = "from helper import times; return times(x)"
+    right, wrong = "def times(x): return 2 * x", "def times(x): return x + 2"
+    with zipfile.ZipFile(tmp_path / "work.zip", "w") as archive:
+        archive.writestr("work/mine.ipynb", notebook(uses))
+        archive.writestr("work/helper.py", right)
+    files = {
+        "zipped_1_10_work.zip": (tmp_path / "work.zip").read_bytes(),
+        "written_LATE_2_11_01_lab-1.ipynb": notebook(uses, f"%%writefile helper.py\n{right}"),
+        "again_3_9_helper.py": wrong,
+        "again_3_12_01_lab.ipynb": notebook(uses),
+        "again_LATE_3_13_helper-1.py": "def times(x): return 2 * abs(x)",
+    }
+    with zipfile.ZipFile(tmp_path / "class.zip", "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    assert run("grade", root, tmp_path / "class.zip") == 0
+    marks = rows(root / "marks.csv")
+    points = {name: (row["01_twice"], row["own"]) for name, row in marks.items()}
+    assert points == {"zipped": ("10", "5"), "written": ("10", "5"), "again": ("10", "2")}
+    assert "Passed over: again_3_9_helper.py." in marks["again"]["notes"]
+
+
+@pytest.fixture
+def released(tmp_path):
+    """An assignment as commit 02cce31 left it, and two of its three learners' submissions."""
+    with zipfile.ZipFile(Path(__file__).parents[1] / "released/assignment.zip") as archive:
+        archive.extractall(tmp_path)
+    return tmp_path / "week", tmp_path / "submissions"
+
+
+def test_a_released_gradebook_keeps_its_marks_even_through_a_full_disk(released, capsys):
+    root, submissions = released
+    (submissions / "new").mkdir()
+
+    def no_room(connection, _):
+        """SQLite may not grow the file, and each new learner needs more than a page."""
+        connection.execute("PRAGMA max_page_count = 1")
+        connection.execute(
+            "CREATE TEMP TRIGGER grow AFTER INSERT ON main.student BEGIN "
+            "UPDATE student SET email = hex(zeroblob(9999)) WHERE id = NEW.id; END"
+        )
+
+    table = (root / "marks.csv").read_bytes()
+    event.listen(Engine, "connect", no_room)
+    try:
+        assert run("grade", root, submissions) == 1
+    finally:
+        event.remove(Engine, "connect", no_room)
+    assert "cannot be used: database or disk is full" in capsys.readouterr().err
+    assert (root / "marks.csv").read_bytes() == table
+
+    (submissions / "new").rmdir()
+    assert run("grade", root, submissions) == 0
+    points = {name: row["points"] for name, row in rows(root / "marks.csv").items()}
+    assert points == {"right": "10", "absent-now": "10", "Near Miss_12_assignsubmission_file": "4"}
+
+
+def test_no_room_for_an_answers_folder_stops_grading_and_costs_no_points(
+    released, monkeypatch, capsys
+):
+    def fill(folder, files, fill=marking.fill):
+        if "helper.py" in files:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fill(folder, files)
+
+    root, submissions = released
+    (submissions / "right/helper.py").touch()
+    notebook = submissions / "right/01_lab.ipynb"
+    notebook.write_text(notebook.read_text().replace("return x", "import helper; return x"))
+    monkeypatch.setattr(marking, "fill", fill)
+    assert run("grade", root, submissions) == 1
+    assert "No space left" in capsys.readouterr().err
+    with Assignment.open(root).gradebook() as gradebook:
+        assert gradebook.find_submission("labs", "right").score == 10
+
+
+def test_a_class_one_level_down_is_not_marked_as_one_learner(released, capsys):
+    root, submissions = released
+    shutil.copytree(submissions / "right", root.parent / "outer/class/first")
+    shutil.copytree(submissions / "right", root.parent / "outer/class/second")
+    assert run("grade", root, root.parent / "outer") == 1
+    assert f"{root.parent / 'outer/class'} looks like a whole class" in capsys.readouterr().err
 
 
 def test_without_nbgrader_the_commands_name_the_extra(monkeypatch, capsys, tmp_path):

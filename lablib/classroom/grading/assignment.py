@@ -3,6 +3,8 @@
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +13,13 @@ from typing import Any
 from alembic.script import ScriptDirectory
 from nbgrader import api, dbutil
 from nbgrader.coursedir import CourseDirectory
+from sqlalchemy.exc import DBAPIError
 from traitlets.config.loader import PyFileConfigLoader
 
 from lablib import atomic
 from lablib.classroom.cells import read_notebook
+from lablib.classroom.grading.modules import Files, files_for_code, written_by
+from lablib.classroom.grading.own_tests import OwnTest, tests_of
 from lablib.classroom.grading.tasks import Task, tasks_of
 from lablib.errors import BadValue, LabError
 
@@ -27,9 +32,10 @@ api.get_alembic_version = lambda: ScriptDirectory(dbutil.ALEMBIC_DIR).get_curren
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The instructor's copy of a lab."""
+    """The instructor's copy of a lab. `release` is the folder that learners got."""
 
     path: Path
+    release: Path | None = None
 
     @property
     def name(self) -> str:
@@ -45,6 +51,25 @@ class Source:
         found = tasks_of(self.notebook, self.path.parent)
         marks = ((self.notebook.cells[task.cell].metadata.get("nbgrader"), task) for task in found)
         return {cell.grade_id: task for cell, task in marks if cell and cell.get("grade")}
+
+    @cached_property
+    def tests(self) -> dict[str, OwnTest]:
+        return {test.name: test for test in tests_of(self.notebook, self.path.parent)}
+
+    @cached_property
+    def files(self) -> Files:
+        """What lies beside it as it runs."""
+        return {**files_for_code(self.path.parent), **written_by(self.notebook)}
+
+    @cached_property
+    def handed_out(self) -> Files:
+        """What lies beside a learner's copy as it runs, before they change anything."""
+        if not (self.release and (copy := self.release / self.path.name).is_file()):
+            raise BadValue(
+                f"{self.release} lacks {self.path.name}, and answers need the released files.",
+                "Put them back, or run lablib assign again with the same labs.",
+            )
+        return {**files_for_code(self.release), **written_by(read_notebook(copy))}
 
     @property
     def graded(self) -> dict[str, float]:
@@ -104,14 +129,28 @@ class Assignment:
     @cached_property
     def sources(self) -> list[Source]:
         paths = self.folder("source").glob("*.ipynb")
-        return [Source(path) for path in sorted(paths, key=_by_number)]
+        return [Source(path, self.folder("release")) for path in sorted(paths, key=_by_number)]
 
     def questions(self, lab: str) -> Path:
         """The file of a lab's questions and their answers, which is kept out of the release."""
         return self.root / "predictions" / f"{lab}.json"
 
-    def gradebook(self) -> Any:
-        return api.Gradebook(self.course.db_url, self.course.course_id or "default_course")
+    @contextmanager
+    def gradebook(self) -> Iterator[Any]:
+        """The database undoes a change that it cannot finish, as on a full disk."""
+        course = self.course.course_id or "default_course"
+        try:
+            with api.Gradebook(self.course.db_url, course) as gradebook:
+                yield gradebook
+        except (DBAPIError, api.InvalidEntry) as error:
+            cause = error if isinstance(error, DBAPIError) else error.__context__
+            if not isinstance(cause, DBAPIError):
+                raise
+            raise LabError(
+                f"The gradebook in {self.root} cannot be used: {cause.orig}.",
+                "The marks so far are kept. See that the disk has room, and that no other program "
+                "holds the gradebook. Then run the command again.",
+            ) from None
 
     def registered(self, only_marked: bool = False) -> dict[str, dict[str, float]]:
         """The points of each lab's cells, as the gradebook has them."""

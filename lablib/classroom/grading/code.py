@@ -64,6 +64,12 @@ class Value(NamedTuple):
     def meaning(self) -> tuple[str, ...]:
         return *(statement.meaning for statement in self.statements), self.expression
 
+    @property
+    def has_function(self) -> bool:
+        trees = [*(statement.node for statement in self.statements), ast.parse(self.expression)]
+        nodes = (node for tree in trees for node in ast.walk(tree))
+        return any(isinstance(node, statements.Definition | ast.Lambda) for node in nodes)
+
 
 def value_of(
     expression: ast.expr,
@@ -83,15 +89,17 @@ def code_of(notebook: Any, lessons: Path | None = None) -> list[Statement]:
     """With the folder that holds them, the lessons that the cells load are read in their place."""
     code: list[Statement] = []
     for number, cell in enumerate(notebook.cells, 1):
-        for statement in _read(cell.source, f"cell {number}") if cell.cell_type == "code" else ():
+        if cell.cell_type != "code":
+            continue
+        for statement in read_cell(cell.source, f"cell {number}"):
             if lessons and (file := statement.lesson):
-                code += _read((lessons / file).read_text(encoding="utf-8"), file)
+                code += read_cell((lessons / file).read_text(encoding="utf-8"), file)
             else:
                 code.append(statement)
     return code
 
 
-def _read(source: str, place: str) -> Iterator[Statement]:
+def read_cell(source: str, place: str) -> Iterator[Statement]:
     """A syntax error costs only the top-level statement that it is in."""
     if (found := _parsed(source)) or source.lstrip().startswith("%%"):
         yield from (Statement(s.node, s.lines, s.code, place) for s in found)

@@ -1,8 +1,10 @@
-"""Marks a folder of submissions, several at a time."""
+"""Marks a class's submissions, several at a time."""
 
 import json
 import os
+import tempfile
 import threading
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -15,9 +17,11 @@ import psutil
 from lablib.classroom.course import Lab
 from lablib.classroom.grading import picture
 from lablib.classroom.grading.assignment import Assignment, write
+from lablib.classroom.grading.learners import Learner, class_in, with_lasting_names
 from lablib.classroom.grading.marks import LIMITS, Marker
 from lablib.classroom.grading.records import Records, as_csv
-from lablib.classroom.grading.submissions import learners_in
+from lablib.classroom.grading.submissions import read_upload
+from lablib.classroom.grading.work import labs_of
 from lablib.classroom.marking.guard import Limits
 from lablib.errors import BadValue
 from lablib.progress_bar import progress_bar
@@ -38,11 +42,13 @@ def grade(
     assignment: Assignment, submissions: Path, table: Path, limits: Limits = LIMITS, jobs: int = 0
 ) -> Graded:
     """Each learner's marks are entered as soon as they are known, so an interrupt loses none."""
-    learners, loose = learners_in(submissions)
-    _refuse_mix_ups(assignment, submissions, table)
     cancelled = threading.Event()
     marker = Marker(assignment.sources, limits._replace(cancelled=cancelled))
     with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="lablib-"))
+        _refuse_mix_ups(assignment, submissions, table)
+        learners, loose = class_in(submissions, Path(scratch))
+        _refuse_classes_as_learners(assignment, submissions, learners)
         show = stack.enter_context(progress_bar())
         records = Records(assignment, stack.enter_context(assignment.gradebook()))
         pool = ThreadPoolExecutor(jobs or _jobs(limits.memory))
@@ -50,13 +56,17 @@ def grade(
         stack.callback(cancelled.set)
         show("Marking the starters", None)
         list(pool.map(marker.prepare, assignment.sources))
-        marking = {pool.submit(marker.mark, folder): folder for folder in learners}
+        learners = with_lasting_names(learners, assignment.root / "names.json", records.learners())
+        marking = {pool.submit(marker.mark, learner): learner for learner in learners}
         show(f"Marked 0 of {len(learners)}", 0)
         for done, future in enumerate(as_completed(marking), 1):
             records.add(marking.pop(future), future.result())
             show(f"Marked {done} of {len(learners)}", done / len(learners))
         graded = Graded(records.rows(), [path for path in loose if path != table])
         assignment.write(table, as_csv(graded.rows))
+        show("Refreshing the others' feedback", None)
+        for name in records.submitters() - {learner.name for learner in learners}:
+            records.write_feedback(name)
         _draw(assignment, records, graded)
     return graded
 
@@ -83,6 +93,32 @@ def _refuse_mix_ups(assignment: Assignment, submissions: Path, table: Path) -> N
     table.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(table.parent, os.W_OK):
         raise BadValue(f"{table.parent} is not writable.", "Give --csv a file in another folder.")
+
+
+def _refuse_classes_as_learners(
+    assignment: Assignment, submissions: Path, learners: list[Learner]
+) -> None:
+    """One of several learners may keep drafts in folders. If all seem to, they are classes."""
+    handed_in = [learner for learner in learners if learner.files]
+    if handed_in and all(_is_like_a_class(assignment, learner) for learner in handed_in):
+        folder = submissions / handed_in[0].name
+        raise BadValue(
+            f"{folder} looks like a whole class: several folders in it hold the same lab.",
+            "Name that folder, unzipped, as the submissions. If it is one learner's, move one of "
+            "the notebooks up into it.",
+        )
+
+
+def _is_like_a_class(assignment: Assignment, learner: Learner) -> bool:
+    """Whether copies of a lab lie in several folders, and none in a folder above them all."""
+    if learner.id:
+        return False
+    copies = [copy for copy in read_upload(learner.files).notebooks if not copy.is_checkpoint]
+    folders = defaultdict(set)
+    for copy in copies:
+        for lab in labs_of(copy, assignment.sources):
+            folders[lab].add(Path(copy.name).parent)
+    return any(Path(os.path.commonpath(list(each))) not in each for each in folders.values())
 
 
 def _jobs(memory: int) -> int:

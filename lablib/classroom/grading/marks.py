@@ -1,20 +1,21 @@
-"""From a learner's folder to the points for each exercise."""
+"""From a learner's files to the points for each exercise."""
 
-import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+import textwrap
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lablib.classroom.grading.assignment import Source
 from lablib.classroom.grading.attempt import Examiner, Finding
 from lablib.classroom.grading.code import Value, code_of
-from lablib.classroom.grading.submissions import Submitted, notebooks_in, printable
+from lablib.classroom.grading.learners import Learner
+from lablib.classroom.grading.modules import Files, fill, named_in
+from lablib.classroom.grading.own_tests import OwnTest
+from lablib.classroom.grading.submissions import printable, read_upload
 from lablib.classroom.grading.tasks import Task
+from lablib.classroom.grading.work import Answer, Marked, Work, answers_to, unused, work_on
 from lablib.classroom.marking import guard
 from lablib.classroom.marking.rubric import SAFE, VALUES
 from lablib.errors import LabError
@@ -22,38 +23,11 @@ from lablib.installation import brief
 from lablib.units import GiB, format_size
 
 LIMITS = guard.Limits(cpu_seconds=20, wait_seconds=20, memory=2 * GiB)
-MOST_TRIES = 6
-_ALIKE = 0.3
-"""A notebook with this share of its cells from a lab is a copy of that lab."""
-
-
-class Marked(NamedTuple):
-    """`earned` are the criteria that count. `note` goes into the CSV."""
-
-    hint: str = ""
-    note: str = ""
-    answer: Value | None = None
-    criteria: Mapping[str, bool] = {}
-    earned: Collection[str] = ()
-
-    @property
-    def share(self) -> float:
-        return len(self.earned) / len(self.criteria) if self.earned else 0
-
-
-@dataclass
-class Work:
-    """What a learner handed in for one lab. `copies` are the notebooks that could be read."""
-
-    lab: Source
-    copies: list[Submitted]
-    notes: list[str]
-    marks: dict[str, Marked] = field(default_factory=dict)
-
-    @property
-    def as_submitted(self) -> bytes:
-        """The most complete copy, in a form that nbgrader can read."""
-        return max(self.copies, key=lambda copy: len(copy.notebook.cells)).readable
+RULE = (
+    "If you hand in several versions of your code, the best one counts. A choice or another plain "
+    "value counts only once: the one in the exercise's own cell, in the notebook whose name "
+    "comes last."
+)
 
 
 class _MadeThere:
@@ -73,7 +47,7 @@ class Marker:
 
     def prepare(self, lab: Source) -> None:
         """Marks the starters, which also shows that this machine can mark the lab at all."""
-        for name, task in lab.tasks.items():
+        for name, task in (lab.tasks | lab.tests).items():
             self._starters[lab.name, name] = self._try(lab, task, task.starter)
 
     def given_away(self, lab: Source) -> Iterator[str]:
@@ -84,80 +58,64 @@ class Marker:
             if any(self._try(lab, task, answer).hint is None for answer in answers.values()):
                 yield name
 
-    def mark(self, folder: Path, labs: list[Source] | None = None) -> list[Work]:
+    def mark(self, learner: Learner, labs: list[Source] | None = None) -> list[Work]:
         try:
-            found = list(notebooks_in(folder))
-            works = [self._work(lab, found) for lab in labs or self._labs]
+            upload = read_upload(learner.files)
+            works = [work_on(lab, upload.notebooks, self._labs) for lab in self._labs]
+            passed_over = [*learner.replaced, *unused(upload, works)]
         except Exception as error:  # Whatever one submission holds, it must stop no other.
             return [Work(lab, [], [_trouble(error)]) for lab in labs or self._labs]
+        works = [work for work in works if work.lab in (labs or self._labs)]
         for work in works:
-            for name in work.lab.tasks if work.copies else ():
+            work.passed_over = passed_over
+            for name, task in (work.lab.tasks | work.lab.tests).items() if work.copies else ():
                 try:
-                    work.marks[name] = self._best(work, name)
-                except CancelledError:
+                    work.marks[name] = self._marked(work, name, task)
+                except (CancelledError, OSError):  # A full disk is not the learner's fault.
                     raise
                 except Exception as error:
                     work.marks[name] = Marked(_trouble(error), _trouble(error))
         return works
 
-    def _work(self, lab: Source, found: list[Submitted]) -> Work:
-        """A notebook is known by its cells, or else by its name or the answers that it has."""
-        copies = [copy for copy in found if lab in self._labs_of(copy)]
-        whole = [copy for copy in copies if not copy.is_checkpoint and not copy.damage]
-        copies = [copy for copy in copies if not (whole and copy.is_checkpoint)]
-        unknown = [copy for copy in found if not copies and not self._labs_of(copy)]
-        notes = [copy.damage for copy in (*copies, *unknown) if copy.damage]
-        copies = [copy for copy in copies if copy.notebook.cells]
-        if len(copies) > 1:
-            names = ", ".join(copy.name for copy in copies)
-            notes.append(f"Each exercise has its best mark from {names}.")
-        elif copies and Path(copies[0].name).name != lab.path.name:
-            notes.append(f"Marked from {copies[0].name}.")
-        elif not copies:
-            notes.insert(0, "No notebook can be marked." if notes else "The notebook is missing.")
-        return Work(lab, copies, notes)
+    def _marked(self, work: Work, name: str, task: Task | OwnTest) -> Marked:
+        """By the `RULE`."""
+        answers = answers_to(task, name, work)
+        guesses = [answer for answer in answers if task.is_guess(answer.value)]
+        marked = self._best(work, name, task, [a for a in answers if a not in guesses[1:]])
+        if len(guesses) > 1:
+            note = f"Of several choices only one counts, from {guesses[0].notebook}."
+            return marked._replace(note=f"{note} {marked.note}".strip())
+        return marked
 
-    def _labs_of(self, copy: Submitted) -> list[Source]:
-        texts = {cell.source.strip() for cell in copy.notebook.cells}
-        shared = {lab: len(texts & lab.texts) for lab in self._labs}
-        nearest = max(shared, key=shared.__getitem__)
-        if shared[nearest] > max(1, _ALIKE * min(len(texts), len(nearest.texts))):
-            return [lab for lab in shared if lab is nearest or 2 * shared[lab] > len(lab.texts)]
-        return [
-            lab
-            for lab in self._labs
-            if lab.name.casefold() in Path(copy.name).name.casefold()
-            or any(any(task.named_answers(copy.code)) for task in lab.tasks.values())
-        ]
-
-    def _best(self, work: Work, name: str) -> Marked:
-        task, starter = work.lab.tasks[name], self._starters[work.lab.name, name]
-        best = None
-        for copy, answer, is_named in islice(_own_answers(task, work.copies), MOST_TRIES):
-            finding = self._try(work.lab, task, answer, copy.folder)
-            marked = _scored(finding, starter, answer)
-            if marked.share > (best.share if best else 0) or (is_named and not best):
+    def _best(self, work: Work, name: str, task: Task | OwnTest, answers: list[Answer]) -> Marked:
+        starter, best = self._starters[work.lab.name, name], None
+        for answer in answers:
+            finding = self._try(work.lab, task, answer.value, answer.files)
+            if isinstance(task, OwnTest):
+                marked = _tested(finding, task, answer)
+            else:
+                marked = _scored(finding, starter, answer)
+            if marked.share > (best.share if best else 0) or (answer.is_named and not best):
                 best = marked
             if marked.share == 1:
                 break
         if best:
             return best
-        if any(any(task.named_answers(copy.code)) for copy in work.copies):
+        if isinstance(task, Task) and any(any(task.named_answers(c.code)) for c in work.copies):
             hint = f"The starter is unchanged.\n{starter.hint or ''}"
-            return Marked(hint, "The starter is unchanged.", task.starter)
+            return Marked(hint, "The starter is unchanged.", Answer(task.starter, {}))
         return Marked(hint="No answer was found.", note="No answer was found.")
 
-    def _try(self, lab: Source, task: Task, answer: Value, beside: Path | None = None) -> Finding:
-        """The learner's modules are copied first, so that the instructor's files replace them."""
+    def _try(
+        self, lab: Source, task: Task | OwnTest, answer: Value, files: Files | None = None
+    ) -> Finding:
+        """The exercise loads among the instructor's files, and the answer among a learner's."""
         limits = self._limits
         with tempfile.TemporaryDirectory(prefix="lablib-", ignore_cleanup_errors=True) as folder:
-            for module in beside.glob("*.py") if beside else ():
-                with suppress(OSError):
-                    if module.is_file() and not module.is_symlink():
-                        shutil.copyfile(module, Path(folder, module.name))
-            shutil.copytree(lab.path.parent, folder, dirs_exist_ok=True)
+            fill(Path(folder), lab.files)
             examiner: Any = _MadeThere(task.exercise, task.starter, folder, limits.cpu_seconds)
             with guard.apart(examiner, limits) as call:
+                fill(Path(folder), {**lab.handed_out, **(files or {}), **_kept_back(lab, task)})
                 outcome = call((answer,))
         if isinstance(error := outcome.value, LabError):
             raise LabError(f"{lab.name} cannot be marked here. {error.cause}", error.remedy)
@@ -170,32 +128,39 @@ class Marker:
         return Finding({}, printable(f"Your answer {did}."))
 
 
+def _kept_back(lab: Source, task: Task | OwnTest) -> Files:
+    """The files that a test needs, and that learners did not get."""
+    statements = task.statements if isinstance(task, OwnTest) else []
+    needed = named_in("\n".join(statement.code for statement in statements), lab.files)
+    return {name: content for name, content in needed.items() if name not in lab.handed_out}
+
+
 def _trouble(error: Exception) -> str:
     return printable(f"It could not be marked: {brief(error)}.")
 
 
-def _own_answers(task: Task, copies: list[Submitted]) -> Iterator[tuple[Submitted, Value, bool]]:
-    """Each different answer that the learner wrote, and whether it was named as the answer."""
-    met = set()
-    for find in (task.named_answers, task.likely_answers):
-        for copy in copies:
-            for answer in find(copy.code):
-                if answer.meaning not in met and not task.is_given(answer):
-                    met.add(answer.meaning)
-                    yield copy, answer, find == task.named_answers
-
-
-def _scored(finding: Finding, starter: Finding, answer: Value) -> Marked:
+def _scored(finding: Finding, starter: Finding, answer: Answer) -> Marked:
     """What the starter meets already is no achievement, until the answer meets more."""
     criteria, hint = finding.criteria, finding.hint
     if hint is None:
-        return Marked("", "", answer, criteria, criteria)
+        return Marked("", "", answer, criteria, criteria, 1)
     earned = _credited(criteria)
     if earned and earned <= _credited(starter.criteria):
         is_starter = finding.calls == starter.calls
         earned = set() if is_starter else {VALUES}
         hint = "It makes the same CUDA calls as the starter.\n" * is_starter + hint
-    return Marked(hint, "" if earned else " ".join(hint.split())[:200], answer, criteria, earned)
+    if not earned:
+        return Marked(hint, _shortened(hint), answer, criteria)
+    return Marked(hint, "", answer, criteria, earned, len(earned) / len(criteria))
+
+
+def _tested(finding: Finding, test: OwnTest, answer: Answer) -> Marked:
+    hint, share = finding.hint or "", test.share(finding.hint)
+    return Marked(hint, "" if share else _shortened(hint), answer, share=share)
+
+
+def _shortened(hint: str) -> str:
+    return textwrap.shorten(hint, 200, placeholder=" …", break_on_hyphens=False)
 
 
 def _credited(criteria: Mapping[str, bool]) -> set[str]:

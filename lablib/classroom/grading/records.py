@@ -2,9 +2,9 @@
 
 import copy
 import csv
-import html
 import io
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,16 @@ from nbconvert import HTMLExporter
 from nbgrader.converters import GenerateFeedback
 from nbgrader.preprocessors import AssignLatePenalties, NbGraderPreprocessor
 
+from lablib.classroom.cells import read_notebook
 from lablib.classroom.copies import as_bytes
 from lablib.classroom.grading.assignment import NAME, Assignment, write
-from lablib.classroom.grading.marks import LIMITS, Marked, Marker, Work
-from lablib.classroom.grading.submissions import printable
+from lablib.classroom.grading.feedback import plain_text, show_answer, show_test
+from lablib.classroom.grading.learners import Learner
+from lablib.classroom.grading.marks import LIMITS, RULE, Marker
+from lablib.classroom.grading.work import Marked, Work
 
 _FORMULA = tuple("=+-@\t\r\n")
+_MOST_NAMED = 50
 notebooks: Any = nbformat.v4
 
 
@@ -34,19 +38,27 @@ class Records:
         for step in converter.preprocessors:
             self._feedback.register_preprocessor(step)
 
-    def add(self, folder: Path, works: list[Work]) -> None:
-        """`folder` is the learner's. It is never written to, even where nbgrader collected it."""
-        learner, assignment = printable(folder.name), self._assignment
-        collected = assignment.folder("submitted", learner)
-        self._enrol(learner, collected / "timestamp.txt")
+    def add(self, learner: Learner, works: list[Work]) -> None:
+        """The learner's own folder is never written to, even where nbgrader collected it."""
+        name, assignment = learner.name, self._assignment
+        collected = assignment.folder("submitted", name)
+        is_own = any(collected.resolve().is_relative_to(e.resolve()) for e in learner.entries)
+        self._enrol(name, collected / "timestamp.txt")
         for work in works:
-            if work.copies and not collected.resolve().is_relative_to(folder.resolve()):
+            if work.copies and not is_own:
                 assignment.write(collected / work.lab.path.name, work.as_submitted)
-            notebook = self._marked_before(learner, work) or self.enter(learner, work)
-            write(self._autograded(learner, work.lab.name), as_bytes(notebook))
-            resources = assignment.resources(work.lab.name, learner)
-            page, _ = self._feedback.from_notebook_node(notebook, resources)
-            write(assignment.folder("feedback", learner) / f"{work.lab.name}.html", page.encode())
+            notebook = self._marked_before(name, work) or self.enter(name, work)
+            write(self._autograded(name, work.lab.name), as_bytes(notebook))
+        self.write_feedback(name)
+
+    def write_feedback(self, learner: str) -> None:
+        """With the marks and the comments that the gradebook has now."""
+        for lab in self._assignment.sources:
+            if (path := self._autograded(learner, lab.name)).exists():
+                resources = self._assignment.resources(lab.name, learner)
+                page, _ = self._feedback.from_notebook_node(read_notebook(path), resources)
+                folder = self._assignment.folder("feedback", learner)
+                write(folder / f"{lab.name}.html", page.encode())
 
     def _enrol(self, learner: str, timestamp: Path) -> None:
         self._gradebook.update_or_create_student(learner)
@@ -63,11 +75,14 @@ class Records:
             return None
         notebook = notebooks.reads(self._autograded(learner, work.lab.name).read_text("utf-8"))
         notebook.metadata.lablib.now = [*work.notes, "Its earlier marks are kept."]
+        notebook.metadata.lablib.passed_over = work.passed_over
         return notebook
 
     def enter(self, learner: str, work: Work) -> Any:
         """Enters the marks, and gives the notebook that shows them."""
-        heading = _plain_text("\n".join([learner, *work.notes]))
+        heading = plain_text(
+            "\n".join([learner, *work.notes, *_passed_over(work.passed_over), RULE])
+        )
         cells = [notebooks.new_markdown_cell(heading, id="learner")]
         notes = list(work.notes)
         submitted = self._gradebook.find_submission_notebook(work.lab.name, NAME, learner)
@@ -75,22 +90,24 @@ class Records:
         for cell in copy.deepcopy(work.lab.notebook.cells):
             grading = cell.metadata.get("nbgrader", {})
             name = grading.get("grade_id")
-            if name in work.lab.tasks:
+            if name in work.lab.tasks or name in work.lab.tests:
                 mark = work.marks.get(name) or Marked(hint=" ".join(work.notes))
-                grades[name].auto_score = round(mark.share * grades[name].max_score, 2)
+                grades[name].auto_score = mark.share * grades[name].max_score
                 grades[name].needs_manual_grade = False
                 notes += [f"{name}: {mark.note}"] if mark.note else []
-                _show(cell, mark)
+                show = show_answer if name in work.lab.tasks else show_test
+                show(cell, mark)
             elif grading.get("solution"):
                 written = (c for each in work.copies for c in each.notebook.cells)
                 text = next((c.source for c in written if c.grade_id == name), "")
-                cell.source = text if cell.cell_type == "code" else _plain_text(text)
+                cell.source = text if cell.cell_type == "code" else plain_text(text)
             elif name not in grades and "exercise-statement" not in cell.metadata.get("tags", []):
                 continue
             cells.append(cell)
         self._gradebook.db.commit()
         picks = max((each.picks for each in work.copies), key=len, default={})
         told = {"notes": notes, "is_marked": bool(work.copies), "picks": picks}
+        told["passed_over"] = work.passed_over
         metadata = work.lab.notebook.metadata | {"lablib": told}
         notebook = notebooks.new_notebook(cells=cells, metadata=metadata)
         if submitted.assignment.total_seconds_late or submitted.late_submission_penalty:
@@ -111,6 +128,9 @@ class Records:
     def learners(self) -> list[str]:
         return sorted(student.id for student in self._gradebook.students)
 
+    def submitters(self) -> set[str]:
+        return {each.student.id for each in self._gradebook.assignment_submissions(NAME)}
+
     def rows(self) -> list[dict[str, Any]]:
         """One for everybody in the gradebook. A lab that was never marked has empty fields."""
         self._gradebook.db.expire_all()
@@ -121,10 +141,13 @@ class Records:
     def _row(self, learner: str, submitted: list[Any]) -> dict[str, Any]:
         labs, notes = self._assignment.sources, []
         marks: dict[str, Any] = {name: "" for lab in labs for name in lab.graded}
+        passed_over: dict[str, None] = {}
         for lab in labs:
             told = self.told(learner, lab.name)
+            passed_over |= dict.fromkeys(told.get("passed_over", []))
             for note in (*told.get("now", []), *told.get("notes", [])):
                 notes.append(note if note.partition(":")[0] in marks else f"{lab.name}: {note}")
+        notes += _passed_over(passed_over)
         points = 0.0
         for notebook in submitted:
             for grade in (grade for grade in notebook.grades if grade.name in marks):
@@ -141,8 +164,16 @@ class Records:
         return {"learner": learner, "points": _number(points), **marks, "notes": " ".join(notes)}
 
 
+def _passed_over(files: Collection[str]) -> list[str]:
+    names = list(files)[:_MOST_NAMED]
+    if len(files) > _MOST_NAMED:
+        names.append(f"and {len(files) - _MOST_NAMED} more")
+    return [f"Passed over: {', '.join(names)}."] if names else []
+
+
 def _number(points: float) -> float:
-    return int(points) if points == int(points) else round(points, 2)
+    rounded = round(points, 2)
+    return int(rounded) if rounded == int(rounded) else rounded
 
 
 def as_csv(rows: list[dict[str, Any]]) -> bytes:
@@ -158,28 +189,6 @@ def as_csv(rows: list[dict[str, Any]]) -> bytes:
     return file.getvalue().encode()
 
 
-def _plain_text(text: str) -> str:
-    """HTML in which the text's own HTML, Markdown and TeX have no effect."""
-    escaped = html.escape(text).replace("$", "&#36;").replace("\\", "&#92;").replace("\n", "<br>")
-    return f'<pre style="white-space:pre-wrap;word-break:normal">{escaped}</pre>'
-
-
-def _show(cell: Any, mark: Marked) -> None:
-    """The code that was run, and how it did."""
-    cell.source = ""
-    if mark.answer:
-        parts = [s.code for s in mark.answer.statements if not s.is_import]
-        cell.source = "\n\n\n".join(dict.fromkeys([*parts, mark.answer.expression]))
-    lines = [
-        f"{name}: {'yes' if met else 'no'}"
-        + (", but it earns no points yet" if met and name not in mark.earned else "")
-        for name, met in mark.criteria.items()
-    ]
-    text = "\n\n".join(filter(None, ["\n".join(lines), mark.hint or "Solved."]))
-    shown = {"text/plain": text, "text/html": _plain_text(text)}
-    cell.outputs = [notebooks.new_output("display_data", shown)]
-
-
 class MarkAnswers(NbGraderPreprocessor):  # type: ignore[misc]
     """For `nbgrader autograde`, which runs in the assignment's folder."""
 
@@ -188,6 +197,8 @@ class MarkAnswers(NbGraderPreprocessor):  # type: ignore[misc]
         labs = [lab for lab in assignment.sources if lab.name == names["notebook"]]
         marker = Marker(assignment.sources, LIMITS)
         marker.prepare(labs[0])
-        (work,) = marker.mark(assignment.folder("submitted", names["student"]), labs)
+        learner = Learner(names["student"])
+        learner.add(assignment.folder("submitted", learner.name))
+        (work,) = marker.mark(learner, labs)
         with assignment.gradebook() as gradebook:
             return Records(assignment, gradebook).enter(names["student"], work), resources

@@ -1,21 +1,22 @@
-"""The notebooks in a learner's folder, read as far as they can be, whatever saved them."""
+"""The notebooks and modules that a learner hands in, read as far as they can be."""
 
 import json
 import os
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import nbformat
 
 from lablib.classroom.copies import as_bytes
+from lablib.classroom.grading.archives import CHECKPOINTS, is_litter, members_of
 from lablib.classroom.grading.code import Statement, code_of
-from lablib.errors import BadValue
+from lablib.classroom.grading.modules import Files, written_by
 from lablib.units import MiB, counted, format_size
 from lablib.views.choices import Choice, saved_in
 
@@ -23,23 +24,34 @@ LARGEST = 100 * MiB
 _NOTEBOOK = re.compile(r"\.ipynb|\.(json|txt)$", re.IGNORECASE)
 _CELLS = re.compile(r'"cells"\s*:\s*\[\s*')
 _COMMA = re.compile(r"\s*,?\s*")
-_CHECKPOINTS = ".ipynb_checkpoints"
 
 
 @dataclass(frozen=True, eq=False)
 class Submitted:
-    """`name` is its path in the learner's folder. `notebook` has only the cells' text and marks."""
+    """`name` is its path in the learner's folder. `notebook` has only the cells' text and marks.
+
+    `modules` are the learner's own, by their paths from the notebook.
+    """
 
     name: str
-    folder: Path
     content: bytes
     notebook: Any
     picks: dict[str, Choice]
     damage: str = ""
+    modules: Files = field(default_factory=dict)
 
     @cached_property
     def code(self) -> list[Statement]:
         return code_of(self.notebook)
+
+    @cached_property
+    def files(self) -> Files:
+        """The learner's files that lie beside it once it has run."""
+        return {**self.modules, **written_by(self.notebook)}
+
+    def places_of(self, grade_id: str) -> set[str]:
+        cells = enumerate(self.notebook.cells, 1)
+        return {f"cell {number}" for number, cell in cells if cell.grade_id == grade_id}
 
     @property
     def readable(self) -> bytes:
@@ -57,27 +69,20 @@ class Submitted:
 
     @property
     def is_checkpoint(self) -> bool:
-        return _CHECKPOINTS in self.name
+        return CHECKPOINTS in self.name
 
 
-def learners_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The learners' folders, and the files that lie outside any of them."""
-    remedy = "Name a folder that holds a folder for each learner."
-    try:
-        found = sorted(path for path in folder.iterdir() if not _is_litter(path.name))
-    except OSError as error:
-        raise BadValue(f"{folder} cannot be read: {error.strerror}.", remedy) from None
-    learners = [path for path in found if path.is_dir()]
-    if not learners:
-        raise BadValue(f"There are no learners' folders in {folder}.", remedy)
-    loose = [path for path in found if not path.is_dir()]
-    if any(folder.glob("*.ipynb")) and not any(any(notebooks_in(path)) for path in learners):
-        raise BadValue(f"The notebooks in {folder} are in no learner's folder.", remedy)
-    return learners, loose
+class Upload(NamedTuple):
+    """`others` are the names of the files that are no notebooks."""
+
+    notebooks: list[Submitted]
+    others: list[str]
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def in_order(name: str) -> list[str]:
+    """A key by which `lab` comes before `lab-2`, and that before `lab-10`."""
+    stem = name.casefold().removesuffix(".ipynb")
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", stem)]
 
 
 def printable(text: str) -> str:
@@ -85,33 +90,72 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def notebooks_in(folder: Path) -> Iterator[Submitted]:
-    """At any depth, and in zip files. A link to a file outside the folder is not followed."""
+def files_in(folder: Path) -> dict[str, Path]:
+    """By their paths in it. A link to a file outside the folder is not followed."""
+    found = {}
     for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(f for f in folders if f == _CHECKPOINTS or not _is_litter(f))
-        for path in (Path(parent, file) for file in sorted(files) if not _is_litter(file)):
+        folders[:] = [name for name in folders if not is_litter(name)]
+        for path in (Path(parent, name) for name in files if not is_litter(name)):
             if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
-                name = printable(path.relative_to(folder).as_posix())
-                yield from (n for n in _in_file(path, name) if n.notebook.cells or n.damage)
+                found[printable(path.relative_to(folder).as_posix())] = path
+    return found
 
 
-def _in_file(path: Path, name: str) -> Iterator[Submitted]:
-    try:
-        if path.suffix.lower() == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                for member in archive.namelist():
-                    if _NOTEBOOK.search(member) and not _is_litter(Path(member).name):
-                        with archive.open(member) as file:
-                            yield _read(f"{name}/{member}", path.parent, file.read(LARGEST))
-        elif _NOTEBOOK.search(path.name) or not path.suffix:
-            with path.open("rb") as file:
-                yield _read(name, path.parent, file.read(LARGEST))
-    except Exception as error:  # zipfile raises errors of many types for a damaged file.
-        damage = f"{name} cannot be read: {getattr(error, 'strerror', error)}."
-        yield Submitted(name, path.parent, b"", _plain([]), {}, damage)
+def read_upload(files: Mapping[str, Path]) -> Upload:
+    """A zip file counts as a folder. The notebooks come in the order of their names."""
+    notebooks, modules, others = [], {}, []
+    for file, path in files.items():
+        try:
+            for name, content in _contents(file, path):
+                if name.endswith(".py"):
+                    modules[PurePosixPath(name)] = content
+                elif _may_be_notebook(name):
+                    notebook = _read(name, content)
+                    if notebook.notebook.cells or notebook.damage:
+                        notebooks.append(notebook)
+                        continue
+                others.append(name)
+        except Exception as error:  # zipfile raises errors of many types for a damaged file.
+            damage = f"{file} cannot be read: {getattr(error, 'strerror', error)}."
+            notebooks.append(Submitted(file, b"", _plain([]), {}, damage))
+    notebooks.sort(key=lambda notebook: in_order(notebook.name))
+    notebooks = [replace(each, modules=_seen_from(each.name, modules)) for each in notebooks]
+    return Upload(notebooks, sorted(others))
 
 
-def _read(name: str, folder: Path, content: bytes) -> Submitted:
+def _may_be_notebook(name: str) -> bool:
+    return bool(_NOTEBOOK.search(PurePosixPath(name).name)) or not PurePosixPath(name).suffix
+
+
+def _contents(name: str, path: Path) -> Iterator[tuple[str, bytes]]:
+    """The file, or the files in it. Only notebooks and modules are read."""
+
+    def size(name: str) -> int:
+        return LARGEST if name.endswith(".py") or _may_be_notebook(name) else 0
+
+    if not name.lower().endswith(".zip"):
+        with path.open("rb") as file:
+            yield name, file.read(size(name))
+        return
+    with zipfile.ZipFile(path) as archive:
+        for member in (member for member in members_of(archive) if not member.is_dir()):
+            with archive.open(member) as inner:
+                yield f"{name}/{member.filename}", inner.read(size(member.filename))
+
+
+def _seen_from(notebook: str, modules: Mapping[PurePosixPath, bytes]) -> Files:
+    """Each under its bare name, and under its path from the folders that hold the notebook.
+
+    Of two with one name, the nearer to the notebook counts.
+    """
+    seen = {path.name: content for path, content in modules.items()}
+    for folder in reversed(PurePosixPath(notebook).parents):
+        inside = (path for path in modules if path.is_relative_to(folder))
+        seen |= {str(path.relative_to(folder)): modules[path] for path in inside}
+    return seen
+
+
+def _read(name: str, content: bytes) -> Submitted:
     text, damage = content.decode(json.detect_encoding(content), "replace"), ""
     try:
         cells = list(json.loads(text, strict=False)["cells"])
@@ -124,7 +168,7 @@ def _read(name: str, folder: Path, content: bytes) -> Submitted:
             damage = f"{name} is {how}. Its first {counted(len(cells), 'cell')} could be read."
         elif ".ipynb" in name.lower():
             damage = f"{name} is {'not a notebook, or is damaged' if text.strip() else 'empty'}."
-    return Submitted(name, folder, content, _plain(cells), _picks(cells), damage)
+    return Submitted(name, content, _plain(cells), _picks(cells), damage)
 
 
 def _picks(cells: list[Any]) -> dict[str, Choice]:
@@ -160,7 +204,7 @@ def _plain_cell(cell: dict[str, Any]) -> dict[str, Any]:
     with suppress(LookupError, TypeError):
         source = printable(re.sub(r"\r+\n?", "\n", "".join(cell["source"])))
     with suppress(LookupError, TypeError):
-        grade_id = cell["metadata"]["nbgrader"]["grade_id"]
+        grade_id = str(cell["metadata"]["nbgrader"]["grade_id"])
     with suppress(LookupError, TypeError):
         tags = list(cell["metadata"]["tags"])
     # One key turns a cell into Markdown, so an exercise's cell is code whatever its type says.

@@ -1,7 +1,7 @@
 """The exercises that a lab sets, and the things in a learner's notebook that may answer them."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,11 +47,15 @@ class Task:
                 return name
         return ""
 
-    def named_answers(self, code: list[Statement]) -> Iterator[Value]:
-        """What the learner marks, and then what has the starter's name, each from the last."""
+    def named_answers(self, code: list[Statement], home: Collection[str] = ()) -> Iterator[Value]:
+        """What the learner marks, and then what has the starter's name, each from the last.
+
+        What is marked in the exercise's own cell, whose places are `home`, comes first.
+        """
         is_reused = sum(self.function in statement.sets for statement in self.given) > 1
         taken = set[Statement]()
-        for place, marking, is_this in reversed(list(self._markings(code))):
+        found = sorted(self._markings(code), key=lambda each: code[each[0]].place in home)
+        for place, marking, is_this in reversed(found):
             above, below = code[:place], code[place + 1 :]
             answer = value_of(marking.answer, above, below, self.given)
             if is_this:
@@ -91,6 +95,12 @@ class Task:
                 below = [statement for statement in code[end:] if name not in statement.sets]
                 yield value_of(expression, [*code[:end], *below], below, self.given)
                 yield value_of(expression, code[:end], below, self.given)
+
+    def is_guess(self, answer: Value) -> bool:
+        """Whether it is a choice or another plain value, of which one could list every option."""
+        if any("choices" in statement.uses for statement in self.exercise.statements):
+            return True
+        return not (answer.has_function or self.starter.has_function)
 
     def is_given(self, answer: Value) -> bool:
         """Whether the learner wrote none of it."""
