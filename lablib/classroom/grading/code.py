@@ -79,6 +79,8 @@ def value_of(
 ) -> Value:
     """Cells may have been moved or deleted, so a name may also be set `below`, or in `spare`."""
     imports = [statement for statement in above if statement.is_import]
+    imported = {name for statement in imports for name in statement.sets}
+    spare = [each for each in spare if each.is_import or not each.sets & imported]
     moved = [statement for statement in below if not statement.sets & vars(builtins).keys()]
     names = statements.names_read(expression)
     needed = statements.needed_for(names, [*spare, *imports, *moved, *above])
