@@ -181,7 +181,8 @@ def count(cell: Locator) -> Locator:
 def run(cell: Locator, source: str | None = None, key: str = "Shift+Enter") -> None:
     """Run a cell by keyboard, after typing over its code if `source` is given."""
     before = count(cell).inner_text()
-    pinned = cell.page.locator(f"[data-windowed-list-index='{cell.get_attribute(INDEX)}']:visible")
+    panel = cell.evaluate("cell => cell.closest('.jp-NotebookPanel').id")
+    pinned = cell.page.locator(f"[id='{panel}'] [{INDEX}='{cell.get_attribute(INDEX)}']:visible")
     cell.locator(EDITOR).focus()
     if source is not None:
         cell.page.keyboard.press("ControlOrMeta+a")
@@ -214,6 +215,58 @@ def save(page: Page) -> None:
 
     with page.expect_response(is_the_save):
         page.keyboard.press("ControlOrMeta+s")
+
+
+def in_file_browser(page: Page, name: str, command: str) -> None:
+    """Choose from the menu of a file."""
+    listed(page, name).click(button="right")
+    page.locator(f".lm-Menu [data-command='{command}']").click()
+
+
+def listed(page: Page, name: str) -> Locator:
+    return page.locator(".jp-DirListing-item", has=page.get_by_text(name, exact=True))
+
+
+def drag_into(page: Page, name: str, folder: str) -> None:
+    listed(page, name).click()
+    page.mouse.down()
+    box = listed(page, folder).bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 3, box["y"] + box["height"] / 2, steps=8)
+    expect(listed(page, folder)).to_have_class(re.compile("jp-mod-dropTarget"))
+    page.mouse.up()
+    expect(listed(page, name)).to_have_count(0)
+
+
+def switch_to(page: Page, name: str) -> Locator:
+    """Open a notebook from the file browser, beside those that are open already."""
+    page.locator("[data-command='filebrowser:refresh']").first.click()
+    listed(page, name).dblclick()
+    expect(current_tab(page)).to_have_text(name)
+    return ready_notebook(page)
+
+
+def current_tab(page: Page) -> Locator:
+    return page.locator("#jp-main-dock-panel .lm-TabBar-tab.lm-mod-current")
+
+
+def ready_notebook(page: Page) -> Locator:
+    """The current tab's notebook. To Playwright, those behind it are visible too."""
+    panel = page.locator(f"[id='{current_tab(page).get_attribute('data-id')}']")
+    panel.locator(".jp-InputPrompt").first.click()
+    expect(panel.locator(".jp-Toolbar-kernelName")).to_contain_text("ipykernel")
+    wait_for_kernel(page)
+    return panel.locator(".jp-Notebook")
+
+
+def give_name(page: Page, command: str, name: str) -> Locator:
+    """Rename the current notebook, or Save As and discard the original's unsaved changes."""
+    choose(page, "File", command)
+    page.locator(".jp-Dialog input[type=text], .jp-Dialog input:not([type])").fill(name)
+    page.locator(".jp-Dialog .jp-mod-accept").click()
+    if command == "docmanager:save-as":
+        page.locator(".jp-Dialog .jp-mod-warn").click()
+    expect(current_tab(page)).to_have_text(Path(name).name)
+    return ready_notebook(page)
 
 
 def set_theme(home: Path, theme: str) -> None:

@@ -3,7 +3,9 @@
 import re
 import shutil
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
 from lablib.classroom import course
@@ -13,6 +15,11 @@ from tests.browser import CONTROLS, PICTURE
 
 LAB = next(lab for lab in course.labs() if lab.number == "03")
 BACKGROUND = "element => getComputedStyle(element.closest('[style*=background]')).backgroundColor"
+SHORT_LAB = [
+    'from lablib.classroom import Question, explore\nQuestion("Colour?", ["red", "blue"], str)',
+    'Question("Drink?", ["tea", "milk"], str)',
+    'explore(lambda shade: len(shade), shade=["light", "dark"])',
+]
 
 
 def source_of(number, text):
@@ -84,7 +91,7 @@ def test_a_pick_and_a_setting_survive_a_rerun_a_restart_and_run_all(open_copy, p
 
     browser.restart_kernel(page)
     expect(notebook.locator(f"{CONTROLS} >> visible=true")).to_have_count(0)
-    expect(controls.get_by_text("Run this cell to use its controls.")).to_be_visible()
+    expect(controls.get_by_text("Run All Above Selected Cell")).to_be_visible()
     browser.run_all(page, notebook)
     assert browser.errors(notebook).all_inner_texts() == []
     expect(reveal).to_contain_text("You predicted it.")
@@ -93,15 +100,33 @@ def test_a_pick_and_a_setting_survive_a_rerun_a_restart_and_run_all(open_copy, p
     expect(controls.locator(".widget-readout")).to_have_text("16 MiB")
 
 
-def test_no_control_is_left_once_the_kernel_is_shut_down(open_copy, page):
+def test_with_no_kernel_a_control_gives_way_to_advice_that_brings_it_back(open_copy, server, page):
     notebook = open_copy("00")
-    question = browser.cell(notebook, "reachable.ask")
+    name = browser.current_tab(page).inner_text()
+    question, controls = browser.cell(notebook, "reachable.ask"), browser.explorers(notebook).first
     browser.run(question)
     expect(question.get_by_label("three")).to_be_visible()
-    page.get_by_role("menuitem", name="Kernel", exact=True).click()
-    page.locator(".lm-Menu [data-command='kernelmenu:shutdown']").click()
+    browser.run(controls)
+    controls.locator(".noUi-handle").press("ArrowRight")
+    expect(controls).to_contain_text("size: 16 MiB")
+    picture = controls.locator(PICTURE).get_attribute("src")
+    browser.choose(page, "Kernel", "kernelmenu:shutdown")
     expect(notebook.locator(f"{CONTROLS} >> visible=true")).to_have_count(0)
     expect(question.get_by_text("how many kinds").locator("visible=true")).to_have_count(1)
+    browser.save(page)
+    browser.close_notebook(page, server)
+
+    browser.switch_to(page, name)
+    advice = controls.get_by_text("To use this again, click here")
+    advice.click()
+    for item in advice.locator("b").inner_text().split(" > "):
+        page.get_by_role("menuitem", name=item, exact=True).click()
+    expect(browser.cell(notebook, "cpu_read.reveal")).to_contain_text("Measured")
+    browser.run(controls)
+    expect(controls.locator(".widget-readout")).to_have_text("16 MiB")
+    expect(controls.locator(PICTURE)).to_have_attribute("src", picture)
+    assert browser.errors(notebook).all_inner_texts() == []
+    expect(browser.count(browser.cell(notebook, "kernel_read.reveal"))).to_have_text("[ ]:")
 
 
 def test_a_prediction_is_judged_by_the_question_and_explained_only_by_its_reveal(open_copy):
@@ -158,6 +183,112 @@ def test_a_saved_notebook_shows_its_pictures_before_it_is_run(home, server, page
         expect(picture).not_to_have_js_property("naturalWidth", 0)
         assert picture.get_attribute("alt")
     assert browser.errors(notebook).all_inner_texts() == []
+
+
+@pytest.fixture
+def folder(home, server, page, request):
+    """A folder with the short `lab.ipynb` and an empty `done`. Its kernels end with the test."""
+    folder = home / "my-labs" / request.node.name[5:30]
+    (folder / "done").mkdir(parents=True)
+    fresh_copy(folder)
+    yield folder
+    browser.shut_kernels_down(page, server)
+
+
+def fresh_copy(folder):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = new_notebook(cells=[new_code_cell(code) for code in SHORT_LAB], metadata=kernel)
+    nbformat.write(notebook, folder / "lab.ipynb")
+
+
+def state(notebook):
+    """Clear and run the short lab, and give its picks and its setting."""
+    browser.choose(notebook.page, "Edit", "editmenu:clear-all")
+    expect(notebook.locator(".jp-OutputArea-output")).to_have_count(0)
+    browser.run_all(notebook.page, notebook)
+    expect(notebook.locator(".widget-toggle-button.mod-active")).to_be_visible()
+    assert browser.errors(notebook).all_inner_texts() == []
+    text = notebook.inner_text()
+    return re.findall(r"(?:Your prediction: |\nshade: )(\w+)", text)
+
+
+def pick(notebook, option):
+    notebook.get_by_label(option, exact=True).click()
+    expect(notebook).to_contain_text(f"Your prediction: {option}.")
+
+
+def darken(notebook):
+    notebook.get_by_role("button", name="dark").click()
+    expect(notebook).to_contain_text("shade: dark")
+
+
+def test_unsaved_picks_follow_a_duplicate_a_rename_a_move_and_save_as(folder, server, page):
+    notebook = browser.open_notebook(page, server, f"{folder.name}/lab.ipynb")
+    assert state(notebook) == ["light"]
+    pick(notebook, "red")
+    darken(notebook)
+
+    browser.in_file_browser(page, "lab.ipynb", "filebrowser:duplicate")
+    browser.switch_to(page, "lab-Copy1.ipynb")
+    notebook = browser.give_name(page, "docmanager:rename", "mine.ipynb")
+    assert state(notebook) == ["red", "dark"]
+    pick(notebook, "blue")
+
+    browser.drag_into(page, "mine.ipynb", "done")
+    pick(notebook, "tea")
+    browser.save(page)
+    browser.restart_kernel(page)
+    assert state(notebook) == ["blue", "tea", "dark"]
+
+    notebook = browser.give_name(page, "docmanager:save-as", f"{folder.name}/other.ipynb")
+    assert state(notebook) == ["blue", "tea", "dark"]
+    pick(notebook, "milk")
+    assert state(browser.switch_to(page, "lab.ipynb")) == ["red", "dark"]
+    browser.listed(page, "done").dblclick()
+    assert state(browser.switch_to(page, "mine.ipynb")) == ["blue", "tea", "dark"]
+
+
+def test_a_fresh_copy_is_blank_while_the_renamed_lab_is_picked_in(folder, server, page):
+    notebook = browser.open_notebook(page, server, f"{folder.name}/lab.ipynb")
+    state(notebook)
+    pick(notebook, "red")
+    notebook = browser.give_name(page, "docmanager:rename", "old.ipynb")
+    fresh_copy(folder)
+    pick(notebook, "tea")
+    notebook = browser.switch_to(page, "lab.ipynb")
+    assert state(notebook) == ["light"]
+
+    # Outside Jupyter, a rename leaves the kernel with the old name, so the next copy gets it.
+    pick(notebook, "blue")
+    (folder / "lab.ipynb").rename(folder / "done" / "moved.ipynb")
+    fresh_copy(folder)
+    darken(notebook)
+    assert state(browser.switch_to(page, "old.ipynb")) == ["red", "tea", "light"]
+    assert state(browser.open_notebook(page, server, f"{folder.name}/lab.ipynb")) == ["light"]
+    browser.listed(page, "done").dblclick()
+    assert state(browser.switch_to(page, "moved.ipynb")) == ["blue", "dark"]
+
+
+def test_the_first_releases_file_follows_its_notebook_and_goes_with_it(folder, server, page):
+    def ask_server(method, name, **body):
+        address = f"{server.root}/api/contents/{folder.name}/{name}".rstrip("/")
+        token = {"Authorization": f"token {server.token}"}
+        assert page.request.fetch(address, method=method, data=body, headers=token).ok
+
+    (folder / ".lablib").mkdir()
+    (folder / ".lablib/lab.ipynb.json").write_text('[{"name": "Colour?", "pick": "blue"}]')
+    ask_server("PATCH", "lab.ipynb", path=f"{folder.name}/done/moved.ipynb")
+    ask_server("POST", "", copy_from=f"{folder.name}/done/moved.ipynb")
+    without_outputs = nbformat.read(folder / "moved.ipynb", 4)
+    ask_server("PUT", "moved.ipynb", type="notebook", content=without_outputs)
+    notebook = browser.open_notebook(page, server, f"{folder.name}/moved.ipynb")
+    assert state(notebook) == ["blue", "light"]
+
+    fresh_copy(folder)
+    (folder / ".lablib/lab.ipynb.json").write_text('[{"name": "Colour?", "pick": "red"}]')
+    ask_server("DELETE", "lab.ipynb")
+    ask_server("GET", "done")  # The server tidies up just after it has answered.
+    assert list(folder.glob("**/.lablib/*")) == []
 
 
 def test_without_the_token_there_is_only_a_login_page(server, page):

@@ -210,7 +210,7 @@ class Question:
         self.buttons.observe(picked, "value")
         heading = f'<div style="{_FRAME}"><b>Predict.</b> {html.escape(self.text)}</div>'
         listed = "".join(f"<li>{html.escape(option)}</li>" for option in self.options)
-        still = f"{heading}<ul>{listed}</ul><i>Run this cell to use its buttons.</i>"
+        still = f"{heading}<ul>{listed}</ul>"
         show_controls([ipywidgets.HTML(heading), self.buttons], still, repr(self))
         status.show(self._status())
 

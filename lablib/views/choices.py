@@ -1,7 +1,8 @@
 """A learner's picks and settings, kept across reruns and kernel restarts.
 
 Each choice is stored twice. Its cell's output carries it, so a saved notebook is complete by
-itself. A small file beside the notebook has it from the moment that it is made, saved or not.
+itself. A small file has it from the moment that it is made, saved or not. Jupyter's server says
+which file that is. Under any other editor it lies beside the notebook, and goes by its name.
 """
 
 import json
@@ -30,8 +31,8 @@ class Choices:
         self._file = notebook and file_beside(notebook)
         self._by_name: dict[str, Choice] = {}
         self._writing = threading.Lock()  # A control's callback may have a thread of its own.
-        if notebook and self._file:
-            self._by_name = _latest([*_in_outputs(_json(notebook)), *_items(_json(self._file))])
+        if notebook:
+            self._by_name = kept_with(notebook)
 
     def get(self, name: str) -> Choice:
         return self._by_name.get(name, {})
@@ -44,11 +45,47 @@ class Choices:
             # In a read-only folder, the outputs still carry the choice.
             with self._writing, suppress(OSError):
                 self._file.parent.mkdir(exist_ok=True)
-                atomic.replace(self._file, json.dumps(list(self._by_name.values())).encode())
+                write(self._file, self._by_name)
+
+
+class ServedChoices(Choices):
+    """Those in the file that the server's note names. It changes if the notebook is replaced."""
+
+    def __init__(self, note: Path) -> None:
+        super().__init__()
+        self._note, self._content = note, b""
+
+    def get(self, name: str) -> Choice:
+        with self._writing, suppress(OSError):
+            file = Path(os.fsdecode(self._note.read_bytes()))
+            content = file.read_bytes()
+            # Otherwise a choice that could not be written would be forgotten.
+            if (file, content) != (self._file, self._content):
+                self._file, self._content, self._by_name = file, content, read(file)
+        return super().get(name)
+
+
+def read(file: Path) -> dict[str, Choice]:
+    """The choices in one of our files, by name. A missing or damaged file has none."""
+    return _latest(_items(_json(file)))
+
+
+def write(file: Path, by_name: dict[str, Choice]) -> None:
+    atomic.replace(file, json.dumps(list(by_name.values())).encode())
+
+
+def note_for(connection_file: str) -> Path:
+    """Where the server tells one kernel which file holds its notebook's choices."""
+    return Path(connection_file).with_suffix(".choices")
 
 
 def file_beside(notebook: Path) -> Path:
     return notebook.parent / ".lablib" / f"{notebook.name}.json"
+
+
+def kept_with(notebook: Path) -> dict[str, Choice]:
+    """The choices in a notebook's file and in the file beside it, by name."""
+    return _latest([*_in_outputs(_json(notebook)), *read(file_beside(notebook)).values()])
 
 
 def saved_in(notebook: Any) -> dict[str, Choice]:
@@ -65,6 +102,10 @@ def current() -> Choices:
         return Choices()
     if "google.colab" in sys.modules:  # Its notebooks are not on the kernel's disk.
         return Choices(Path("colab.ipynb").absolute())
+    from ipykernel.connect import get_connection_file
+
+    if (note := note_for(get_connection_file())).exists():
+        return ServedChoices(note)
     path = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
     return Choices(Path(path).absolute() if path else None)
 

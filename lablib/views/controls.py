@@ -15,6 +15,11 @@ from lablib.views.picture import Bundle
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 OURS = "lablib"
 """The key in an output's metadata that marks its widget as having a stand-in."""
+HOW_TO_WAKE = (
+    "<i>To use this again, click here and choose <b>Run &gt; Run All Above Selected Cell</b>. "
+    "When those cells have run, run this one.</i>"
+)
+"""A new kernel lacks the cell's names, and Run All would reveal the questions further down."""
 
 _STYLE = """<style>
 .lablib-controls > .lablib-still, .lablib-controls.jupyter-widgets-disconnected > .lablib-live,
@@ -34,6 +39,7 @@ def show_controls(widgets: Sequence[Any], still_html: str, still_text: str) -> N
     """The `still` forms stand in for the widgets once the kernel is gone, and when saved."""
     import ipywidgets
 
+    still_html = f"{still_html}<div>{HOW_TO_WAKE}</div>"
     live = ipywidgets.VBox(list(widgets)).add_class("lablib-live")
     still = ipywidgets.HTML(_STYLE + still_html).add_class("lablib-still")
     box = ipywidgets.VBox([live, still]).add_class("lablib-controls")

@@ -129,7 +129,7 @@ class Explorer:
             label = ipywidgets.Label(name, layout={"min_width": "80px"})
             rows.append(ipywidgets.HBox([label, control]))
         offered = self._offered()
-        still = f"<i>Run this cell to use its controls.</i> ({html.escape('; '.join(offered))})"
+        still = f"Controls for {html.escape('; '.join(offered))}"
         show_controls([*rows, status], still, "\n".join(offered))
         first = bundle("")
         try:

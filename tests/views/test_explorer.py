@@ -66,7 +66,7 @@ def test_saving_drops_our_widgets_and_nobody_elses(outputs):
     theirs = {"data": {WIDGET_VIEW: {}}, "metadata": {}}
     drop_widgets({"cells": [{"outputs": [*outputs, theirs, {"text": "printed"}]}, {}]})
     assert [WIDGET_VIEW in output["data"] for output in [*outputs, theirs]] == [False, False, True]
-    assert "Run this cell" in outputs[0]["data"]["text/html"]
+    assert "Run All Above Selected Cell" in outputs[0]["data"]["text/html"]
 
 
 def test_a_control_without_values_is_refused():
