@@ -78,8 +78,8 @@ class _Follower:
                 self._tell_kernel(session)
 
     def _tell_kernel(self, session: dict[str, Any]) -> None:
-        if session["type"] == "notebook":
-            kernel = self._server.kernel_manager.get_kernel(session["kernel"]["id"])
+        kernel = self._server.kernel_manager.get_kernel(session["kernel"]["id"])
+        if session["type"] == "notebook" and kernel.connection_file:  # A remote one has none.
             with self._only_logging_errors():
                 file = choice_files.file_of(self._on_disk(session["path"]))
                 atomic.replace(choices.note_for(kernel.connection_file), os.fsencode(file))

@@ -104,8 +104,9 @@ def current() -> Choices:
         return Choices(Path("colab.ipynb").absolute())
     from ipykernel.connect import get_connection_file
 
-    if (note := note_for(get_connection_file())).exists():
-        return ServedChoices(note)
+    with suppress(RuntimeError):  # The kernel is not ipykernel's own program.
+        if (note := note_for(get_connection_file())).exists():
+            return ServedChoices(note)
     path = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
     return Choices(Path(path).absolute() if path else None)
 
