@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from lablib import settings
 from lablib.classroom import workspace
 from lablib.classroom.course import SHIPPED, Course
 from lablib.cli.start import LAB_SETTINGS, WITHOUT_NBGRADER
+from lablib.errors import LabError
 
 c = get_config()  # noqa: F821
 
@@ -32,13 +34,18 @@ options = {None: [], True: ["--solutions"], False: ["--no-solutions"]}[solutions
 # Learners copy from a learner's copy, so your own folder need not be readable by them.
 if own := settings.path_in("LABLIB_COURSE"):
     course, served = Course(own), Path("served", Course(own).path.name).absolute()
-    if (origin := workspace.Origin.of(served)).files and served.resolve() != course.path:
-        solutions = origin.solutions if solutions is None else solutions
-        workspace.learner_files(course)  # If the course is broken, keep what was served.
-        shutil.rmtree(served)
     umask = os.umask(0o022)
-    workspace.lay_out(served, course, solutions)
-    os.umask(umask)
+    try:
+        if (origin := workspace.Origin.of(served)).files and served.resolve() != course.path:
+            solutions = origin.solutions if solutions is None else solutions
+            with tempfile.TemporaryDirectory() as trial:  # If it is refused, keep what was served.
+                workspace.lay_out(Path(trial), course, solutions)
+            shutil.rmtree(served)
+        workspace.lay_out(served, course, solutions)
+    except LabError as error:
+        sys.exit(f"{error.cause}\n{error.remedy}")
+    finally:
+        os.umask(umask)
     folder, options = f"{course.path.name}-labs", [*options, "--course", str(served)]
 
 # The copy is made as the learner, so it is theirs, and root never writes into a home.

@@ -7,7 +7,7 @@ from lablib.classroom.course import Course
 
 _PUBLIC = {
     "classroom.predictions": "CheckerQuestion NONE_SOME_ALL Question none_some_all",
-    "classroom.exercises": "Exercise choices examples",
+    "classroom.exercises": "Choices Exercise GradedLater choices examples",
     "classroom.traced": "TracedExercise cpu_work sample",
     "classroom.marking.overlap": "Overlap all_but_one",
     "classroom.marking.rubric": "Rubric",

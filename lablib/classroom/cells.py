@@ -41,7 +41,8 @@ class Cell:
     """`place` names the notebook and the cell, for a message.
 
     In a lab's `cells`, `source` is what the learner gets, and `lessons` are the files that it
-    loads, by name. `solved` is the cell with its solution, if it has one.
+    loads, by name. `solved` is the cell with its solution, if it has one. `is_answer` is for a
+    cell in which, by its nbgrader metadata, the learner answers.
     """
 
     place: str
@@ -50,6 +51,7 @@ class Cell:
     tags: tuple[str, ...] = ()
     solved: str = ""
     lessons: dict[str, str] = field(default_factory=dict, compare=False)
+    is_answer: bool = False
 
     @cached_property
     def statements(self) -> list[Statement]:
@@ -81,7 +83,9 @@ def cells_of(notebook: Any, name: str) -> list[Cell]:
         place = f"{name}, cell {number}" + (f" ({first_line})" if first_line else "")
         tags = cell.metadata.get("tags", [])
         tags = tuple(map(str, tags if isinstance(tags, list) else [tags]))
-        cells.append(Cell(place, cell.source.replace("\r\n", "\n"), cell.cell_type, tags))
+        source = cell.source.replace("\r\n", "\n")
+        is_answer = bool(cell.metadata.get("nbgrader", {}).get("solution"))
+        cells.append(Cell(place, source, cell.cell_type, tags, is_answer=is_answer))
         _check_tags(cells[-1])
     return _with_inferred_tags(cells)
 

@@ -13,6 +13,7 @@ from nbformat import v4
 
 from lablib.classroom import copies, workspace
 from lablib.classroom.course import SHIPPED, Course, Lab
+from lablib.classroom.naming import LINK
 from lablib.errors import BadValue, LabError
 from lablib.units import MiB, format_size
 
@@ -36,10 +37,18 @@ def lay_out(
 ) -> workspace.Workspace:
     """Make the notebooks that `folder` lacks. Each installs the project from `address`."""
     install = install_command(address)
-    files = {
-        Path(lab.path.name): copies.as_bytes(_standalone(lab, course, install, solutions))
-        for lab in course.labs()
-    }
+    labs = course.labs()
+    notebooks = {lab: copies.blank_copy(lab) for lab in labs}
+    companions = {lab: copies.companions(lab, course, notebooks[lab], labs) for lab in notebooks}
+    given = {name: content for own in companions.values() for name, content in own.items()}
+    given |= {Path(lab.path.name): copies.as_bytes(notebooks[lab]) for lab in notebooks}
+    if not solutions:
+        given = copies.released(given)
+    files = {}
+    for lab, notebook in notebooks.items():
+        own = {name: given[name] for name in companions[lab] if name in given}
+        _make_standalone(notebook, own, lab, course, install, solutions)
+        files[Path(lab.path.name)] = copies.as_bytes(notebook)
     return workspace.fill(folder, files, course, "Name another folder with --out.")
 
 
@@ -68,9 +77,9 @@ def _checked(address: str) -> str:
     return address
 
 
-def _standalone(lab: Lab, course: Course, install: str, solutions: bool) -> Any:
-    notebook = copies.blank_copy(lab)
-    files = copies.companions(lab, course, notebook)
+def _make_standalone(
+    notebook: Any, files: copies.Files, lab: Lab, course: Course, install: str, solutions: bool
+) -> None:
     others = {Path(other.path.name) for other in course.labs()}
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
@@ -90,7 +99,6 @@ def _standalone(lab: Lab, course: Course, install: str, solutions: bool) -> Any:
         folded = f"<details><summary>Show them</summary>\n\n```python\n{code}\n```\n\n</details>"
         notebook.cells.append(_new_cell("markdown", "solutions", f"# Solutions\n\n{folded}"))
     notebook.metadata |= {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
-    return notebook
 
 
 def _unpacking(files: copies.Files, lab: Lab) -> str:
@@ -117,7 +125,7 @@ def _new_cell(kind: str, name: str, source: str) -> Any:
 
 def _without_files(prose: str, lab: Lab, files: copies.Files) -> str:
     prose = re.sub(r"in\s+the\s+folder\s+`solutions`", _AT_THE_END, prose)
-    return copies.LINK.sub(lambda link: _replacement(link, lab, files), prose)
+    return LINK.sub(lambda link: _replacement(link, lab, files), prose)
 
 
 def _replacement(link: re.Match[str], lab: Lab, files: copies.Files) -> str:

@@ -9,23 +9,26 @@ from urllib.parse import unquote
 
 import nbformat
 
-from lablib.classroom import editions
+from lablib.classroom import editions, naming
+from lablib.classroom.cells import Cell
 from lablib.classroom.course import SETTINGS, SHIPPED, Course, Lab, read_notebook
+from lablib.classroom.naming import LINK
+from lablib.classroom.solutions import file_without_solution, marks_in
 from lablib.errors import BadValue, LabError
 from lablib.recordings import store
 
 Files = dict[Path, bytes]
 
-LINK = re.compile(
-    r"`+[^`]*`+|(?P<image>!?)\[(?P<label>[^\]]*)\]\(<?(?![a-z]+:|#)"
-    r"(?P<target>(?<=<)[^>#]+|[^)#\s]*[./][^)#\s]*|solutions)[^)]*\)"
-)
-"""A link to a file in Markdown, or else code, which is matched so that it is passed over."""
-_HTML_LINK = re.compile(r"""(?:src|href)=(?:"([^"#]*)|'([^'#]*)|([^\s>#]+))""")
-
 _ALWAYS = ("calls.md", "images", store.OF_A_COURSE)
-_NEVER = ("instructor", "solutions", "handouts", "slides", SETTINGS)
+NEVER = ("instructor", "solutions", "handouts", "slides", SETTINGS)
+_BY_PRODUCT = re.compile(r"^\.|^#|^__pycache__$|(~|\.py[co]|\.bak|\.orig)$")
+"""Hidden files, compiled modules and editors' backups, which may hold any earlier version."""
 _KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
+_METADATA = {
+    *("lablib", "kernelspec", "language_info", "title", "authors", "rise", "accelerator"),
+    *("tags", "nbgrader", "jupyter", "editable", "deletable", "slideshow", "scrolled", "format"),
+}
+"""What a notebook and its cells keep. Other tools store outputs and earlier versions there."""
 _SOLUTIONS_NOTE = re.compile(r"Solutions are in the folder `solutions`\.\s*")
 _NEXT = re.compile(r"(That completes the core\. )?Next: \[.+(\n.+)?\Z")
 
@@ -33,14 +36,38 @@ _NEXT = re.compile(r"(That completes the core\. )?Next: \[.+(\n.+)?\Z")
 def learner_files(
     course: Course, labs: Sequence[Lab] | None = None, solutions: bool = True
 ) -> Files:
-    """By their paths in the learner's folder. No notebook links to a file that is not there."""
+    """By their paths in the learner's folder."""
+    files = gathered(course, labs, solutions)
+    return files if solutions else released(files)
+
+
+def released(files: Files, graded: bool = False) -> Files:
+    """Every release without solutions passes through here. It is refused if one is left in it."""
+    notebooks = (name for name in files if name.suffix == ".ipynb")
+    if not (own := tuple(name for name in notebooks if not _is_shipped(name, files[name]))):
+        return files
+    from lablib.classroom.sealing import sealed  # It loads IPython and the tracer.
+
+    return dict(sealed(tuple(files.items()), own, graded))
+
+
+def _is_shipped(name: Path, notebook: bytes) -> bool:
+    """Whether it is a copy of one of our labs, whose exercises are all in the package."""
+    original = SHIPPED.path / name
+    return original.is_file() and editions.is_copy_of(notebook, original.read_bytes())
+
+
+def gathered(
+    course: Course, labs: Sequence[Lab] | None, solutions: bool, tests: bool = False
+) -> Files:
+    """The blank notebooks, their files and whole lessons. No link leads to a missing file."""
     chosen = course.labs() if labs is None else labs
-    notebooks = {Path(lab.path.name): blank_copy(lab) for lab in chosen}
+    notebooks = {Path(lab.path.name): blank_copy(lab, tests) for lab in chosen}
     try:
-        files = {} if labs or not solutions else _read(course.path, course.path / "solutions")
+        files = {} if labs or not solutions else read(course.path, course.path / "solutions")
         for lab in chosen:
-            files |= companions(lab, course, notebooks[Path(lab.path.name)])
-            files |= _solutions(lab) if solutions else {}
+            own = companions(lab, course, notebooks[Path(lab.path.name)], chosen)
+            files |= own | (_solutions(lab, own) if solutions else {})
     except OSError as error:
         raise LabError(
             f"{error.filename} cannot be read: {error.strerror}.", "Make it readable."
@@ -56,22 +83,20 @@ def learner_files(
     return {name: as_bytes(notebook) for name, notebook in notebooks.items()} | files
 
 
-def blank_copy(lab: Lab) -> Any:
-    """The notebook with no outputs and no answers, stamped with its edition."""
+def blank_copy(lab: Lab, tests: bool = False) -> Any:
+    """The notebook with no outputs and no answers, stamped with its edition.
+
+    With `tests`, nbgrader's test cells keep their hidden tests, for the grader.
+    """
     notebook = read_notebook(lab.path)
     notebook.metadata.pop("widgets", None)
     if not lab.is_shipped:
-        notebook.metadata.kernelspec = _KERNEL  # Learners lack the author's own environments.
-        for saved, cell in zip(notebook.cells, lab.cells, strict=True):
-            # Until it is filled in, a starter may raise, and the cells below it must still run.
-            may_raise = ["raises-exception"] if cell.solved and cell.type == "code" else []
-            if tags := list(dict.fromkeys([*cell.tags, *may_raise])):
-                saved.metadata.tags = tags
-            saved.source = cell.source
-            for name in [n for n in saved.get("attachments", {}) if cell.solved]:
-                if name not in unquote(cell.source):
-                    del saved.attachments[name]
+        for number, (saved, cell) in enumerate(zip(notebook.cells, lab.cells, strict=True), 1):
+            _take_over(saved, cell, tests)
+            saved.metadata["lablib"] = {"cell": number}  # A refusal counts as the instructor does.
         notebook.cells = [c for c in notebook.cells if "solution" not in c.metadata.get("tags", [])]
+        clear_metadata(notebook)
+        notebook.metadata.kernelspec = _KERNEL  # Learners lack the author's own environments.
     for saved in notebook.cells:
         if saved.cell_type == "code":
             saved.outputs, saved.execution_count = [], None
@@ -79,35 +104,65 @@ def blank_copy(lab: Lab) -> Any:
     return notebook
 
 
+def _take_over(saved: Any, cell: Cell, tests: bool) -> None:
+    # Until it is filled in, a starter may raise, and the cells below it must still run.
+    may_raise = ["raises-exception"] if cell.solved and cell.type == "code" else []
+    if tags := list(dict.fromkeys([*cell.tags, *may_raise])):
+        saved.metadata.tags = tags
+    is_a_test = saved.metadata.get("nbgrader", {}).get("grade") and not cell.is_answer
+    only_tests = set(marks_in(cell.solved)) == {"BEGIN HIDDEN TESTS", "END HIDDEN TESTS"}
+    saved.source = cell.solved if tests and is_a_test and only_tests else cell.source
+    for name in list(saved.get("attachments", {})):
+        if name not in unquote(cell.source):
+            del saved.attachments[name]
+
+
+def clear_metadata(notebook: Any) -> None:
+    for metadata in (part.metadata for part in [notebook, *notebook.cells]):
+        for key in metadata.keys() - _METADATA:
+            del metadata[key]
+
+
 def as_bytes(notebook: Any) -> bytes:
     notebooks: Any = nbformat
     return f"{notebooks.writes(notebook)}\n".encode()
 
 
-def companions(lab: Lab, course: Course, notebook: Any) -> Files:
-    """The files that the learner's notebook names, those that they name, and the usual ones."""
+def companions(lab: Lab, course: Course, notebook: Any, labs: Sequence[Lab]) -> Files:
+    """The files that the learner's notebook names, those that they name, and the usual ones.
+
+    `labs` are all that are handed out with it.
+    """
     files = _lessons(lab)
-    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-    targets = [unquote(link["target"]) for link in LINK.finditer(prose) if link["target"]]
-    targets += [unquote("".join(found)) for found in _HTML_LINK.findall(prose)]
-    left = {path for path in course.path.iterdir() if path.name not in _NEVER}
+    cells, prose = naming.code_of(notebook), naming.prose_of(notebook)
+    left = {path for path in course.path.iterdir() if path.name not in NEVER}
     left -= {each.path for each in course.labs()}
-    for target in map(Path, map(os.path.normpath, targets)):
+    for target in naming.linked(prose):
         if target.parts[:1] in [("images",), ("calls.md",)]:  # As in a copy of a shipped lab.
-            files |= _read(SHIPPED.path, SHIPPED.path / target)
+            files |= read(SHIPPED.path, SHIPPED.path / target)
         if target.parts and course.path / target.parts[0] in left:
-            files |= _read(course.path, course.path / target)
+            files |= read(course.path, course.path / target)
     for path in [*(course.path / name for name in _ALWAYS), *_listed(course)]:
-        files |= _read(course.path, path)
-    cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+        files |= read(course.path, path)
+    left_out = _left_by_solutions(labs)
     while True:
-        modules = [text.decode(errors="replace") for n, text in files.items() if n.suffix == ".py"]
-        code = "\n".join([*cells, *modules])
-        if not (named := {path for path in left if _is_named(path, code, prose)}):
+        files = {name: content for name, content in files.items() if name not in left_out}
+        code = f"{cells}\n{naming.code_in(files)}"
+        if not (named := {p for p in left if naming.is_named(p.name, p.is_dir(), code, prose)}):
             return files
         left -= named
         for path in named:
-            files |= _read(course.path, path)
+            files |= read(course.path, path)
+
+
+def _left_by_solutions(labs: Sequence[Lab]) -> set[Path]:
+    """The files that solutions wrote when they were run, and the images that only they show."""
+    cells = [cell for lab in labs if not lab.is_shipped for cell in lab.cells]
+    prose = [cell for cell in cells if cell.type == "markdown"]
+    linked = {target for cell in prose for target in naming.linked(cell.solved)}
+    linked -= {target for cell in prose for target in naming.linked(cell.source)}
+    images = {target for target in linked if target.is_relative_to("images")}
+    return images | naming.written_by(cell.solved for cell in cells)
 
 
 def _lessons(lab: Lab) -> Files:
@@ -129,38 +184,37 @@ def _listed(course: Course) -> Iterator[Path]:
                 "Mend the list of files.",
             )
         for path in found:
-            if path not in labs and path.relative_to(course.path).parts[0] not in _NEVER:
+            if path not in labs and path.relative_to(course.path).parts[0] not in NEVER:
                 yield path
 
 
-def _is_named(path: Path, code: str, prose: str) -> bool:
-    name, module = re.escape(path.name), re.escape(path.name.removesuffix(".py"))
-    if re.search(rf"\b(from|import(\s+[\w. ]+,)*)\s*\b{module}\b", code):
-        return path.suffix == ".py" or path.is_dir()
-    if path.is_dir() or not path.suffix:
-        return bool(re.search(rf"""['"](\./)?{name}['"/\\]|\s(\./)?{name}/""", code))
-    return bool(re.search(rf"(?<![\w.-]){name}(?!\w)", f"{code}\n{prose}"))
-
-
-def _read(folder: Path, top: Path) -> Files:
-    """A file or a folder's files, but for hidden ones. A notebook loses its answers."""
+def read(folder: Path, top: Path) -> Files:
+    """A file or a folder's files. Outside the folder `solutions`, they lose their answers."""
     files = {}
     for path in [top, *sorted(top.rglob("*"))]:
         name = path.relative_to(folder)
-        if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in name.parts):
-            is_blanked = path.suffix == ".ipynb" and name.parts[0] != "solutions"
-            files[name] = as_bytes(blank_copy(Lab(path))) if is_blanked else path.read_bytes()
-            if is_blanked:
-                files |= {name.parent / n: code for n, code in _lessons(Lab(path)).items()}
+        if not path.is_file() or any(map(_BY_PRODUCT.search, name.parts)):
+            continue
+        if name.parts[0] == "solutions":
+            files[name] = path.read_bytes()
+        elif path.suffix == ".ipynb":
+            files[name] = as_bytes(blank_copy(lab := Lab(path)))
+            files |= {name.parent / lesson: code for lesson, code in _lessons(lab).items()}
+        else:
+            files[name] = file_without_solution(name, path.read_bytes())
     return files
 
 
-def _solutions(lab: Lab) -> Files:
-    files, name = {}, Path("solutions", lab.path.stem)
+def _solutions(lab: Lab, companions: Files) -> Files:
+    files, stem = {}, Path("solutions", lab.path.stem)
+    for name, given in companions.items():
+        original = lab.folder / name
+        if name.suffix != ".ipynb" and original.is_file() and original.read_bytes() != given:
+            files["solutions" / name] = original.read_bytes()
     if lab.solutions.is_file():
-        files[Path(f"{name}.py")] = lab.solutions.read_bytes()
+        files[Path(f"{stem}.py")] = lab.solutions.read_bytes()
     if solved := _solved_cells(lab):
-        files[Path(f"{name}.md")] = f"# Solutions: {lab.title}\n\n{solved}\n".encode()
+        files[Path(f"{stem}.md")] = f"# Solutions: {lab.title}\n\n{solved}\n".encode()
     return files
 
 

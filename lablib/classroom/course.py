@@ -43,7 +43,9 @@ class Lab:
     def cells(self) -> list[Cell]:
         """As the learner gets them, where `notebook` may hold the answers."""
         cells = cells_of(self.notebook, self.path.name)
-        return cells if self.is_shipped else withhold(cells)
+        modules = {path.relative_to(self.folder).parts[0] for path in self.folder.glob("*/*.py")}
+        modules |= {path.stem for path in self.folder.glob("*.py")}
+        return cells if self.is_shipped else withhold(cells, modules)
 
     @property
     def number(self) -> str:

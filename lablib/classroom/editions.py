@@ -20,6 +20,12 @@ def stamp(notebook: Any) -> None:
     notebook.metadata.setdefault("lablib", {})["edition"] = _edition(_cells(notebook))
 
 
+def is_copy_of(copy: bytes, original: bytes) -> bool:
+    """Whether the notebook is stamped with the edition of the original's cells."""
+    edition = json.loads(copy)["metadata"].get("lablib", {}).get("edition")
+    return bool(edition == _edition(_cells(json.loads(original))))
+
+
 def is_older_notebook(copy: Path, fresh: bytes) -> bool:
     """`fresh` is the copy that a learner would get today."""
     try:

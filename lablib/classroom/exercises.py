@@ -1,10 +1,13 @@
 """Exercises. Marking never uses the GPU, so it is the same everywhere."""
 
+import hashlib
 import math
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sized
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from lablib.api import Observed, check, run
@@ -96,14 +99,60 @@ def dict_of(keys: list[str], hint_for_entry: Callable[[str, Any], str | None]) -
 
 def choices(offered: list[str], right: Mapping[str, tuple[str, str]]) -> Hinter:
     """Marks a dict of situation to choice. `right` gives each situation's choice and hint."""
+    digests = {key: (_digest(key, choice), hint) for key, (choice, hint) in right.items()}
+    return Choices(list(offered), digests)
 
-    def hint_for_entry(situation: str, given: Any) -> str | None:
-        picked, (choice, hint) = chosen(given, offered), right[situation]
-        if picked is None:
-            return f"For {situation!r}, choose one of: {', '.join(offered)}."
-        return None if picked == choice else f"Look again at {situation!r}. {hint}"
 
-    return dict_of(list(right), hint_for_entry)
+@dataclass(frozen=True)
+class Choices:
+    """`right` has a digest in place of each choice, so that a learner's copy can hold its repr."""
+
+    offered: list[str]
+    right: dict[str, tuple[str, str]]
+
+    def __call__(self, answer: Any) -> str | None:
+        return dict_of(list(self.right), self._hint_for_entry)(answer)
+
+    def _hint_for_entry(self, situation: str, given: Any) -> str | None:
+        digest, hint = self.right[situation]
+        if _digest(situation, chosen(given, self.offered)) == digest:
+            return None
+        return _unoffered(self.offered, situation, given) or f"Look again at {situation!r}. {hint}"
+
+
+def _digest(situation: str, choice: str | None) -> str:
+    return hashlib.sha256(f"{situation}\n{choice}".encode()).hexdigest()[:12]
+
+
+def _unoffered(offered: list[str], situation: str, given: Any) -> str | None:
+    if chosen(given, offered) is None:
+        return f"For {situation!r}, choose one of: {', '.join(offered)}."
+    return None
+
+
+@dataclass(frozen=True)
+class GradedLater(Exercise):
+    """An exercise of choices in an assignment. It knows no answers, and checks only the form."""
+
+    hint_for: Hinter = field(init=False, repr=False, compare=False)
+    offered: list[str]
+    situations: list[str]
+
+    def __post_init__(self) -> None:
+        hint_for = dict_of(self.situations, partial(_unoffered, self.offered))
+        object.__setattr__(self, "hint_for", hint_for)
+
+    def judge(self, answer: Any) -> Mark:
+        mark = super().judge(answer)
+        return _Noted(self, "It is marked after you hand it in.", None) if mark.passed else mark
+
+
+class _Noted(Mark):
+    def __repr__(self) -> str:
+        return f"Answer noted: {self.exercise.title}. {self.hint}"
+
+    def _ipython_display_(self) -> None:
+        show(repr(self), tone="neutral")
 
 
 def tried_by(hint_for_calls: Callable[[Function, Caller], str | None]) -> Hinter:
@@ -120,9 +169,22 @@ def tried_by(hint_for_calls: Callable[[Function, Caller], str | None]) -> Hinter
 
 def examples(cases: list[tuple[tuple[Any, ...], Any, str]]) -> Hinter:
     """Marks a function on (arguments, right result, hint) cases. Floats may differ by rounding."""
+    return Examples(list(cases))
 
-    def hint_for_calls(function: Function, call: Caller) -> str | None:
-        for arguments, expected, hint in cases:
+
+@dataclass(frozen=True)
+class Examples:
+    cases: list[tuple[tuple[Any, ...], Any, str]]
+
+    def __call__(self, function: Any) -> str | None:
+        return tried_by(self._hint_for_calls)(function)
+
+    def are_met_by(self, function: Function) -> bool:
+        """Calls it unguarded, so this is for a process that may be stopped."""
+        return all(_agrees(function(*deepcopy(given)), right) for given, right, _ in self.cases)
+
+    def _hint_for_calls(self, function: Function, call: Caller) -> str | None:
+        for arguments, expected, hint in self.cases:
             outcome = call(arguments)
             if outcome.failure or not _agrees(outcome.value, expected):
                 if (outcome.failure or "").startswith("raises TypeError"):
@@ -133,8 +195,6 @@ def examples(cases: list[tuple[tuple[Any, ...], Any, str]]) -> Hinter:
                     hint = "It should return one number."
                 return f"For {naming(function, arguments)} {outcome.told(hint)}"
         return None
-
-    return tried_by(hint_for_calls)
 
 
 def _agrees(got: Any, expected: Any) -> bool:

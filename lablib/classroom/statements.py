@@ -37,6 +37,24 @@ class Statement:
     def is_import(self) -> bool:
         return isinstance(self.node, ast.Import | ast.ImportFrom)
 
+    @property
+    def packages(self) -> set[str]:
+        """The top-level packages and modules that it imports, if it is an import."""
+        match self.node:
+            case ast.Import(names):
+                return {alias.name.partition(".")[0] for alias in names}
+            case ast.ImportFrom(str(module)):
+                return {module.partition(".")[0]}
+        return set()
+
+    @property
+    def lesson(self) -> str | None:
+        """The file that it loads."""
+        match self.node:
+            case ast.Expr(ast.Call(ast.Name("load_lesson"), [ast.Constant(str(file))])):
+                return file
+        return None
+
     @cached_property
     def uses(self) -> set[str]:
         return names_read(self.node)

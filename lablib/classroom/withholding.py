@@ -9,58 +9,86 @@ import hashlib
 import itertools
 import pprint
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from lablib.classroom.cells import BrokenLab, Cell
+from lablib.classroom.solutions import MARK, marks_in, with_marks, without_solution
 from lablib.classroom.statements import Definition, Statement, names_read, needed_for, script
 
-MARK = re.compile(
-    r"([ \t]*)[#=<!/*\- \t]*(BEGIN|END) +(SOLUTION|HIDDEN TESTS|MARK SCHEME)\b", re.IGNORECASE
-)
-"""nbgrader's marks, in a comment of Python, C or Markdown."""
-_MARK_AFTER_CODE = re.compile(r"#+ *(BEGIN|END) SOLUTION")
 _KINDS = ("Question", "Exercise")
 _IMPORT = "from lablib.classroom import load_lesson"
-_STUBS = {
-    "code": ["...  # your code here", "# your code here"],
-    "markdown": ["*Your answer here.*"],
-}
 
 
-def withhold(cells: Sequence[Cell]) -> list[Cell]:
+def withhold(cells: Sequence[Cell], own_modules: Collection[str]) -> list[Cell]:
+    """`own_modules` are the names by which the course's modules are imported."""
+    cells = [with_marks(cell) for cell in cells]
     is_a_copy = any(_IMPORT in cell.source for cell in cells)
-    hidden, additions = _hidden(cells), {} if is_a_copy else _as_written(cells)
-    return [_without_solution(_without_lessons(cell, hidden, additions)) for cell in cells]
+    hidden, additions = _hidden(cells, own_modules), {} if is_a_copy else _as_written(cells)
+    return [without_solution(_without_lessons(cell, hidden, additions)) for cell in cells]
 
 
-def _hidden(cells: Sequence[Cell]) -> set[Statement]:
-    """The definitions, and the plain functions and values that nothing else uses."""
+def _hidden(cells: Sequence[Cell], own_modules: Collection[str]) -> set[Statement]:
+    """The definitions of questions and exercises, and the helpers that nothing else uses."""
     every = [statement for cell in cells for statement in cell.statements]
-    hidden = {statement for cell in cells if "lesson" in cell.tags for statement in cell.statements}
-    makers = set[str]()
+    solving = {s: cell for cell in cells for s in cell.statements if _is_in_a_solution(s, cell)}
+    given = [statement for statement in every if statement not in solving]
+    own_imports = {s for s in given if s.is_import and s.packages <= set(own_modules)}
+
+    hidden = {s for cell in cells if "lesson" in cell.tags for s in cell.statements}
+    hidden |= _definitions(every) | _made_by_modules(given, own_imports)
+    # What a solution imports, the learner's answer is likely to need too.
+    for_answers = {name for statement in solving for name in statement.uses}
+    plain = {s for s in given if _is_plain(s)}
+    plain |= {s for s in own_imports if not s.sets & for_answers}
+    hidden |= _helpers(hidden, plain - hidden, given)
+    _refuse_needed_solutions(hidden, given, solving)
+    return hidden
+
+
+def _definitions(every: Sequence[Statement]) -> set[Statement]:
+    """Those that make a question or an exercise, also through an alias or a function."""
+    found, makers = set(), set[str]()
     for statement in every:
         nodes = list(ast.walk(statement.node))
         makers |= {n.asname or "" for n in nodes if isinstance(n, ast.alias) and _is_kind(n.name)}
         called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
         if called & makers or any(map(_is_kind, called)):
-            hidden.add(statement)
-            makers |= statement.sets if isinstance(statement.node, Definition) else set()
-    solving = {s: cell for cell in cells for s in cell.statements if _is_in_a_solution(s, cell)}
-    given = [statement for statement in every if statement not in solving]
-    while True:
-        wanted = {name for statement in hidden for name in statement.uses}
-        helpers = {
-            statement
-            for statement in given
-            if statement not in hidden and _is_plain(statement) and statement.sets & wanted
-            if not any(statement.sets & _shown(s, hidden) for s in given if s is not statement)
-        }
-        if not helpers:
-            break
-        hidden |= helpers
-    unset = {name for s in hidden if s in given for name in s.uses}
+            found.add(statement)
+            if isinstance(statement.node, Definition):
+                makers |= statement.sets
+    return found
+
+
+def _made_by_modules(given: Sequence[Statement], own_imports: set[Statement]) -> set[Statement]:
+    """Those that get an exercise from one of the course's modules."""
+    marked = {name for statement in given for name, _ in statement.calls("mark")}
+    imported = {name for statement in own_imports for name in statement.sets}
+    return {s for s in given if _is_plain(s) and s.sets & marked and s.uses & imported}
+
+
+def _helpers(
+    hidden: set[Statement], plain: set[Statement], given: Sequence[Statement]
+) -> set[Statement]:
+    """Those of the plain statements that the hidden ones need, and that no visible one needs."""
+    imported = {name for statement in given if statement.is_import for name in statement.sets}
+    gives = {s: s.sets | (s.changes - imported) for s in plain}
+
+    def needed(names: set[str]) -> set[Statement]:
+        found = {s for s in plain if gives[s] & names}
+        more = names.union(*(statement.uses for statement in found))
+        return found if more == names else needed(more)
+
+    helpers = needed({name for statement in hidden for name in statement.uses})
+    others = [statement for statement in given if statement not in helpers]
+    return helpers - needed({name for statement in others for name in _shown(statement, hidden)})
+
+
+def _refuse_needed_solutions(
+    hidden: set[Statement], given: Sequence[Statement], solving: dict[Statement, Cell]
+) -> None:
+    unset = {name for statement in hidden - solving.keys() for name in statement.uses}
     unset -= {name for statement in given for name in statement.sets}
     for statement, cell in solving.items():
         if names := unset & statement.sets:
@@ -69,13 +97,12 @@ def _hidden(cells: Sequence[Cell]) -> set[Statement]:
                 "solution defines.",
                 "Define it outside the solution. It is hidden if no learner's cell uses it.",
             )
-    return hidden
 
 
 def _is_in_a_solution(statement: Statement, cell: Cell) -> bool:
-    above = cell.source.split("\n")[: statement.lines.start]
-    marks = [mark[2].upper() for mark in map(MARK.match, above) if mark]
-    return "solution" in cell.tags or marks[-1:] == ["BEGIN"]
+    above = marks_in("\n".join(cell.source.split("\n")[: statement.lines.start]))
+    begun = [mark for mark in above if mark.startswith("BEGIN")]
+    return "solution" in cell.tags or 2 * len(begun) > len(above)
 
 
 def _is_kind(name: str) -> bool:
@@ -83,9 +110,11 @@ def _is_kind(name: str) -> bool:
 
 
 def _is_plain(statement: Statement) -> bool:
+    """Whether it only gives names their values, as a loop that fills a list does too."""
     is_named = isinstance(statement.node, ast.Assign | ast.AnnAssign | Definition)
-    has_marks = any(map(MARK.match, statement.code.split("\n")))
-    return is_named and not has_marks and not getattr(statement.node, "decorator_list", None)
+    is_filling = isinstance(statement.node, ast.For) and bool(statement.changes)
+    is_decorated = bool(getattr(statement.node, "decorator_list", None))
+    return (is_named or is_filling) and not is_decorated and not marks_in(statement.code)
 
 
 def _shown(statement: Statement, hidden: set[Statement]) -> set[str]:
@@ -121,8 +150,7 @@ def _as_written(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
 
 
 def _holds_an_answer(cell: Cell) -> bool:
-    marks = map(MARK.match, cell.source.split("\n"))
-    return bool({"exercise", "solution"} & set(cell.tags)) or any(marks)
+    return bool({"exercise", "solution"} & set(cell.tags) or marks_in(cell.source))
 
 
 def _without_lessons(
@@ -163,38 +191,3 @@ def _runs(
 
 def _is_comment(line: str) -> bool:
     return line.startswith("#") and not MARK.match(line)
-
-
-def _without_solution(cell: Cell) -> Cell:
-    if "solution" in cell.tags:
-        return replace(cell, source="", solved=cell.source)
-    starters = [replace(cell, source=_cut(cell, stub)) for stub in _STUBS.get(cell.type, [""])]
-    starter = next((each for each in starters if each.statements), starters[0])
-    if starter.source == cell.source:
-        return cell
-    return replace(starter, solved=cell.source)
-
-
-def _cut(cell: Cell, stub: str) -> str:
-    kept, inside = [], None
-    for number, line in enumerate(cell.source.split("\n"), 1):
-        if not (mark := MARK.match(line.upper())):
-            if _MARK_AFTER_CODE.search(line) and cell.type == "code":
-                raise _unpaired(cell, f"line {number} has a mark after its code")
-            kept += [] if inside else [line]
-        elif mark[2] == "BEGIN" and not inside:
-            inside = mark[3]
-            kept += [mark[1] + stub] if inside == "SOLUTION" else []
-        elif mark[2] == "END" and inside == mark[3]:
-            inside = None
-        else:
-            raise _unpaired(cell, f"line {number} has {mark[2]} {mark[3]} out of turn")
-    if inside:
-        raise _unpaired(cell, f"BEGIN {inside} has no END {inside}")
-    return "\n".join(kept)
-
-
-def _unpaired(cell: Cell, problem: str) -> BrokenLab:
-    return BrokenLab(
-        f"{cell.place}: {problem}.", "Give each BEGIN its END, on a line of its own in that cell."
-    )

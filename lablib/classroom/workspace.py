@@ -129,7 +129,7 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
     workspace = fill(folder, files, course, _ELSEWHERE)
     workspace.labs.extend(Path(lab.path.name) for lab in course.labs())
     _renew_recording(workspace, files, was)
-    _note_older(workspace, files, was)
+    _note_older(workspace, files, was, solutions == was.solutions)
     if not solutions and (folder / "solutions").exists():
         workspace.notes.append("No solutions were added. The folder `solutions` is as it was.")
     if now != Origin() or was != Origin():
@@ -185,7 +185,8 @@ def _renew_recording(workspace: Workspace, files: Files, was: Origin) -> None:
                 workspace.notes.append(f"Brought {name} up to date.")
 
 
-def _note_older(workspace: Workspace, files: Files, was: Origin) -> None:
+def _note_older(workspace: Workspace, files: Files, was: Origin, is_as_before: bool) -> None:
+    """A lesson differs with and without the solutions, so `is_as_before` tells if that changed."""
     for name in workspace.kept:
         copy = workspace.folder / name
         try:
@@ -193,7 +194,7 @@ def _note_older(workspace: Workspace, files: Files, was: Origin) -> None:
                 is_older = editions.is_older_notebook(copy, files[name])
             else:
                 solves = Path(f"{name.stem}.ipynb") if name.parts[0] == "solutions" else None
-                given = was.files.get(name.as_posix(), "")
+                given = was.files.get(name.as_posix(), "") if is_as_before else ""
                 of_older_lab = solves in workspace.older
                 is_older = editions.is_older_file(copy, files[name], name, given, of_older_lab)
         except editions.Unreadable:

@@ -5,11 +5,9 @@ import argparse
 from lablib import settings
 from lablib.classroom.grading import require_nbgrader
 from lablib.cli.check import above_zero
-from lablib.cli.terminal import say, warn
+from lablib.cli.terminal import say
 from lablib.errors import LabError
 from lablib.units import counted
-
-_WITHHOLD = "Put it between ### BEGIN SOLUTION and ### END SOLUTION, and assign again."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     require_nbgrader()
-    from lablib.classroom.grading.marks import LIMITS, Marker
     from lablib.classroom.grading.release import assign
 
     labs = options.course.labs(options.lab)
@@ -44,11 +41,4 @@ def run(options: argparse.Namespace) -> int:
         say("The solutions to GPU Memory Lab's own exercises are public, and are in its package.")
     for note in assignment.note_on_replaced():
         say(note)
-    marker, own = Marker([], LIMITS), {lab.path.stem for lab in labs if not lab.is_shipped}
-    for lab in (lab for lab in assignment.sources if lab.name in own):
-        try:
-            for name in marker.given_away(lab):
-                warn(f"{lab.name} gives away the solution of {name}. {_WITHHOLD}")
-        except LabError as error:
-            warn(f"{error.cause}\n{error.remedy}")
     return 0

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from itertools import chain, count, pairwise
@@ -12,17 +13,19 @@ from typing import Any
 import nbformat
 from nbgrader.api import Comment, Grade, SubmittedNotebook
 from nbgrader.converters import GenerateAssignment
-from nbgrader.preprocessors import ClearSolutions
+from nbgrader.preprocessors import ClearSolutions, SaveCells
 from nbgrader.utils import find_all_files
 from traitlets.utils.importstring import import_item
 
 from lablib.classroom import copies
-from lablib.classroom.cells import BrokenLab
+from lablib.classroom.cells import BrokenLab, cells_of
 from lablib.classroom.course import Course, Lab, is_an_instructors
 from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, points_in, write
 from lablib.classroom.grading.tasks import tasks_of
+from lablib.classroom.naming import used_by
+from lablib.classroom.solutions import has_a_placeholder, without_solution
 from lablib.classroom.workspace import ASSIGNMENT, ORIGIN, Origin, digests
-from lablib.errors import BadValue
+from lablib.errors import BadValue, LabError
 from lablib.installation import brief
 from lablib.views.choices import MIME, Choice, saved_in
 
@@ -44,6 +47,7 @@ c.GenerateAssignment.preprocessors = [
     "nbgrader.preprocessors.ClearMarkScheme",
     "nbgrader.preprocessors.ComputeChecksums",
 ]
+c.GenerateAssignment.post_convert_hook = "lablib.classroom.grading.release.release_again"
 
 # nbgrader autograde marks as lablib grade does, in place of running the whole notebook.
 c.Autograde.sanitize_preprocessors = []
@@ -65,7 +69,7 @@ class KeepStarters(ClearSolutions):  # type: ignore[misc]
         return notebook, resources
 
     def preprocess_cell(self, cell: Any, resources: Any, index: int) -> Any:
-        is_starter = "exercise" in cell.metadata.get("tags", [])
+        is_starter = "exercise" in cell.metadata.get("tags", []) or has_a_placeholder(cell.source)
         if is_starter and self.begin_solution_delimeter not in cell.source:
             return cell, resources
         return super().preprocess_cell(cell, resources, index)
@@ -77,7 +81,7 @@ def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None
     _refuse_other_folders(assignment.root, course)
     known = {path.name for path in assignment.root.glob(f"source/{NAME}/*.ipynb")}
     labs = [*labs, *(lab for lab in course.labs() if lab.path.name in known and lab not in labs)]
-    files = copies.learner_files(course, labs, solutions=False)
+    files = copies.gathered(course, labs, solutions=False, tests=True)
     made = _with_points({Path(lab.path.name) for lab in labs}, files, points)
     if not any("nbgrader" in cell.metadata for new in made.values() for cell in new.cells):
         raise BadValue("These labs set no exercise.", "Assign a lab that calls an exercise's mark.")
@@ -93,12 +97,29 @@ def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None
                 "Assign it in a new folder. This one is unchanged.",
             )
         files[name] = copies.as_bytes(notebook)
+    earlier = _files_in(assignment)
+    # A file of the course's that no lab names any longer is not handed out again.
+    kept = {
+        n: earlier[n] for n in earlier if n.suffix == ".ipynb" or not (course.path / n).exists()
+    }
+    release = _release(assignment, kept | files)
     for name, content in files.items():
         assignment.write(source / name, content)
     for lab in labs:
         write(assignment.questions(lab.path.stem), json.dumps(_questions(lab), indent=1).encode())
-    _release(assignment)
+    _register(assignment)
+    _hand_out(assignment, release)
     return assignment
+
+
+def release_again(notebooks: Sequence[str], **_: Any) -> None:
+    """nbgrader's own command copies the whole lessons, so its release is replaced with ours."""
+    assignment = Assignment(Path(notebooks[0]).absolute().parents[2])
+    shutil.rmtree(assignment.folder("release"))
+    try:
+        _hand_out(assignment, _release(assignment, _files_in(assignment)))
+    except LabError as error:
+        raise SystemExit(str(error)) from None  # nbgrader would pass over any other exception.
 
 
 def _questions(lab: Lab) -> list[Choice]:
@@ -179,26 +200,61 @@ def _updated(path: Path, new: Any, points: float | None) -> Any:
     return notebook
 
 
-def _release(assignment: Assignment) -> None:
-    """nbgrader's own command would empty the folder first, and could not add a lab later."""
-    source, release = assignment.folder("source"), assignment.folder("release")
-    others = map(Path, find_all_files(str(source), [*assignment.course.ignore, "*.ipynb"]))
-    files = {path.relative_to(source): path.read_bytes() for path in sorted(others)}
+def _files_in(assignment: Assignment) -> copies.Files:
+    """What the source holds already: earlier labs, and whatever the instructor has put there."""
+    source = assignment.folder("source")
+    paths = map(Path, find_all_files(str(source), assignment.course.ignore))
+    return {path.relative_to(source): path.read_bytes() for path in sorted(paths)}
+
+
+def _release(assignment: Assignment, source: copies.Files) -> copies.Files:
+    """What learners get of this source. It writes nothing, so that a refusal changes nothing."""
+    with tempfile.TemporaryDirectory(prefix="lablib-") as folder:
+        for name, content in source.items():
+            write(folder / name, content)
+        labs = {Path(path.name): Source(path) for path in Path(folder).glob("*.ipynb")}
+        files: copies.Files = {}
+        for path in Path(folder).iterdir():
+            if Path(path.name) not in labs and path.name not in copies.NEVER:
+                files |= copies.read(Path(folder), path)
+        blank = {name: _generated(assignment, lab, saves=False) for name, lab in labs.items()}
+        for_tests = used_by([lab.notebook for lab in labs.values()], files)
+    for_tests -= used_by(blank.values(), files)
+    files = {name: content for name, content in files.items() if name not in for_tests}
+    files |= {name: copies.as_bytes(notebook) for name, notebook in blank.items()}
+    return copies.released(files, graded=True)
+
+
+def _generated(assignment: Assignment, lab: Source, saves: bool) -> Any:
+    """The notebook after nbgrader's steps. With `saves`, they enter its cells in the gradebook."""
     converter = GenerateAssignment(coursedir=assignment.course, config=assignment.config)
     steps = [import_item(s) if isinstance(s, str) else s for s in converter.preprocessors]
+    notebook, resources = copy.deepcopy(lab.notebook), assignment.resources(lab.name)
+    try:
+        for step in (step for step in steps if saves or not issubclass(step, SaveCells)):
+            notebook, resources = step(parent=converter).preprocess(notebook, resources)
+    except Exception as error:  # nbgrader raises errors of many types for a cell's metadata.
+        raise BrokenLab(
+            f"nbgrader refuses {assignment.folder('source') / lab.path.name}: {brief(error)}.",
+            "Mend that notebook, and assign again.",
+        ) from None
+    for saved, cell in zip(notebook.cells, cells_of(notebook, lab.path.name), strict=True):
+        saved.source = without_solution(cell).source  # nbgrader knows fewer spellings.
+    copies.clear_metadata(notebook)
+    return notebook
+
+
+def _register(assignment: Assignment) -> None:
     with assignment.gradebook() as gradebook:
         gradebook.update_or_create_assignment(NAME)
     for lab in assignment.sources:
-        notebook, resources = copy.deepcopy(lab.notebook), assignment.resources(lab.name)
-        try:
-            for step in steps:
-                notebook, resources = step(parent=converter).preprocess(notebook, resources)
-        except Exception as error:  # nbgrader raises errors of many types for a cell's metadata.
-            raise BrokenLab(
-                f"nbgrader refuses {lab.path}: {brief(error)}.",
-                "Mend that notebook, and assign again.",
-            ) from None
-        files[Path(lab.path.name)] = copies.as_bytes(notebook)
+        _generated(assignment, lab, saves=True)
+    _add_to_earlier_submissions(assignment)
+
+
+def _hand_out(assignment: Assignment, files: copies.Files) -> None:
+    """nbgrader's own command would empty the folder first, and could not add a lab later."""
+    release = assignment.folder("release")
     for name, content in files.items():
         assignment.write(release / name, content)
     for path in map(Path, find_all_files(str(release), assignment.course.ignore)):
@@ -208,7 +264,6 @@ def _release(assignment: Assignment) -> None:
     # With this, lablib start and the hub serve the folder as it is.
     origin = Origin(course=ASSIGNMENT, solutions=False, files=digests(files))
     write(release / ORIGIN, origin.model_dump_json().encode())
-    _add_to_earlier_submissions(assignment)
 
 
 def _add_to_earlier_submissions(assignment: Assignment) -> None:

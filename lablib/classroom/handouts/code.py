@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from lablib.classroom.solutions import MARK
 from lablib.classroom.statements import Statement, needed_for, statements
-from lablib.classroom.withholding import MARK
 
 _SHOWS = re.compile(r"\w+|display\(\w+\)|(timeline|explore|load_lesson)\(.*")
 _OUR_DECORATORS = re.compile(r"lablib\.|(experiment|program)\b")
