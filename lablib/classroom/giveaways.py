@@ -9,6 +9,7 @@ from lablib.classroom import rehearsal
 from lablib.classroom.cells import BrokenLab
 from lablib.classroom.released_code import Code, Placed, Script
 from lablib.classroom.solutions import has_a_placeholder
+from lablib.installation import shortened
 
 _REMEDY = (
     "Nothing was handed out. Put a solution between ### BEGIN SOLUTION and ### END SOLUTION, or "
@@ -30,7 +31,7 @@ class Answer(NamedTuple):
         return self.code.script(self.value, self.end, looks_below=True)
 
     def __str__(self) -> str:
-        return f"{self.statement.place}: `{ast.unparse(self.value)[:60]}`"
+        return f"{self.statement.place}: `{shortened(ast.unparse(self.value), 60)}`"
 
 
 @dataclass
@@ -76,7 +77,7 @@ def _marked(release: Sequence[Code]) -> list[Marked]:
                 exercise = ast.parse(name, mode="eval").body
                 given = [*call.args, *(keyword.value for keyword in call.keywords)]
                 if given and (needed := code.needed(exercise, index)):
-                    new = Marked(name[:60], code.script(exercise, index))
+                    new = Marked(shortened(name, 60), code.script(exercise, index))
                     marked = found.setdefault((name, *needed), new)
                     marked.answers.append(Answer(code, index, given[0], statement))
     return list(found.values())

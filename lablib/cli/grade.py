@@ -15,7 +15,11 @@ from lablib.units import GiB, counted
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, metavar, what in (
         ("folder", "DIR", "the folder that lablib assign made"),
-        ("submissions", "SUBMISSIONS", "holds a folder for each learner"),
+        (
+            "submissions",
+            "SUBMISSIONS",
+            "a folder or a zip file: a folder for each learner, or Canvas's or Moodle's export",
+        ),
     ):
         parser.add_argument(name, type=settings.path, metavar=metavar, help=what)
     parser.add_argument(

@@ -1,6 +1,7 @@
 """lablib grade confines answers, and stops where it cannot."""
 
 import csv
+import re
 import shutil
 import sys
 
@@ -10,7 +11,7 @@ pytest.importorskip("nbgrader")
 
 from nbgrader.converters import Autograde
 
-from lablib.classroom.grading import confinement
+from lablib.classroom.grading import confinement, release
 from lablib.classroom.grading.assignment import Assignment
 from lablib.cli import main
 from tests.courses import code, write_lab
@@ -97,3 +98,34 @@ def test_with_no_sandbox_nothing_changes_until_unconfined_is_given(week, monkeyp
     assert {path: path.stat().st_mtime_ns for path in week.rglob("*")} == before
     assert grade(week, "--unconfined") == 0
     assert rows(week)["right"]["points"] == "10"
+
+
+WITH_A_REFERENCE = """
+from lablib.classroom import Exercise, examples
+def reference(n):
+    return 3 * n
+thrice = Exercise("thrice", examples([((n,), reference(n), "Triple it.") for n in (2, 5)]))
+def mine(n):
+    ### BEGIN SOLUTION
+    return n + n + n
+    ### END SOLUTION
+thrice.mark(mine)
+"""
+
+
+def test_an_answer_cannot_call_the_reference_and_learners_are_told_what_counts(tmp_path):
+    write_lab(tmp_path / "course", code(WITH_A_REFERENCE))
+    week = tmp_path / "week"
+    week.mkdir()
+    config = week / "nbgrader_config.py"
+    config.write_text(re.sub(r"(?m)^.*post_convert_hook.*$", "", release._CONFIG))
+    assert main(["assign", str(week), "--course", str(tmp_path / "course")]) == 0
+    assert config.read_text().count("release_again") == 1
+    assert "the best one counts" in (week / "release/labs/01_lab.ipynb").read_text()
+    hand_in(week, "borrows", "return reference(n)")
+    hand_in(week, "right", "return n * 3")
+    assert grade(week) == 0
+    assert {name: row["points"] for name, row in rows(week).items()} == {
+        "borrows": "0",
+        "right": "10",
+    }

@@ -55,7 +55,7 @@ def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
     kinds["loops"] = Kind(edit=beginning_with(loops), breaks_first=True)
     expected = {name: submit(assignment, folder / name, kind) for name, kind in kinds.items()}
     before = contents(folder)
-    assert run("grade", root, folder, "--csv", table, "--seconds", 2) == 0
+    assert run("grade", root, folder, "--csv", table, "--seconds", 2, "--unconfined") == 0
     marks = rows(table)
     for name, points in expected.items():
         row = marks[f"'{name}" if name == NAME else name]
@@ -162,11 +162,11 @@ def test_an_own_lab_is_marked_against_the_instructors_files_by_nbgrader_too(tmp_
     assert contents(root / "source") == before
 
 
-def test_a_solution_that_lacks_its_tag_is_told(tmp_path, capsys):
+def test_a_solution_that_lacks_its_tag_is_refused(tmp_path, capsys):
     write_lab(tmp_path / "course", code(OWN), code("small.mark(42)"))
-    assert run("assign", tmp_path / "week", "--course", tmp_path / "course") == 0
+    assert run("assign", tmp_path / "week", "--course", tmp_path / "course") == 1
     told = capsys.readouterr().err
-    assert "gives away the solution of 01_small" in told and "01_large" not in told
+    assert "gives away the solution of the exercise small" in told and "large" not in told
 
 
 def test_bad_input_is_refused_with_the_reason_and_nobody_is_marked(tmp_path, capsys):

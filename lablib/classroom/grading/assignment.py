@@ -18,6 +18,7 @@ from traitlets.config.loader import PyFileConfigLoader
 
 from lablib import atomic
 from lablib.classroom.cells import read_notebook
+from lablib.classroom.grading.code import Statement, code_of
 from lablib.classroom.grading.modules import Files, files_for_code, written_by
 from lablib.classroom.grading.own_tests import OwnTest, tests_of
 from lablib.classroom.grading.tasks import Task, tasks_of
@@ -48,9 +49,14 @@ class Source:
     @cached_property
     def tasks(self) -> dict[str, Task]:
         """By the `grade_id` of their cells."""
-        found = tasks_of(self.notebook, self.path.parent)
+        found = tasks_of(self.notebook, self.path.parent, self._released_code())
         marks = ((self.notebook.cells[task.cell].metadata.get("nbgrader"), task) for task in found)
         return {cell.grade_id: task for cell, task in marks if cell and cell.get("grade")}
+
+    def _released_code(self) -> list[Statement]:
+        if not (self.release and (copy := self.release / self.path.name).is_file()):
+            return []
+        return code_of(read_notebook(copy), self.release)
 
     @cached_property
     def tests(self) -> dict[str, OwnTest]:

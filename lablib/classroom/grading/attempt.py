@@ -20,7 +20,7 @@ from lablib.classroom.marking.child import attempt
 from lablib.classroom.marking.rubric import VALUES, Rubric
 from lablib.classroom.statements import Definition, run_code
 from lablib.errors import LabError
-from lablib.installation import brief
+from lablib.installation import brief, shortened
 from lablib.programs.model import Program
 from lablib.programs.packages import names_in
 from lablib.recordings.keys import program_key
@@ -154,12 +154,13 @@ def _evaluate(value: Value, whose: str) -> tuple[Any, list[str]]:
             failures.append(f"In {whose}{statement.place}, `{_first_line(statement)}` {did}.")
     result, did = attempt(eval, (value.expression, scope))
     if did:
-        return _NO_VALUE, [*failures, f"`{value.expression[:60]}` {did}."]
+        return _NO_VALUE, [*failures, f"`{shortened(value.expression, 60)}` {did}."]
     return result, failures
 
 
 def _first_line(statement: Statement) -> str:
-    return next(line for line in statement.code.split("\n") if not line.startswith("@"))[:60]
+    lines = (line for line in statement.code.split("\n") if not line.startswith("@"))
+    return shortened(next(lines), 60)
 
 
 def _imported(statement: Statement) -> list[str]:

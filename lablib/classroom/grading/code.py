@@ -28,14 +28,6 @@ class Statement(statements.Statement):
         """The same for statements that differ only in layout and comments."""
         return ast.dump(self.node)
 
-    @property
-    def lesson(self) -> str | None:
-        """The file that it loads."""
-        match self.node:
-            case ast.Expr(ast.Call(ast.Name("load_lesson"), [ast.Constant(str(file))])):
-                return file
-        return None
-
 
 def with_side_effects(code: Sequence[Statement]) -> list[Statement]:
     """The same code, in which a call of its own functions may change whatever they can reach."""

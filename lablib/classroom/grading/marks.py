@@ -1,15 +1,15 @@
 """From a learner's files to the points for each exercise."""
 
 import tempfile
-import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
+from lablib.classroom.grading import confinement
 from lablib.classroom.grading.assignment import Source
 from lablib.classroom.grading.attempt import Examiner, Finding
-from lablib.classroom.grading.code import Value, code_of
+from lablib.classroom.grading.code import Value
 from lablib.classroom.grading.learners import Learner
 from lablib.classroom.grading.modules import Files, fill, named_in
 from lablib.classroom.grading.own_tests import OwnTest
@@ -19,10 +19,10 @@ from lablib.classroom.grading.work import Answer, Marked, Work, answers_to, unus
 from lablib.classroom.marking import guard
 from lablib.classroom.marking.rubric import SAFE, VALUES
 from lablib.errors import LabError
-from lablib.installation import brief
+from lablib.installation import brief, shortened
 from lablib.units import GiB, format_size
 
-LIMITS = guard.Limits(cpu_seconds=20, wait_seconds=20, memory=2 * GiB)
+LIMITS = guard.Limits(cpu_seconds=20, wait_seconds=20, memory=2 * GiB, confined=True)
 RULE = (
     "If you hand in several versions of your code, the best one counts. A choice or another plain "
     "value counts only once: the one in the exercise's own cell, in the notebook whose name "
@@ -49,14 +49,6 @@ class Marker:
         """Marks the starters, which also shows that this machine can mark the lab at all."""
         for name, task in (lab.tasks | lab.tests).items():
             self._starters[lab.name, name] = self._try(lab, task, task.starter)
-
-    def given_away(self, lab: Source) -> Iterator[str]:
-        """The exercises that the notebook solves as it is handed out."""
-        code = code_of(lab.notebook)
-        for name, task in lab.tasks.items():
-            answers = {answer.meaning: answer for answer in task.named_answers(code)}
-            if any(self._try(lab, task, answer).hint is None for answer in answers.values()):
-                yield name
 
     def mark(self, learner: Learner, labs: list[Source] | None = None) -> list[Work]:
         try:
@@ -114,7 +106,8 @@ class Marker:
         with tempfile.TemporaryDirectory(prefix="lablib-", ignore_cleanup_errors=True) as folder:
             fill(Path(folder), lab.files)
             examiner: Any = _MadeThere(task.exercise, task.starter, folder, limits.cpu_seconds)
-            with guard.apart(examiner, limits) as call:
+            sandbox = confinement.sandbox(folder) if limits.confined else None
+            with guard.apart(examiner, limits, sandbox) as call:
                 fill(Path(folder), {**lab.handed_out, **(files or {}), **_kept_back(lab, task)})
                 outcome = call((answer,))
         if isinstance(error := outcome.value, LabError):
@@ -150,17 +143,13 @@ def _scored(finding: Finding, starter: Finding, answer: Answer) -> Marked:
         earned = set() if is_starter else {VALUES}
         hint = "It makes the same CUDA calls as the starter.\n" * is_starter + hint
     if not earned:
-        return Marked(hint, _shortened(hint), answer, criteria)
+        return Marked(hint, shortened(hint, 200), answer, criteria)
     return Marked(hint, "", answer, criteria, earned, len(earned) / len(criteria))
 
 
 def _tested(finding: Finding, test: OwnTest, answer: Answer) -> Marked:
     hint, share = finding.hint or "", test.share(finding.hint)
-    return Marked(hint, "" if share else _shortened(hint), answer, share=share)
-
-
-def _shortened(hint: str) -> str:
-    return textwrap.shorten(hint, 200, placeholder=" …", break_on_hyphens=False)
+    return Marked(hint, "" if share else shortened(hint, 200), answer, share=share)
 
 
 def _credited(criteria: Mapping[str, bool]) -> set[str]:

@@ -21,6 +21,7 @@ from lablib.classroom import copies
 from lablib.classroom.cells import BrokenLab, cells_of
 from lablib.classroom.course import Course, Lab, is_an_instructors
 from lablib.classroom.grading.assignment import CONFIG, NAME, Assignment, Source, points_in, write
+from lablib.classroom.grading.marks import RULE
 from lablib.classroom.grading.tasks import tasks_of
 from lablib.classroom.naming import used_by
 from lablib.classroom.solutions import has_a_placeholder, without_solution
@@ -30,7 +31,9 @@ from lablib.installation import brief
 from lablib.views.choices import MIME, Choice, saved_in
 
 POINTS = 10
-_CONFIG = '''\
+_HOOK = "c.GenerateAssignment.post_convert_hook"
+_WITHHOLDING = f'{_HOOK} = "lablib.classroom.grading.release.release_again"\n'
+_CONFIG = f'''\
 """nbgrader's settings for this folder. lablib assign and lablib grade read them too."""
 
 c = get_config()  # noqa: F821
@@ -47,8 +50,7 @@ c.GenerateAssignment.preprocessors = [
     "nbgrader.preprocessors.ClearMarkScheme",
     "nbgrader.preprocessors.ComputeChecksums",
 ]
-c.GenerateAssignment.post_convert_hook = "lablib.classroom.grading.release.release_again"
-
+{_WITHHOLDING}
 # nbgrader autograde marks as lablib grade does, in place of running the whole notebook.
 c.Autograde.sanitize_preprocessors = []
 c.Autograde.autograde_preprocessors = ["lablib.classroom.grading.records.MarkAnswers"]
@@ -57,7 +59,10 @@ notebooks: Any = nbformat
 
 
 class KeepStarters(ClearSolutions):  # type: ignore[misc]
-    """An exercise's cell holds its starter, so it is not cleared. Its points go above it."""
+    """An exercise's cell holds its starter, so it is not cleared. Its points go above it.
+
+    The rule for which answer counts goes under the title.
+    """
 
     def preprocess(self, notebook: Any, resources: Any) -> Any:
         notebook, resources = super().preprocess(notebook, resources)
@@ -66,6 +71,8 @@ class KeepStarters(ClearSolutions):  # type: ignore[misc]
                 text = f"**{grading['points']:g} point{'s' * (grading['points'] != 1)}**"
                 shown = notebooks.v4.new_markdown_cell(text, id=f"points-{index}")
                 notebook.cells.insert(index, shown)
+        rule = notebooks.v4.new_markdown_cell(f"**What counts.** {RULE}", id="what-counts")
+        notebook.cells.insert(1, rule)
         return notebook, resources
 
     def preprocess_cell(self, cell: Any, resources: Any, index: int) -> Any:
@@ -85,8 +92,7 @@ def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None
     made = _with_points({Path(lab.path.name) for lab in labs}, files, points)
     if not any("nbgrader" in cell.metadata for new in made.values() for cell in new.cells):
         raise BadValue("These labs set no exercise.", "Assign a lab that calls an exercise's mark.")
-    if not (assignment.root / CONFIG).exists():
-        write(assignment.root / CONFIG, _CONFIG.encode())
+    _configure(assignment.root / CONFIG)
     source = assignment.folder("source")
     marked = assignment.registered(only_marked=True)
     for name, new in made.items():
@@ -110,6 +116,14 @@ def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None
     _register(assignment)
     _hand_out(assignment, release)
     return assignment
+
+
+def _configure(path: Path) -> None:
+    """Settings that are there stay, and gain the hook without which nbgrader releases answers."""
+    if not path.exists():
+        write(path, _CONFIG.encode())
+    elif _HOOK.encode() not in (settings := path.read_bytes()):
+        write(path, settings + f"\n{_WITHHOLDING}".encode())
 
 
 def release_again(notebooks: Sequence[str], **_: Any) -> None:

@@ -1,7 +1,7 @@
 """The exercises that a lab sets, and the things in a learner's notebook that may answer them."""
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +30,11 @@ def markings(statement: Statement) -> list[Marking]:
 
 @dataclass(frozen=True)
 class Task:
-    """An exercise, as `statement` sets it in the cell with this index. `given` is the whole lab."""
+    """An exercise, as `statement` sets it in the cell with this index.
+
+    `given` is the instructor's whole lab. `released` is the lab that learners got, and alone may
+    supply a name that an answer lacks.
+    """
 
     cell: int
     statement: Statement
@@ -38,6 +42,7 @@ class Task:
     exercise: Value
     starter: Value
     given: list[Statement]
+    released: Sequence[Statement]
 
     @property
     def function(self) -> str:
@@ -57,10 +62,10 @@ class Task:
         found = sorted(self._markings(code), key=lambda each: code[each[0]].place in home)
         for place, marking, is_this in reversed(found):
             above, below = code[:place], code[place + 1 :]
-            answer = value_of(marking.answer, above, below, self.given)
+            answer = value_of(marking.answer, above, below, self.released)
             if is_this:
                 yield answer
-                yield value_of(marking.answer, with_side_effects(above), below, self.given)
+                yield value_of(marking.answer, with_side_effects(above), below, self.released)
             elif is_reused:  # What `answer` held for another exercise does not answer this one.
                 taken.update(s for s in answer.statements if self.function in s.sets)
         yield from self._definitions(self.function, [s for s in code if s not in taken])
@@ -93,8 +98,8 @@ class Task:
         for end in range(len(code), 0, -1):
             if name in code[end - 1].sets:
                 below = [statement for statement in code[end:] if name not in statement.sets]
-                yield value_of(expression, [*code[:end], *below], below, self.given)
-                yield value_of(expression, code[:end], below, self.given)
+                yield value_of(expression, [*code[:end], *below], below, self.released)
+                yield value_of(expression, code[:end], below, self.released)
 
     def is_guess(self, answer: Value) -> bool:
         """Whether it is a choice or another plain value, of which one could list every option."""
@@ -104,7 +109,7 @@ class Task:
 
     def is_given(self, answer: Value) -> bool:
         """Whether the learner wrote none of it."""
-        given = {statement.meaning for statement in self.given}
+        given = {statement.meaning for statement in (*self.given, *self.released)}
         match ast.parse(answer.expression, mode="eval").body:
             case ast.Name() | ast.Attribute() | ast.Call(args=[], keywords=[]):
                 pass
@@ -119,7 +124,7 @@ def _parameters(statement: Statement) -> list[str] | None:
     return [parameter.arg for parameter in statement.node.args.args]
 
 
-def tasks_of(notebook: Any, folder: Path) -> list[Task]:
+def tasks_of(notebook: Any, folder: Path, released: Sequence[Statement] = ()) -> list[Task]:
     """One for each exercise that a cell tagged `exercise` marks, where it is first marked."""
     code, tasks = code_of(notebook, folder), dict[tuple[str, ...], Task]()
     tagged = {
@@ -131,6 +136,8 @@ def tasks_of(notebook: Any, folder: Path) -> list[Task]:
         for marking in markings(statement) if statement.place in tagged else ():
             exercise = value_of(ast.parse(marking.exercise, mode="eval").body, code[:place])
             starter = value_of(marking.answer, code[:place])
-            task = Task(tagged[statement.place], statement, marking, exercise, starter, code)
+            task = Task(
+                tagged[statement.place], statement, marking, exercise, starter, code, released
+            )
             tasks.setdefault(exercise.meaning, task)
     return list(tasks.values())

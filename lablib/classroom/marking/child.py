@@ -12,6 +12,7 @@ import pickle
 import reprlib
 import signal
 import sys
+import textwrap
 import time
 from collections.abc import Callable
 from typing import Any
@@ -33,7 +34,8 @@ def attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[A
     except EOFError:
         return None, "asks for input, where it should use its arguments"
     except BaseException as error:  # The learner's own function may raise anything.
-        return None, f"raises {type(error).__name__}: {str(error)[:200]}".rstrip(":. ")
+        message = textwrap.shorten(str(error)[:1000], 200, placeholder=" …")
+        return None, f"raises {type(error).__name__}: {message}".rstrip(":. ")
 
 
 def describe(value: Any) -> str:
