@@ -9,7 +9,7 @@ _PUBLIC = {
     "classroom.predictions": "CheckerQuestion NONE_SOME_ALL Question none_some_all",
     "classroom.exercises": "Exercise choices examples",
     "classroom.traced": "TracedExercise cpu_work sample",
-    "classroom.marking.overlap": "Overlap all_but_one",
+    "classroom.marking.overlap": "KernelOn Overlap all_but_one",
     "classroom.marking.rubric": "Rubric",
     "classroom.marking.steps": "Flow",
     "classroom.originals": "load_lesson",

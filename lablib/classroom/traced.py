@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import linecache
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -10,16 +9,18 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lablib.checker.report import Report
 from lablib.classroom.exercises import Exercise, Hinter, Mark
+from lablib.classroom.marking.caller import last_line, own_part, unsafe_for_caller
 from lablib.classroom.marking.child import describe
 from lablib.classroom.marking.computed import Disguise, Idle, without_checks
 from lablib.classroom.marking.guard import plain_exit
 from lablib.classroom.marking.overlap import Overlap, Schedule
-from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES, too_much_pinned, unsafe
+from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES, too_much_pinned
 from lablib.classroom.marking.trials import (
     Inputs,
     as_arrays,
@@ -29,9 +30,10 @@ from lablib.classroom.marking.trials import (
     request_for,
     right_parts,
 )
+from lablib.classroom.marking.witness import Witness
 from lablib.errors import LabError, NotRecorded
 from lablib.installation import NO_TORCH, has_torch
-from lablib.programs.model import Call, Program, Site
+from lablib.programs.model import Program, Site
 from lablib.programs.packages import is_own
 from lablib.recordings.backend import obtain
 from lablib.recordings.result import Result
@@ -40,6 +42,7 @@ from lablib.tracing.device import Device, Tamper
 from lablib.tracing.limits import limits
 from lablib.tracing.run import trace_function
 from lablib.units import counted, format_ms
+from lablib.views.picture import Picture
 
 CASES = 3
 LIMITS = {"seconds": 5, "calls": 2000}
@@ -76,6 +79,17 @@ class _Unfinished(Exception):
         self.files = files
 
 
+class _Trace(NamedTuple):
+    """`worst` is the least safe run, and ends with the caller's read of the result.
+
+    `own` holds the learner's calls on a slow GPU, where only a poll that loops is a wait.
+    """
+
+    value: Any
+    worst: Program
+    own: Program
+
+
 @dataclass(frozen=True, repr=False)
 class TracedMark(Mark):
     """`criteria` tells which demands are met. Neither it nor the hint depends on `real_run`."""
@@ -83,6 +97,13 @@ class TracedMark(Mark):
     criteria: dict[str, bool] = field(default_factory=dict)
     real_run: Result | None = None
     real_failure: str = ""
+
+    @property
+    def picture(self) -> Picture | None:
+        """There is none if it would say "safe" under a hint about a fault that it does not show."""
+        if self.program and not self.criteria[SAFE] and Report(self.program).verdict == "safe":
+            return None
+        return super().picture
 
     def __repr__(self) -> str:
         if self.hint == NO_TORCH:
@@ -112,6 +133,7 @@ class TracedExercise(Exercise):
     Every case must be right and safe, and keep the overlaps. The rules are held against case 0,
     and `also` is asked only if the values are right. With `on_gpu`, the CPU may move the inputs but
     not compute with them, and every item or row of the result must depend on a kernel. With
+    `all_on_gpu`, the CPU may not compute with what the kernels give either. With
     `tensors`, the answer is in PyTorch, and gets each input array as a CPU tensor.
     """
 
@@ -123,6 +145,7 @@ class TracedExercise(Exercise):
     also: Callable[[Program], str | None] | None = None
     on_gpu: bool = True
     tensors: bool = False
+    all_on_gpu: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hint_for", lambda answer: self.judge(answer).hint)
@@ -146,54 +169,71 @@ class TracedExercise(Exercise):
         """The mark without the real run."""
         has_rules = self.pinned_limit is not None or self.also
         names = [VALUES, SAFE, *[RULES] * bool(has_rules), *[OVERLAP] * bool(self.overlaps)]
+        wanted = [as_arrays(self.expected(*self.inputs(case))) for case in range(CASES)]
+        cases = [self.inputs(case) for case in range(CASES)]
+        witnesses = [Witness(cases[0], wanted[0] if self.all_on_gpu else ())]
+        witnesses += map(Witness, cases[1:])
         try:
-            programs = [self._trace(answer, self.inputs(case), case > 0) for case in range(CASES)]
+            traces = [self._trace(answer, cases[n], n > 0, witnesses[n]) for n in range(CASES)]
         except _Unfinished as unfinished:
             return TracedMark(self, str(unfinished), None, None, dict.fromkeys(names, False))
-        first = programs[0]
+        first, end = traces[0].own, last_line(answer)
+        faults = (unsafe_for_caller(trace.worst, end) for trace in traces)
         hints = {
-            VALUES: next(self._wrong_values(answer, programs), None),
-            SAFE: next(filter(None, map(unsafe, programs)), None),
+            VALUES: self._wrong_values(traces, wanted)
+            or next(self._work_of_the_cpu(answer, wanted, witnesses[0]), None),
+            SAFE: next(filter(None, faults), None),
             RULES: too_much_pinned(first, self.pinned_limit),
-            OVERLAP: next(self._lost_overlaps(programs), None),
+            OVERLAP: next(self._lost_overlaps([trace.own for trace in traces]), None),
         }
         if self.also and not hints[RULES]:
             hints[RULES] = hints[VALUES] or self.also(first)
         # What was not followed leaves the values unknown, so that hint comes first.
-        is_followed = not any(program.calls and program.gaps for program in programs)
+        is_followed = not any(trace.worst.calls and trace.worst.gaps for trace in traces)
         hint = next(filter(None, hints.values()), None)
         criteria = {name: hints[name] is None for name in names}
-        return TracedMark(self, hint if is_followed else hints[SAFE], None, first, criteria)
+        shown = own_part(traces[0].worst, end) if hints[SAFE] else first
+        return TracedMark(self, hint if is_followed else hints[SAFE], None, shown, criteria)
 
-    def _wrong_values(self, answer: Any, programs: list[Program]) -> Iterator[str]:
-        wanted = [as_arrays(self.expected(*self.inputs(case))) for case in range(CASES)]
-        for case, program in enumerate(programs):
-            if not all(right_parts(program.value, wanted[case])):
+    def _wrong_values(self, traces: list[_Trace], wanted: list[Any]) -> str | None:
+        for case, trace in enumerate(traces):
+            if not all(right_parts(trace.value, wanted[case])):
                 given = described(self.inputs(case))
-                yield f"For the arguments {given}, {_difference(program.value, wanted[case])}"
+                return f"For the arguments {given}, {_difference(trace.value, wanted[case])}"
+        return None
+
+    def _work_of_the_cpu(self, answer: Any, wanted: list[Any], witness: Witness) -> Iterator[str]:
         if not self.on_gpu:
             return
-        with suppress(_Unfinished):
+        rule = "The GPU must compute the whole result."
+        with suppress(_Unfinished):  # An answer that checks its result may well stop here.
             if any(right_parts(self._trace(answer, self.inputs(0), True, Idle()).value, wanted[0])):
+                yield f"{rule} Yours, or a part of it, is the same if the kernels do nothing."
+        try:
+            if any(self._computes_on_the_cpu(answer, n, wanted[n]) for n in range(CASES)):
                 yield (
-                    "The GPU must compute the whole result. Yours, or a part of it, comes out the "
-                    "same if the kernels do nothing."
+                    f"{rule} The CPU may move the inputs, but for your result, or a part of it, "
+                    "the CPU computes with their values."
                 )
-        for case in range(CASES):
-            if self._computes_on_the_cpu(answer, case, wanted[case]):
-                yield (
-                    "The GPU must compute the whole result. The CPU may move the inputs, but "
-                    "for your result, or a part of it, the CPU computes with their values."
-                )
+        except _Unfinished as stopped:
+            yield f"{rule} To check that, the CPU is shown other values than the kernels. {stopped}"
+        if witness.unwritten.size:
+            yield (
+                f"{rule} No kernel of yours writes its value {witness.unwritten[-1]:g}, so the CPU "
+                "does the last step."
+            )
 
     def _computes_on_the_cpu(self, answer: Any, case: int, wanted: Any) -> bool:
+        """Raises `_Unfinished` if the answer meets a limit, since that shows nothing."""
         disguise = Disguise(self.inputs(case))
         try:
             got = self._trace(answer, disguise.arguments, True, disguise).value
         except _Unfinished as unfinished:
+            if not unfinished.files:
+                raise
             files = set(filter(is_own, unfinished.files)) - sources.edited.keys()
             if not files:
-                return bool(unfinished.files)  # A busy machine alone can make it pass a limit.
+                return True
             try:
                 sources.edited.update({file: without_checks(file) for file in files})
                 return self._computes_on_the_cpu(answer, case, wanted)
@@ -211,8 +251,8 @@ class TracedExercise(Exercise):
                     yield f"With the arguments {described(arguments)}: {hint}" if case else hint
 
     def _trace(
-        self, answer: Any, arguments: tuple[Any, ...], quiet: bool, tamper: Tamper | None = None
-    ) -> Program:
+        self, answer: Any, arguments: tuple[Any, ...], quiet: bool, tamper: Tamper
+    ) -> _Trace:
         if self.tensors and not has_torch():
             raise _Unfinished(NO_TORCH)
         if not inspect.isfunction(answer):
@@ -257,7 +297,7 @@ def _in_brief(value: Any) -> str:
     return described(value) if getattr(value, "ndim", 0) else describe(value)
 
 
-def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
+def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> _Trace:
     with ExitStack() as stack:
         stack.enter_context(plain_exit(answer))
         stack.callback(vars(limits).update, dict(vars(limits)))
@@ -274,23 +314,11 @@ def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> Program:
         did = f"raises {type(error).__name__}: {str(error)[:200]}".rstrip(":. ")
         frames = traceback.extract_tb(error.__traceback__)
         places = [Site(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames]
-        hint = f"Your function {did}, on {_line((places or [_end(answer)])[-1])}"
+        hint = f"Your function {did}, on {_line((places or [last_line(answer)])[-1])}"
         raise _Unfinished(hint, [frame.filename for frame in frames])
-    end = _end(answer)
-    calls = (call if call.site.line else _by_the_caller(call, end) for call in program.calls)
-    return replace(program, calls=tuple(calls), value=as_arrays(program.value))
-
-
-def _by_the_caller(call: Call, end: Site) -> Call:
-    """The learner did not write the function with which the result is read, so it is not named."""
-    return call._replace(site=end, api="" if call.op == "host_read" else call.api)
-
-
-def _end(answer: Any) -> Site:
-    """The function's last line, to which the caller's read of the result is put down."""
-    code = answer.__code__
-    line = max(number or 0 for *_, number in code.co_lines())
-    return Site(code.co_filename, line, linecache.getline(code.co_filename, line).strip())
+    value = as_arrays(program.value)
+    own = own_part(replace(outcome.slowest or program, value=value), last_line(answer))
+    return _Trace(value, replace(program, value=value), own)
 
 
 def _line(site: Site) -> str:

@@ -70,10 +70,14 @@ def require_program(value: object) -> Program:
         return value
     if callable(value):
         name = getattr(value, "__name__", "function")
-        remedy = (
-            "Call it" if hasattr(value, "to_cuda") else "Put @lablib.program above it, and call it"
-        )
-        raise BadType(f"{name} is a function, not a program.", f"{remedy}: {name}().")
+        remedy = f"Call it: {name}()."
+        if not hasattr(value, "to_cuda"):
+            remedy = (
+                f"If it is CuPy or PyTorch code, pass lablib.trace({name}), with any arguments "
+                f"after {name}. If it takes `cuda`, put @lablib.program above it, and call it: "
+                f"{name}()."
+            )
+        raise BadType(f"{name} is a function, not a program.", remedy)
     raise BadType(
         f"Expected a program, not {type(value).__name__}.",
         "Call a function that has @lablib.program above it.",

@@ -170,6 +170,16 @@ class Gap(NamedTuple):
     site: Site
 
 
+class Operand(NamedTuple):
+    """A kernel's input that holds these rows of an argument of the traced function."""
+
+    buffer: Region
+    argument: int
+    rows: range
+    is_original: bool
+    """Whether it is the argument's own memory, and not a copy."""
+
+
 class Call(NamedTuple):
     """One call. `target` is the buffer that it allocates, frees, registers or maps."""
 
@@ -202,6 +212,9 @@ class Call(NamedTuple):
 
     workspace: tuple[Region, ...] = ()
     """What a library may write beside the call's own arrays: temporaries, and what it keeps."""
+    operands: tuple[Operand, ...] = ()
+    only_moves: bool = False
+    """Whether a kernel writes the very values that it reads. Only marking sets these two."""
 
     @property
     def row(self) -> CallType:

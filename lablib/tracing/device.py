@@ -40,6 +40,8 @@ STATUS = {
     "cudaErrorStreamCaptureImplicit": 906,
     "cudaErrorCapturedEvent": 907,
 }
+NEEDS_EVENT = "This call needs an event, not a stream. Pass stream.{record}(), which gives one."
+NEEDS_STREAM = "This call needs a stream, not an event. To wait for an event, use wait_event."
 _FEW_STREAMS, _MOST_STREAMS = 64, 4096
 _DEVICE = Memory.DEVICE
 _READ_ONLY, _PORTABLE_OR_MAPPED = 8, 3
@@ -119,6 +121,10 @@ class Device:
         if (sort, pointer) == ("stream", PER_THREAD) and (sort, pointer) not in self.handles:
             self.handles[sort, pointer] = self.new_stream(False, "per-thread default stream")
         if (sort, pointer) not in self.handles:
+            if sort == "event" and ("stream", pointer) in self.handles:
+                raise TypeError(NEEDS_EVENT.format(record="record"))
+            if sort == "stream" and ("event", pointer) in self.handles:
+                raise TypeError(NEEDS_STREAM)
             self.log.stop(f"This {sort} has been destroyed, or was not made in this trace.")
         return self.handles[sort, pointer]
 

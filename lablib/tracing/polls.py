@@ -24,6 +24,7 @@ _RAISE_WHEN_LATE = ("get", "get_nowait", "result", "timeout", "wait_for")
 """These of queues, futures and asyncio are polls too, where they have a time limit."""
 _FEW, _MANY_IN_A_ROW = 3, 50
 _CIRCLES, _SECONDS_IN_CIRCLES, _SECONDS_OF_COUNTING = 200, 1.0, 3.0
+"""These seconds are processor time, which a busy machine does not stretch."""
 _HOUR = 3600
 
 
@@ -31,7 +32,7 @@ _HOUR = 3600
 class _Streak:
     """The refusals at one line since it was last told "done"."""
 
-    began: float = field(default_factory=time.monotonic)
+    began: float = field(default_factory=time.process_time)
     states: set[Hashable] = field(default_factory=set)
     circles: int = 0
 
@@ -63,7 +64,7 @@ class Polls:
         if self.slow is not None and site not in self.slow:
             return True
         self.refused[site] += 1
-        (times := self._asked[site, work]).append(time.monotonic())
+        (times := self._asked[site, work]).append(time.process_time())
         if self.stubborn:
             done = self._is_stuck(log, frames, times)
         else:

@@ -67,6 +67,8 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     polled: tuple[Site, ...] = ()
     """The lines whose polls could have got either answer."""
+    slowest: Program | None = None
+    """If there are such lines, the run whose polls said "not yet" for longest, and which ended."""
 
     @property
     def own_error(self) -> BaseException | None:
@@ -227,12 +229,16 @@ def _worst_run(code: Code, first: Outcome) -> Outcome:
     programs, untried = [first.program], dict.fromkeys(first.polled)
     alone = [(site,) for site in first.polled if len(first.polled) > 1]
     pending = [] if first.program.runs_once else [Polls(slow) for slow in (None, *alone)]
+    slowest = None
     while pending:
         polls = pending.pop(0)
         is_one_of_many = polls.slow in alone[_POLLS_TRIED_ALONE:] and not polls.stubborn
         if is_one_of_many and not any(site in (polls.slow or ()) for site in untried):
             continue
-        programs.append(_repeat(code, polls).program)
+        outcome = _repeat(code, polls)
+        programs.append(outcome.program)
+        if polls.slow is None and not outcome.error:
+            slowest = outcome.program
         untried = {site: None for site in untried if site not in polls.refused}
         if polls.has_given_in and not polls.stubborn:
             pending.append(Polls(polls.slow, stubborn=True))
@@ -241,7 +247,7 @@ def _worst_run(code: Code, first: Outcome) -> Outcome:
     runs_once = next(filter(None, (program.runs_once for program in programs)), "")
     gaps = (*(Gap(_untried(runs_once), site) for site in untried), *gaps)
     worst = replace(worst, gaps=gaps, value=first.program.value, runs_once=runs_once)
-    return first._replace(program=worst)
+    return first._replace(program=worst, slowest=slowest)
 
 
 def _untried(runs_once: str) -> str:

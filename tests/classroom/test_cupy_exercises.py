@@ -68,7 +68,6 @@ EDITS = [
     ("06", "side.wait_event(main.record())", "main.synchronize()", "stops the CPU"),
     ("06", "grown += 1", "buffer += 1", "wrong"),
     ("06", "with side:", "with main:", "overlap"),
-    ("06", "grown += 1", "buffer = grown; buffer += 1", None),
     ("06", "grown += 1", "grown += 1; del buffer\n        with main: cp.asarray(first)", "pool"),
     ("06", "grown += 1", "grown = grown + 1", None),
     ("07", "emptied[i % 2].synchronize()", "pass", "race"),

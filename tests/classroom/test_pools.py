@@ -88,7 +88,7 @@ WAIT_FOR_UPLOAD = "x.set(staging)", "x.set(staging); stream.synchronize()"
         ([KEEP_INPUT], "staging"),
         (KEEP_STAGING, "graph.launch()"),
         ([KEEP_INPUT, ("graph.launch()", "graph.launch(); stream.synchronize()")], "overlap"),
-        ([KEEP_INPUT, ("x.set(staging)", "x.set(batch)")], "CPU write"),
+        ([KEEP_INPUT, ("x.set(staging)", "x.set(batch)")], "pinned write"),
         ([KEEP_INPUT, *KEEP_STAGING, ("y.copy()", "x * w")], "a launch of the graph"),
         ([KEEP_INPUT, *KEEP_STAGING, ("y.copy()", "y")], "wrong"),
         ([KEEP_INPUT, *KEEP_STAGING], None),

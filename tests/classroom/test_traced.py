@@ -190,6 +190,54 @@ def test_an_answer_that_does_not_return_gets_its_line(line, hint, monkeypatch):
     assert limits == before
 
 
+def test_a_limit_during_the_check_for_cpu_arithmetic_is_no_pass():
+    spins = "= rows * 4\nwhile out.max() > 4000: stream.synchronize()"
+    mark = DOUBLE.judge(answer(("= rows", spins), ("device *= 2", "device /= 2")))
+    assert unmet(mark) == {"right values"}
+    assert "does not return within 2,000 CUDA calls" in mark.hint
+
+
+def test_the_markers_own_downloads_are_in_no_picture_and_no_hint():
+    download = "device.get(stream=stream, out=out, blocking=False)", "pass"
+    right = DOUBLE.judge(answer(download, ("return out", "return device")))
+    assert right.passed and "download" not in right.picture.alt
+    early = DOUBLE.judge(answer(download, ("stream.synchronize()\nreturn out", "return device")))
+    assert "not ready for the caller" in early.hint and "device *= 2" in early.hint
+    assert "download" not in early.hint and early.picture is None
+
+
+@pytest.mark.parametrize("poll", ["stream.done and len(rows)", "[stream.done for _ in range(9)]"])
+def test_a_poll_that_does_not_loop_is_no_wait_however_slow_the_machine(poll, monkeypatch):
+    monkeypatch.setattr("time.monotonic", count().__next__)
+    assert DOUBLE.judge(answer(("work()", f"if {poll}: rows = rows\nwork()"))).passed
+
+
+def test_a_poll_that_loops_is_a_wait():
+    mark = DOUBLE.judge(answer(("work()", "while not stream.done: rows = rows\nwork()")))
+    assert "On line 11 the CPU waits" in mark.hint
+
+
+@pytest.mark.parametrize(
+    "line", ["stream.wait_event(stream)", "stream.wait_event(cp.cuda.Stream.null)"]
+)
+def test_waiting_for_a_stream_as_for_an_event_is_explained(line):
+    assert "needs an event, not a stream" in DOUBLE.judge(answer(("work()", line))).hint
+
+
+def test_pytorchs_two_waits_say_what_they_need():
+    pytest.importorskip("torch")
+    source = "def mine():\n    import torch\n    torch.cuda.Stream().{}(torch.cuda.{}())\n"
+    with pytest.raises(TypeError, match="needs an event"):
+        lablib.trace(defined(source.format("wait_event", "Stream"), "mine"))
+    with pytest.raises(TypeError, match="needs a stream"):
+        lablib.trace(defined(source.format("wait_stream", "Event"), "mine"))
+
+
+def test_checking_a_function_advises_a_trace():
+    with pytest.raises(lablib.LabError, match=r"lablib\.trace\(mine\)"):
+        lablib.check(answer())
+
+
 def test_what_is_no_answer_gets_a_hint():
     assert "plain function" in DOUBLE.mark(3).hint
     assert "(float32[2, 20000], cpu_work)" in DOUBLE.mark(lambda: 0).hint

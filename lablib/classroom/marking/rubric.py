@@ -12,7 +12,7 @@ from lablib.checker.rules import Basis
 from lablib.classroom.marking.overlap import obstacle
 from lablib.classroom.marking.steps import MOVES, Flow, Step, Steps, Work
 from lablib.programs.calls import CALLS, HOST_WORK, Memory
-from lablib.programs.model import Program, require_program
+from lablib.programs.model import Call, Program, require_program
 from lablib.units import counted, format_size
 
 _WORDS = {
@@ -23,6 +23,8 @@ _WORDS = {
     "busy": "busy kernel",
 }
 _ROUNDING_MS = 1e-9
+_CONSTANT_BYTES = 512
+"""The upload of a constant pins this much for a moment, which no limit counts."""
 VALUES, SAFE, RULES, OVERLAP = "right values", "safe", "within the rules", "overlap kept"
 
 
@@ -104,18 +106,41 @@ def unsafe(program: Program) -> str | None:
 def too_much_pinned(program: Program, limit: int | None) -> str | None:
     if limit is None or (pinned := _most_pinned(program) + _most_leased(program)) <= limit:
         return None
-    return f"You pin {format_size(pinned)}, and may pin {format_size(limit)}."
+    amount = format_size(pinned)
+    if amount == format_size(limit):
+        amount = f"{format_size(pinned - limit)} too much"
+    told = f"You pin {amount}, and may pin {format_size(limit)}."
+    for call in program.calls:
+        if call.holds:
+            return f"{told} Line {call.site.line} holds pinned memory until its copy is over."
+    return told
 
 
 def _most_leased(program: Program) -> int:
     """The most pinned bytes that a traced program holds from a pool at once, before rounding."""
-    changes = [0] * (len(program.allocations) + 1)
+    changes, held = [0] * (len(program.allocations) + 1), _held_until(program)
     for number, block in enumerate(program.allocations):
-        if block.lease and block.memory is not Memory.DEVICE:
+        if block.lease and block.memory is not Memory.DEVICE and block.size > _CONSTANT_BYTES:
             size = block.layout.itemsize * prod(block.layout.shape) if block.layout else block.size
             changes[number] += size
-            changes[block.lease.drop.next_allocation if block.lease.drop else -1] -= size
+            drop = block.lease.drop
+            changes[max(drop.next_allocation, held.get(number, 0)) if drop else -1] -= size
     return max(accumulate(changes))
+
+
+def _held_until(program: Program) -> dict[int, int]:
+    """For each block that a library holds for a copy, the first allocation after the copy."""
+    known = Ordering(program, Basis.SEEN).issued
+    held: dict[int, int] = {}
+    pending: list[tuple[int, Call]] = []
+    allocated = 0
+    for index, call in enumerate(program.calls):
+        pending = [(i, copy) for i, copy in pending if known[index][copy.stream] < i]
+        if call.holds:
+            pending.append((index, call))
+        allocated = max([allocated, *(buffer.allocation + 1 for buffer in call.buffers)])
+        held |= {buffer.allocation: allocated for _, copy in pending for buffer in copy.buffers}
+    return held
 
 
 def _most_pinned(program: Program) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lablib.api import run as observe
 from lablib.classroom.exercises import Exercise
-from lablib.classroom.marking.overlap import Overlap, all_but_one
+from lablib.classroom.marking.overlap import KernelOn, Overlap, Schedule, all_but_one
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
@@ -89,24 +89,36 @@ def some_chunks(case: int = 0) -> Any:
 
 
 def _shortened_kernels(program: Program) -> str | None:
-    kernels = {call.stream for call in program.calls if call.op == "launch"}
-    ms = sum(call.ms for call in program.calls if call.op == "busy" and call.stream in kernels)
-    if round(ms, 6) >= CHUNKS:
+    schedule, ms = Schedule(program), [0.0] * CHUNKS
+    for busy in schedule.steps("busy kernel"):
+        chunks = schedule.batches(busy).intersection(range(CHUNKS))
+        for chunk in chunks:
+            ms[chunk] += program.calls[busy].ms / len(chunks)
+    if round(min(ms), 6) >= 1:
         return None
-    return "The work must stay as it was: 1 ms of gpu.busy for each chunk, in its kernel's stream."
+    return (
+        "The work must stay as it was: 1 ms of gpu.busy for each chunk, in its kernel's stream and "
+        f"ahead of that kernel. For chunks[{ms.index(min(ms))}] you have {min(ms):g} ms."
+    )
 
 
 def _beside_each_kernel(step: str) -> list[Overlap]:
-    return [Overlap(part, step, all_but_one) for part in ("kernel", "busy kernel")]
+    kernel = KernelOn(0)
+    return [
+        Overlap(kernel, step, all_but_one, by_batch=True),
+        Overlap(step, kernel, all_but_one, by_batch=True),
+        Overlap("busy kernel", step, all_but_one, by_batch=True),
+    ]
 
 
 repair = TracedExercise(
     "make it safe",
     inputs=lambda case: (some_chunks(case),),
     expected=lambda chunks: chunks + 1,
-    overlaps=_beside_each_kernel("CPU write"),
+    overlaps=_beside_each_kernel("pinned write"),
     pinned_limit=(CHUNKS + 2) * 4 * MiB,
     also=_shortened_kernels,
+    all_on_gpu=True,
 )
 three_engines = replace(
     repair,

@@ -86,8 +86,9 @@ loader = TracedExercise(
     "write the loader",
     inputs=lambda case: (sample(case, (1_700_001, MiB, 1_234_567)[case]),),
     expected=lambda data: data + 1,
-    overlaps=[Overlap("CPU write", "upload", lambda data: 3 + (data.nbytes > 5 * MiB))],
+    overlaps=[Overlap("pinned write", "upload", lambda data: 3 + (data.nbytes > 5 * MiB))],
     pinned_limit=2 * MiB,
+    all_on_gpu=True,
 )
 
 

@@ -114,7 +114,8 @@ overlap_downloads = TracedExercise(
     "win the overlap back in CuPy",
     inputs=lambda case: (sample(case, 3, 250_000 + case), cpu_work),
     expected=lambda batches, work: batches * batches,
-    overlaps=[Overlap("download", "kernel", times=2), Overlap("download", "CPU work")],
+    overlaps=[Overlap("download", "kernel", 2, by_batch=True), Overlap("download", "CPU work")],
+    all_on_gpu=True,
 )
 
 

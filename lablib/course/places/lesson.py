@@ -1,7 +1,7 @@
 """Lab 00's questions, and the marking of its exercises."""
 
 from lablib.classroom.exercises import Exercise, choices
-from lablib.classroom.marking.overlap import Overlap
+from lablib.classroom.marking.overlap import KernelOn, Overlap
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
@@ -108,7 +108,11 @@ join_streams = TracedExercise(
     "join two streams",
     inputs=lambda case: (*sample(case, 2, 100_000 + case), cpu_work),
     expected=lambda a, b, work: 2 * a + 3 * b,
-    overlaps=[Overlap("kernel", "kernel"), Overlap("kernel", "CPU work")],
+    overlaps=[
+        Overlap(KernelOn(0, "kernel that multiplies a"), KernelOn(1, "kernel that multiplies b")),
+        Overlap("kernel", "CPU work"),
+    ],
+    all_on_gpu=True,
 )
 
 

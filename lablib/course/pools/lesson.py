@@ -1,13 +1,10 @@
 """Lab 09's questions, and the marking of its exercises."""
 
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import Basis
-from lablib.classroom.marking.overlap import Overlap, Schedule, all_but_one
+from lablib.classroom.marking.overlap import KernelOn, Overlap, Schedule, all_but_one
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
 from lablib.classroom.traced import TracedExercise, sample
 from lablib.programs.calls import Memory
-from lablib.programs.flow import deliveries
 from lablib.programs.model import Allocation, Program
 from lablib.recordings.result import Result
 from lablib.units import format_size
@@ -129,15 +126,17 @@ _BATCH_SIZE = 4 * _LENGTH
 
 
 def _hint_for_memory(program: Program) -> str | None:
-    """A block that is not from a pool has no drop, and so counts as alive to the end."""
     alive: list[Allocation] = []
     for number, new in enumerate(program.allocations):
         if new.memory is Memory.DEVICE:
+            if new.lease is None:
+                return f"Your device arrays must come from CuPy's pool, and {new.name} does not."
             alive = [old for old in alive if not _is_dropped(old, before=number)] + [new]
             if (held := sum(block.size for block in alive)) >= 4 * _BATCH_SIZE:
                 return (
                     f"Your device arrays take {format_size(held)} at one time, which is four "
-                    "batches or more. Which wait would let you drop an earlier batch?"
+                    "batches or more, if the GPU is slow. Which wait would let you drop an "
+                    "earlier batch?"
                 )
     return None
 
@@ -148,17 +147,12 @@ def _is_dropped(block: Allocation, before: int) -> bool:
 
 
 def _hint_for_graph(program: Program) -> str | None:
-    used = {source.origin for read in deliveries(program) for *_, source in read.runs}
-    replays = [i for i, call in enumerate(program.calls) if call.captured and call.op == "launch"]
-    if len(used.intersection(replays)) < 4:
-        return "Each batch's product must come from a launch of the graph."
-    seen, writes = Ordering(program, Basis.SEEN), Schedule(program).steps("CPU write")
-    free = sum(any(seen.may_overlap(replay, write) for write in writes) for replay in replays)
-    if free < 3:
-        return (
-            f"Of the graph's launches, {free} can overlap a CPU write into pinned memory, and 3 "
-            "must. Does the CPU wait for the graph before it writes the next batch?"
-        )
+    for index in Schedule(program).steps(KernelOn(0)):
+        if not (call := program.calls[index]).captured:
+            return (
+                "Each batch's product must come from a launch of the graph, but line "
+                f"{call.site.line} computes with a batch outside it."
+            )
     return None
 
 
@@ -166,13 +160,17 @@ batch_sums = TracedExercise(
     "drop each batch, but not too soon",
     inputs=lambda case: (sample(case, 6 + case, _LENGTH),),
     expected=lambda batches: list(batches.sum(axis=1)),
-    overlaps=[Overlap("upload", "kernel", all_but_one)],
+    overlaps=[Overlap("upload", KernelOn(0, "batch's sum"), all_but_one, by_batch=True)],
     also=_hint_for_memory,
+    all_on_gpu=True,
 )
 replayed = TracedExercise(
     "replay a graph on every batch",
     inputs=lambda case: (sample(case, 4 + case, _LENGTH), sample(case, _LENGTH)),
     expected=lambda batches, weights: list(batches * weights),
-    overlaps=[Overlap("CPU write", "kernel", all_but_one)],
+    overlaps=[
+        Overlap("pinned write", KernelOn(0, "launch of the graph"), all_but_one, by_batch=True)
+    ],
     also=_hint_for_graph,
+    all_on_gpu=True,
 )

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from lablib.classroom.marking.overlap import Overlap, Schedule, all_but_one
+from lablib.classroom.marking.rules import calls_of_work, cpu_waits
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, TracedMark, cpu_work, sample
 from lablib.installation import NO_TORCH, has_torch
-from lablib.programs.calls import COPIES, HOST_WAITS, Memory
+from lablib.programs.calls import COPIES, Memory
 from lablib.programs.model import Program
 from lablib.recordings.result import Result
 from lablib.tracing import versions
@@ -159,13 +160,15 @@ def _examples(case: int) -> tuple[Any, ...]:
 
 def _hint_for_waits(program: Program) -> str | None:
     """The driver may wait at any copy of pageable memory, so such a copy counts."""
-    loads = [i for i, call in enumerate(program.calls) if call.op == "host_work" and call.ms]
+    loads = calls_of_work(program)
     steps = {bisect(loads, kernel) for kernel in Schedule(program).steps("kernel")}
     if len(loads) != _STEPS or not steps.issuperset(range(1, _STEPS)):
         return "Call load once in each step, so that a step's kernels come between two calls."
-    for call in program.calls[loads[0] : loads[-1]]:
+    waits = set(cpu_waits(program))
+    for index in range(loads[0], loads[-1]):
+        call = program.calls[index]
         line = f"line {call.site.line}"
-        if call.op in HOST_WAITS:
+        if index in waits:
             return f"The CPU waits on {line}:\n  {call.site.text}"
         if call.op in COPIES and Memory.PAGEABLE in map(program.memory_of, call.buffers):
             return f"The copy on {line} uses pageable memory, so it may wait:\n  {call.site.text}"
@@ -188,7 +191,10 @@ three_streams = TracedExercise(
     "upload, compute and download at once",
     inputs=lambda case: (sample(case, 5 + case, 4096), sample(case, 4096)),
     expected=lambda batches, weights: list(batches * weights),
-    overlaps=[Overlap(copy, "kernel", all_but_one) for copy in ("upload", "download")],
+    overlaps=[
+        Overlap(copy, "kernel", all_but_one, by_batch=True) for copy in ("upload", "download")
+    ],
+    all_on_gpu=True,
     tensors=True,
 )
 no_waits = _OnEveryVersion(
@@ -197,5 +203,6 @@ no_waits = _OnEveryVersion(
     expected=_losses,
     overlaps=[Overlap("CPU work", "kernel", all_but_one)],
     also=_hint_for_waits,
+    all_on_gpu=True,
     tensors=True,
 )

@@ -3,18 +3,18 @@
 from typing import Any
 
 from lablib.classroom.exercises import Exercise, chosen, dict_of
-from lablib.classroom.marking.overlap import Overlap
+from lablib.classroom.marking.overlap import KernelOn, Overlap
 from lablib.classroom.marking.rubric import Rubric
+from lablib.classroom.marking.rules import calls_of_work, uploads
 from lablib.classroom.marking.steps import Flow, sort_of
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.course.registration import experiments
 from lablib.course.registration.experiments import MAPPINGS, PLACES
-from lablib.programs.calls import Memory
 from lablib.programs.model import Program, left_registered
 from lablib.recordings.result import Result
-from lablib.units import MiB
+from lablib.units import MiB, counted
 
 
 def _on_disk(result: Result) -> tuple[int, str]:
@@ -110,15 +110,12 @@ def _hint_for_letting_go(program: Program) -> str | None:
 
 
 def _hint_for_rows(program: Program) -> str | None:
-    read = {
-        program.allocations[buffer.allocation]
-        for call in program.calls
-        if call.op == "launch"
-        for buffer in call.reads
-    }
-    is_table_read = any(a.memory is Memory.PAGEABLE and a.size >= 4 * MiB for a in read)
-    if not is_table_read or {"upload", "host_write"} & {sort_of(program, c) for c in program.calls}:
+    operands = [operand for call in program.calls for operand in call.operands]
+    uploaded = sum(len(call.writes[0]) for call in uploads(program))
+    if uploaded >= MiB or not all(operand.is_original for operand in operands):
         return "The kernels must read the table itself, through a device pointer. Make no copy."
+    if (calls := len(calls_of_work(program))) != 4:
+        return f"Call work() once for each of the four rows. You have {counted(calls, 'call')}."
     return "Leave nothing registered." if left_registered(program.calls) else None
 
 
@@ -137,9 +134,10 @@ row_by_row = TracedExercise(
     "register one row at a time",
     inputs=lambda case: (sample(case, 4, MiB // 4), cpu_work),
     expected=lambda table, work: table * 2,
-    overlaps=[Overlap("kernel", "CPU work", times=4)],
+    overlaps=[Overlap(KernelOn(0), "CPU work", 4, by_batch=True)],
     pinned_limit=MiB,
     also=_hint_for_rows,
+    all_on_gpu=True,
 )
 
 

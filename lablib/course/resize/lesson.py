@@ -5,17 +5,16 @@ import sys
 
 import numpy as np
 
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import Basis, HostWait
 from lablib.classroom.exercises import Exercise, tried_by
 from lablib.classroom.marking.guard import Caller, Function, naming
-from lablib.classroom.marking.overlap import Overlap
+from lablib.classroom.marking.overlap import KernelOn, Overlap
 from lablib.classroom.marking.rubric import Rubric
+from lablib.classroom.marking.rules import calls_of_work, cpu_waits, dropped_in_use
 from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
-from lablib.programs.calls import FREES
+from lablib.programs.calls import FREES, Memory
 from lablib.programs.flow import deliveries
 from lablib.programs.model import Program
 from lablib.recordings.result import Result
@@ -124,26 +123,47 @@ def _hint_for_policy(next_capacity: Function, call: Caller) -> str | None:
     return None
 
 
-def _hint_for_early_waits(program: Program) -> str | None:
-    ops = [call.op for call in program.calls]
-    return _hint_for_waits(program, ops.index("host_work") if "host_work" in ops else 0)
+_FIRST, _SECOND = 100_000, 50_000
+
+
+def _hint_for_growing(program: Program) -> str | None:
+    whole = (_FIRST + _SECOND) * np.float32().itemsize
+    large = {
+        number
+        for number, block in enumerate(program.allocations)
+        if block.memory is Memory.DEVICE and block.size >= whole
+    }
+    doubled = {
+        operand.buffer.allocation
+        for call in program.calls
+        for operand in call.operands
+        if operand.argument == 0
+    }
+    if not large or (doubled and doubled <= large):
+        return "Double first in a buffer of its own size, and then grow that buffer on the GPU."
+    until = min(calls_of_work(program), default=0)
+    return _hint_for_waits(program, until) or dropped_in_use(program)
 
 
 def _hint_for_waits(program: Program, until: int) -> str | None:
-    ordering = Ordering(program, Basis.SEEN)
-    for index, call in enumerate(program.calls[:until]):
-        if ordering.host_wait(index) not in (None, HostWait.NOTHING):
-            return f"Line {call.site.line} stops the CPU. Could a stream wait instead?"
+    for index in cpu_waits(program):
+        if index < until:
+            line = program.calls[index].site.line
+            return f"Line {line} stops the CPU. Could a stream wait instead?"
     return None
 
 
 policy = Exercise("write a growth policy", tried_by(_hint_for_policy))
 grow_in_use = TracedExercise(
     "grow a buffer that is in use",
-    inputs=lambda case: (sample(case, 100_000), sample(case, 50_000 + case), cpu_work),
+    inputs=lambda case: (sample(case, _FIRST), sample(case, _SECOND + case), cpu_work),
     expected=lambda first, second, work: np.concatenate([2 * first, second]) + 1,
-    overlaps=[Overlap("upload", "kernel"), Overlap("kernel", "CPU work")],
-    also=_hint_for_early_waits,
+    overlaps=[
+        Overlap("upload", KernelOn(0, "kernel that doubles first")),
+        Overlap("kernel", "CPU work"),
+    ],
+    also=_hint_for_growing,
+    all_on_gpu=True,
 )
 
 

@@ -12,6 +12,7 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
 from lablib.classroom.traced import TracedExercise, sample
 from lablib.course.stale import experiments
+from lablib.programs.model import Program
 from lablib.recordings.result import Result
 from lablib.recordings.runs import Run
 from lablib.units import MiB, format_ms
@@ -95,6 +96,16 @@ faster = Question(
 )
 
 
+_LENGTH = 50_000
+
+
+def _hint_for_medians(program: Program) -> str | None:
+    read = sum(len(call.reads[0]) for call in program.calls if call.op == "host_read")
+    if read < 4 * _LENGTH * np.float32().itemsize:
+        return "The CPU must find the medians, so it has to read all the squares."
+    return None
+
+
 one_wait = Exercise(
     "one wait, in the right place",
     Rubric(
@@ -108,9 +119,10 @@ one_wait = Exercise(
 )
 read_in_turn = TracedExercise(
     "read one result while the next is made",
-    inputs=lambda case: (sample(case, 4, 50_000 + case),),
+    inputs=lambda case: (sample(case, 4, _LENGTH + case),),
     expected=lambda batches: np.median(batches * batches, axis=1),
-    overlaps=[Overlap("CPU read", "kernel", times=3)],
+    overlaps=[Overlap("CPU read", "kernel", 3, by_batch=True)],
+    also=_hint_for_medians,
 )
 
 

@@ -4,9 +4,10 @@ from itertools import product
 from statistics import median
 
 from lablib.classroom.exercises import Exercise, examples
-from lablib.classroom.marking.overlap import Overlap
+from lablib.classroom.marking.overlap import KernelOn, Overlap
 from lablib.classroom.marking.rubric import Rubric
-from lablib.classroom.marking.steps import Flow, sort_of
+from lablib.classroom.marking.rules import uploads
+from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, sample
@@ -80,9 +81,11 @@ def _bytes_on_the_link(size: int, launches: int, fraction: float, mapped: bool) 
 
 
 def _hint_for_uploads(program: Program) -> str | None:
-    for call in program.calls:
-        if sort_of(program, call) == "upload":
-            return f"Line {call.site.line} uploads. The kernels must read host memory in place."
+    for call in uploads(program):
+        return (
+            f"Line {call.site.line} uploads: it copies host memory to the device. The kernels must "
+            "compute from host memory in place."
+        )
     return None
 
 
@@ -108,9 +111,13 @@ take_turns = TracedExercise(
     "write the next input in time, in CuPy",
     inputs=lambda case: (sample(case, 5, MiB // 4),),
     expected=lambda batches: batches * 2,
-    overlaps=[Overlap("kernel", "CPU write", times=4)],
+    overlaps=[
+        Overlap(KernelOn(0), "pinned write", 4, by_batch=True),
+        Overlap("pinned write", KernelOn(0), 4, by_batch=True),
+    ],
     pinned_limit=2 * MiB,
     also=_hint_for_uploads,
+    all_on_gpu=True,
 )
 
 

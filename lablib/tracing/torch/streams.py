@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import torch
 
 from lablib.programs.model import DEFAULT_STREAM
-from lablib.tracing.device import Graph
+from lablib.tracing.device import NEEDS_EVENT, NEEDS_STREAM, Graph
 from lablib.tracing.log import Handle, Traced
 from lablib.tracing.torch import state
 from lablib.tracing.torch.state import CUDA, is_gpu
@@ -106,9 +106,13 @@ class Stream(_OfOneRun):
         state.now.thread.stream = self._outer.pop()
 
     def wait_event(self, event: Event) -> None:
+        if isinstance(event, Stream):
+            raise TypeError(NEEDS_EVENT.format(record="record_event"))
         event.wait(self)
 
     def wait_stream(self, stream: Stream) -> None:
+        if isinstance(stream, Event):
+            raise TypeError(NEEDS_STREAM)
         self.wait_event(stream.record_event())
 
     def record_event(self, event: Event | None = None) -> Event:
