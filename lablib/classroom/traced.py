@@ -33,6 +33,7 @@ from lablib.classroom.marking.trials import (
 from lablib.classroom.marking.witness import Witness
 from lablib.errors import LabError, NotRecorded
 from lablib.installation import NO_TORCH, has_torch
+from lablib.programs.elements import STAGING
 from lablib.programs.model import Program, Site
 from lablib.programs.packages import is_own
 from lablib.recordings.backend import obtain
@@ -133,8 +134,8 @@ class TracedExercise(Exercise):
     Every case must be right and safe, and keep the overlaps. The rules are held against case 0,
     and `also` is asked only if the values are right. With `on_gpu`, the CPU may move the inputs but
     not compute with them, and every item or row of the result must depend on a kernel. With
-    `all_on_gpu`, the CPU may not compute with what the kernels give either. With
-    `tensors`, the answer is in PyTorch, and gets each input array as a CPU tensor.
+    `all_on_gpu`, the CPU may not compute with what the kernels give either. With `tensors`, the
+    answer is in PyTorch, and gets each input array as a CPU tensor.
     """
 
     hint_for: Hinter = field(init=False, repr=False, compare=False)
@@ -193,6 +194,8 @@ class TracedExercise(Exercise):
         hint = next(filter(None, hints.values()), None)
         criteria = {name: hints[name] is None for name in names}
         shown = own_part(traces[0].worst, end) if hints[SAFE] else first
+        if any("pinned write" in overlap[:2] for overlap in self.overlaps):
+            shown = _with_staging_drawn(shown)
         return TracedMark(self, hint if is_followed else hints[SAFE], None, shown, criteria)
 
     def _wrong_values(self, traces: list[_Trace], wanted: list[Any]) -> str | None:
@@ -269,6 +272,15 @@ class TracedExercise(Exercise):
             Device.tamper, Device.watches_results = None, False
 
 
+def _with_staging_drawn(program: Program) -> Program:
+    """A picture leaves out the CPU's writes into CuPy's own buffers, unless they have a name."""
+    blocks = (
+        block._replace(name="pinned by CuPy") if block.name == STAGING else block
+        for block in program.allocations
+    )
+    return replace(program, allocations=tuple(blocks))
+
+
 def _rows(arguments: tuple[Any, ...]) -> int:
     return next((len(v) for v in arguments if isinstance(v, list) or getattr(v, "ndim", 0) > 0), 0)
 
@@ -317,7 +329,7 @@ def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> _Trace:
         hint = f"Your function {did}, on {_line((places or [last_line(answer)])[-1])}"
         raise _Unfinished(hint, [frame.filename for frame in frames])
     value = as_arrays(program.value)
-    own = own_part(replace(outcome.slowest or program, value=value), last_line(answer))
+    own = own_part(replace(program.slowest or program, value=value), last_line(answer))
     return _Trace(value, replace(program, value=value), own)
 
 

@@ -51,9 +51,11 @@ class Program(CallList):
     """For a traced program, what `origin` is for any other."""
     runs_once: str = field(default="", compare=False)
     """Why its code is not run again, if it is not. This completes "the code ..."."""
+    slowest: "Program | None" = field(default=None, compare=False)
+    """If its code polls, the run that was told "not yet" for longest and still came to its end."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "origin": None, "retrace": None}
+        return {**vars(self), "origin": None, "retrace": None, "slowest": None}
 
     def __repr__(self) -> str:
         return listing(self)

@@ -40,8 +40,8 @@ STATUS = {
     "cudaErrorStreamCaptureImplicit": 906,
     "cudaErrorCapturedEvent": 907,
 }
-NEEDS_EVENT = "This call needs an event, not a stream. Pass stream.{record}(), which gives one."
-NEEDS_STREAM = "This call needs a stream, not an event. To wait for an event, use wait_event."
+NEEDS_EVENT = "This call needs an event, not a stream: pass stream.{record}()."
+NEEDS_STREAM = "This call needs a stream, not an event: to wait for an event, use wait_event."
 _FEW_STREAMS, _MOST_STREAMS = 64, 4096
 _DEVICE = Memory.DEVICE
 _READ_ONLY, _PORTABLE_OR_MAPPED = 8, 3

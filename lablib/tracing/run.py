@@ -67,8 +67,6 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     polled: tuple[Site, ...] = ()
     """The lines whose polls could have got either answer."""
-    slowest: Program | None = None
-    """If there are such lines, the run whose polls said "not yet" for longest, and which ended."""
 
     @property
     def own_error(self) -> BaseException | None:
@@ -247,7 +245,7 @@ def _worst_run(code: Code, first: Outcome) -> Outcome:
     runs_once = next(filter(None, (program.runs_once for program in programs)), "")
     gaps = (*(Gap(_untried(runs_once), site) for site in untried), *gaps)
     worst = replace(worst, gaps=gaps, value=first.program.value, runs_once=runs_once)
-    return first._replace(program=worst, slowest=slowest)
+    return first._replace(program=replace(worst, slowest=slowest))
 
 
 def _untried(runs_once: str) -> str:

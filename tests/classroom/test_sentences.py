@@ -55,5 +55,7 @@ def test_an_answer_that_breaks_one_sentence_is_told_so(number, name, words, rest
         source = source.replace(old, new)
     scope = doubles.cell(source)
     answer = lablib.program(scope[function])() if "cuda: Cuda" in source else scope[function]
-    hint = getattr(scope["lesson"], name).judge(answer).hint
-    assert wanted.removeprefix("! ") in (hint or "Solved")
+    mark = getattr(scope["lesson"], name).judge(answer)
+    assert wanted.removeprefix("! ") in (mark.hint or "Solved")
+    if mark.passed:
+        assert "Nothing may overlap" not in mark.picture.alt

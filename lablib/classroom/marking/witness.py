@@ -23,6 +23,8 @@ class Witness(Tamper):
     def __init__(self, arguments: tuple[Any, ...], wanted: Any = ()) -> None:
         self.unwritten = _distinct(wanted)
         self._arguments = arguments
+        self._read_in_place: set[tuple[int, int]] = set()
+        """Kept from the first run, since a repeat gets copies of the arguments."""
         self._inputs: list[Any] = []
         self._operands: tuple[Operand, ...] = ()
 
@@ -48,7 +50,9 @@ class Witness(Tamper):
             if isinstance(argument, np.ndarray) and (start := _find(read, argument)) is not None:
                 row = argument[0].size if argument.ndim > 1 else argument.size
                 rows = range(start // row, (min(start + read.size, argument.size) - 1) // row + 1)
-                yield Operand(use.region, number, rows, np.may_share_memory(read, argument))
+                if np.may_share_memory(read, argument):
+                    self._read_in_place.add((number, start))
+                yield Operand(use.region, number, rows, (number, start) in self._read_in_place)
 
 
 def _distinct(value: Any) -> Any:
