@@ -1,18 +1,19 @@
 """Lab 03's questions, and the marking of its exercises."""
 
+from dataclasses import replace
 from statistics import median
+from typing import Any
 
 import numpy as np
 
 from lablib.classroom.exercises import Exercise
 from lablib.classroom.marking.overlap import Overlap
-from lablib.classroom.marking.rubric import Rubric
+from lablib.classroom.marking.rubric import OVERLAP, Rubric
 from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
-from lablib.classroom.traced import TracedExercise, sample
+from lablib.classroom.traced import TracedExercise, TracedMark, sample
 from lablib.course.stale import experiments
-from lablib.programs.model import Program
 from lablib.recordings.result import Result
 from lablib.recordings.runs import Run
 from lablib.units import MiB, format_ms
@@ -99,11 +100,18 @@ faster = Question(
 _LENGTH = 50_000
 
 
-def _hint_for_medians(program: Program) -> str | None:
-    read = sum(len(call.reads[0]) for call in program.calls if call.op == "host_read")
-    if read < 4 * _LENGTH * np.float32().itemsize:
-        return "The CPU must find the medians, so it has to read all the squares."
-    return None
+class _MediansOnTheCpu(TracedExercise):
+    """The reads that must overlap a kernel are those of the squares, and not of a GPU's medians."""
+
+    def judge(self, answer: Any) -> TracedMark:
+        mark = super().judge(answer)
+        if mark.hint or mark.program is None:
+            return mark
+        read = sum(len(call.reads[0]) for call in mark.program.calls if call.op == "host_read")
+        if read >= 4 * _LENGTH * np.float32().itemsize:
+            return mark
+        hint = "The CPU must find the medians, so it has to read all the squares."
+        return replace(mark, hint=hint, criteria=mark.criteria | {OVERLAP: False})
 
 
 one_wait = Exercise(
@@ -117,12 +125,11 @@ one_wait = Exercise(
         kernel_ms=[2],
     ),
 )
-read_in_turn = TracedExercise(
+read_in_turn = _MediansOnTheCpu(
     "read one result while the next is made",
     inputs=lambda case: (sample(case, 4, _LENGTH + case),),
     expected=lambda batches: np.median(batches * batches, axis=1),
     overlaps=[Overlap("CPU read", "kernel", 3, by_batch=True)],
-    also=_hint_for_medians,
 )
 
 
