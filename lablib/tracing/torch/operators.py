@@ -91,7 +91,7 @@ class Plan(NamedTuple):
 
 
 _plans: dict[int, Plan] = {}
-"""By identity, because an operator's hash is computed in Python. Each plan keeps its operator alive."""
+"""By identity, as an operator's hash is computed in Python. Each plan keeps its operator alive."""
 
 
 def _plan(op: Any) -> Plan:
