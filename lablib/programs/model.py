@@ -51,9 +51,11 @@ class Program(CallList):
     """For a traced program, what `origin` is for any other."""
     runs_once: str = field(default="", compare=False)
     """Why its code is not run again, if it is not. This completes "the code ..."."""
+    slowest: "Program | None" = field(default=None, compare=False)
+    """If its code polls, the run that was told "not yet" for longest and still came to its end."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "origin": None, "retrace": None}
+        return {**vars(self), "origin": None, "retrace": None, "slowest": None}
 
     def __repr__(self) -> str:
         return listing(self)
@@ -70,10 +72,14 @@ def require_program(value: object) -> Program:
         return value
     if callable(value):
         name = getattr(value, "__name__", "function")
-        remedy = (
-            "Call it" if hasattr(value, "to_cuda") else "Put @lablib.program above it, and call it"
-        )
-        raise BadType(f"{name} is a function, not a program.", f"{remedy}: {name}().")
+        remedy = f"Call it: {name}()."
+        if not hasattr(value, "to_cuda"):
+            remedy = (
+                f"If it is CuPy or PyTorch code, pass lablib.trace({name}), with any arguments "
+                f"after {name}. If it takes `cuda`, put @lablib.program above it, and call it: "
+                f"{name}()."
+            )
+        raise BadType(f"{name} is a function, not a program.", remedy)
     raise BadType(
         f"Expected a program, not {type(value).__name__}.",
         "Call a function that has @lablib.program above it.",
