@@ -32,7 +32,7 @@ from lablib.classroom.marking.trials import (
 )
 from lablib.classroom.marking.witness import Witness
 from lablib.errors import LabError, NotRecorded
-from lablib.installation import NO_TORCH, has_torch
+from lablib.installation import NO_TORCH, has_torch, shortened
 from lablib.programs.elements import STAGING
 from lablib.programs.model import Program, Site
 from lablib.programs.packages import is_own
@@ -41,7 +41,7 @@ from lablib.recordings.result import Result
 from lablib.tracing import host, sources
 from lablib.tracing.device import Device, Tamper
 from lablib.tracing.limits import limits
-from lablib.tracing.run import trace_function
+from lablib.tracing.run import NO_CUDA_CALL, trace_function
 from lablib.units import counted, format_ms
 from lablib.views.picture import Picture
 
@@ -135,7 +135,8 @@ class TracedExercise(Exercise):
     and `also` is asked only if the values are right. With `on_gpu`, the CPU may move the inputs but
     not compute with them, and every item or row of the result must depend on a kernel. With
     `all_on_gpu`, the CPU may not compute with what the kernels give either. With `tensors`, the
-    answer is in PyTorch, and gets each input array as a CPU tensor.
+    answer is in PyTorch, and gets each input array as a CPU tensor. With `also_if_fast`, `also`
+    gets the run in which every poll says "done".
     """
 
     hint_for: Hinter = field(init=False, repr=False, compare=False)
@@ -147,6 +148,7 @@ class TracedExercise(Exercise):
     on_gpu: bool = True
     tensors: bool = False
     all_on_gpu: bool = False
+    also_if_fast: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hint_for", lambda answer: self.judge(answer).hint)
@@ -188,9 +190,10 @@ class TracedExercise(Exercise):
             OVERLAP: next(self._lost_overlaps([trace.own for trace in traces]), None),
         }
         if self.also and not hints[RULES]:
-            hints[RULES] = hints[VALUES] or self.also(first)
+            run = own_part(traces[0].worst, end) if self.also_if_fast else first
+            hints[RULES] = hints[VALUES] or self.also(run)
         # What was not followed leaves the values unknown, so that hint comes first.
-        is_followed = not any(trace.worst.calls and trace.worst.gaps for trace in traces)
+        is_followed = not any(map(_has_gaps, traces))
         hint = next(filter(None, hints.values()), None)
         criteria = {name: hints[name] is None for name in names}
         shown = own_part(traces[0].worst, end) if hints[SAFE] else first
@@ -272,6 +275,12 @@ class TracedExercise(Exercise):
             Device.tamper, Device.watches_results = None, False
 
 
+def _has_gaps(trace: _Trace) -> bool:
+    """An answer that makes no CUDA call has a gap which says only that, and is no hint."""
+    reasons = [gap.reason for gap in trace.worst.gaps]
+    return bool(reasons) and reasons != [NO_CUDA_CALL]
+
+
 def _with_staging_drawn(program: Program) -> Program:
     """A picture leaves out the CPU's writes into CuPy's own buffers, unless they have a name."""
     blocks = (
@@ -323,7 +332,7 @@ def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> _Trace:
         if reason in stopped:
             raise _Unfinished(f"Your function {stopped[reason]}. It was stopped on {_line(site)}")
     if error:
-        did = f"raises {type(error).__name__}: {str(error)[:200]}".rstrip(":. ")
+        did = f"raises {type(error).__name__}: {shortened(str(error), 200)}".rstrip(":. ")
         frames = traceback.extract_tb(error.__traceback__)
         places = [Site(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames]
         hint = f"Your function {did}, on {_line((places or [last_line(answer)])[-1])}"

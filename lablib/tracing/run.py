@@ -39,6 +39,7 @@ from lablib.tracing.outside import Outside
 from lablib.tracing.polls import Polls
 from lablib.tracing.session import Session
 
+NO_CUDA_CALL = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
 _POLLS_TRIED_ALONE = 4
 
 
@@ -301,8 +302,7 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
     if error:
         gaps += _gaps_of(error, polls)
     elif not (gaps or _uses_cuda(program)):
-        nothing = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
-        gaps.append(Gap(nothing, code.start))
+        gaps.append(Gap(NO_CUDA_CALL, code.start))
     if error and (_is_out_of_memory(error) or _lacks_torch(error)):
         error = None
     runs_once = "" if code.may_always_repeat else outside.runs_once

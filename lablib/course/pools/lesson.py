@@ -135,8 +135,7 @@ def _hint_for_memory(program: Program) -> str | None:
             if (held := sum(block.size for block in alive)) >= 4 * _BATCH_SIZE:
                 return (
                     f"Your device arrays take {format_size(held)} at one time, which is four "
-                    "batches or more, if the GPU is slow. Which wait would let you drop an "
-                    "earlier batch?"
+                    "batches or more. Which wait would let you drop an earlier batch?"
                 )
     return None
 
@@ -162,11 +161,12 @@ batch_sums = TracedExercise(
     expected=lambda batches: list(batches.sum(axis=1)),
     overlaps=[Overlap("upload", KernelOn(0, "batch's sum"), all_but_one, by_batch=True)],
     also=_hint_for_memory,
+    also_if_fast=True,
     all_on_gpu=True,
 )
 replayed = TracedExercise(
     "replay a graph on every batch",
-    inputs=lambda case: (sample(case, 4 + case, _LENGTH), sample(case, _LENGTH)),
+    inputs=lambda case: (sample(case, (4, 5, 18)[case], _LENGTH), sample(case, _LENGTH)),
     expected=lambda batches, weights: list(batches * weights),
     overlaps=[
         Overlap("pinned write", KernelOn(0, "launch of the graph"), all_but_one, by_batch=True)

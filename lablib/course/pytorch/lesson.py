@@ -189,7 +189,7 @@ class _OnEveryVersion(TracedExercise):
 
 three_streams = TracedExercise(
     "upload, compute and download at once",
-    inputs=lambda case: (sample(case, 5 + case, 4096), sample(case, 4096)),
+    inputs=lambda case: (sample(case, (5, 6, 18)[case], 4096), sample(case, 4096)),
     expected=lambda batches, weights: list(batches * weights),
     overlaps=[
         Overlap(copy, "kernel", all_but_one, by_batch=True) for copy in ("upload", "download")

@@ -26,6 +26,8 @@ ATTRIBUTES = {
     "CanMapHostMemory": 1,
     "UnifiedAddressing": 1,
     "HostRegisterSupported": 1,
+    "HostRegisterReadOnlySupported": 1,
+    "CanUseHostPointerForRegisteredMem": 1,
     "MemoryPoolsSupported": 1,
     "PageableMemoryAccess": 0,
 }
