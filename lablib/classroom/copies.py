@@ -72,6 +72,11 @@ def gathered(
         raise LabError(
             f"{error.filename} cannot be read: {error.strerror}.", "Make it readable."
         ) from None
+    if not solutions and (own_labs := [lab for lab in chosen if not lab.is_shipped]):
+        from lablib.classroom.tested_functions import refuse_passing_functions
+
+        for lab in own_labs:
+            refuse_passing_functions(lab, files)
     present = {path for name in [*notebooks, *files] for path in [name, *name.parents]}
     for notebook in notebooks.values():  # An archive may lose a folder's hidden files.
         name = "" if course == SHIPPED else course.path.name
@@ -194,6 +199,8 @@ def read(folder: Path, top: Path) -> Files:
     for path in [top, *sorted(top.rglob("*"))]:
         name = path.relative_to(folder)
         if not path.is_file() or any(map(_BY_PRODUCT.search, name.parts)):
+            continue
+        if "instructor" in name.parts[:-1]:
             continue
         if name.parts[0] == "solutions":
             files[name] = path.read_bytes()

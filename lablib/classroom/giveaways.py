@@ -11,7 +11,7 @@ from lablib.classroom.released_code import Code, Placed, Script
 from lablib.classroom.solutions import has_a_placeholder
 from lablib.installation import shortened
 
-_REMEDY = (
+REMEDY = (
     "Nothing was handed out. Put a solution between ### BEGIN SOLUTION and ### END SOLUTION, or "
     "tag its cell `solution`. Let only `examples` or `choices` use a reference, and keep it apart "
     "from the starter and from the modules that learners get."
@@ -57,7 +57,7 @@ def refuse_giveaways(
             if run(rehearsal.solves, exercise.script, script).value:
                 found.append(_told(answer, exercise.name))
     if found:
-        raise BrokenLab("\n".join(dict.fromkeys(found)), _REMEDY)
+        raise BrokenLab("\n".join(dict.fromkeys(found)), REMEDY)
 
 
 def _told(answer: Answer, exercise: str) -> str:
@@ -124,6 +124,8 @@ def _kind(node: ast.AST) -> str:
         case ast.FunctionDef(decorator_list=[first, *_]) if ast.unparse(first).endswith("program"):
             return "program"
         case ast.FunctionDef() | ast.Lambda():
+            return "function"
+        case ast.Call(ast.Name("partial") | ast.Attribute(attr="partial")):
             return "function"
         case ast.Dict() | ast.DictComp() | ast.Call(ast.Name("dict")):
             return "dict"

@@ -76,6 +76,9 @@ def is_exercise(value: Any) -> bool:
 def solves(exercise: Exercise, answer: Any) -> bool:
     if isinstance(exercise.hint_for, Examples):
         return exercise.hint_for.are_met_by(answer)
+    if isinstance(exercise.hint_for, Choices) and isinstance(answer, dict):
+        # The table that `choices` is given has a hint beside each right choice.
+        answer = {key: v[0] if isinstance(v, tuple | list) else v for key, v in answer.items()}
     expected = getattr(exercise, "expected", None)
     if isinstance(expected, FunctionType) and expected.__code__ == getattr(answer, "__code__", 0):
         return False  # It says in NumPy what the answer has to do on the GPU.

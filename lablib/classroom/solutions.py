@@ -1,6 +1,7 @@
 """Cuts what stands between nbgrader's marks out of a cell or a file."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,6 +54,10 @@ def without_solution(cell: Cell) -> Cell:
 
 def file_without_solution(name: Path, content: bytes) -> bytes:
     """A text file is cut as a cell is. Any other is left as it is."""
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        text = content.decode("utf-16", "replace").encode()
+        cut = file_without_solution(name, text)
+        return content if cut == text else cut.decode().encode("utf-16")
     if b"\0" in content or not re.search(rb"(?i)(BEGIN|END) +(SOLUTION|HIDDEN|MARK)", content):
         return content
     kind = {".py": "code", ".md": "markdown"}.get(name.suffix, "raw")

@@ -9,6 +9,7 @@ import shutil
 import sys
 import zipfile
 from contextlib import chdir
+from pathlib import Path
 from unittest import mock
 
 import nbformat
@@ -260,6 +261,8 @@ GIVEAWAYS = {
     "cell 8: `sheet`": "sheet = {'a': 'x'}",
     "cell 9: `count`": "count = 42",
     "cell 10: `written`": "%%writefile w.py\ndef written(x): return x + x",
+    "cell 11: `table`": "table = {'a': ('x', 'A hint.')}",
+    "cell 12: `part`": "import functools, operator\npart = functools.partial(operator.mul, 2)",
 }
 SET = [
     f"{IMPORTS}\nimport helpers",
@@ -296,6 +299,34 @@ def test_whatever_solves_an_exercise_is_named_and_the_earlier_release_stays(
         assert f"{place} gives away the solution" in told
     assert told.count("gives away") == len(GIVEAWAYS) + len(others)
     assert everything_in(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(("body", "is_refused"), [("-(-n // 4)", True), ("1", False)])
+@pytest.mark.parametrize("place", ["cell 1", "helpers.py"])
+def test_a_function_that_passes_a_test_cell_is_refused(tmp_path, place, body, is_refused):
+    left_over = f"def pages(n): return {body}"
+    test = "assert pages(1)\n### BEGIN HIDDEN TESTS\nassert pages(5) == 2\n### END HIDDEN TESTS"
+    write_lab(
+        tmp_path,
+        code(left_over if place == "cell 1" else "import helpers"),
+        graded(code("def pages(n): return (n + 3) // 4"), "pages", solution=True),
+        graded(code(test), "test", grade=True, locked=True, points=1),
+    )
+    write_files(tmp_path, {"helpers.py": left_over})
+    if is_refused:
+        with pytest.raises(BrokenLab, match=f"{place}.*`pages` passes the test in .*cell 3"):
+            copies.learner_files(Course(tmp_path), solutions=False)
+    else:
+        assert copies.learner_files(Course(tmp_path), solutions=False)
+
+
+def test_a_folder_that_goes_whole_loses_its_solutions_and_the_instructors_part(tmp_path):
+    write_lab(tmp_path, code("open('data/notes.txt')"))
+    write_files(tmp_path, {"data/instructor/key.txt": "SECRET"})
+    (tmp_path / "data/notes.txt").write_text(f"Kept.\n{marked('SECRET')}", encoding="utf-16")
+    files = copies.learner_files(Course(tmp_path), solutions=False)
+    assert files[Path("data/notes.txt")].decode("utf-16").strip() == "Kept."
+    assert Path("data/instructor/key.txt") not in files
 
 
 def test_a_program_or_real_code_that_lacks_its_marks_is_refused(tmp_path):

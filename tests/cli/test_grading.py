@@ -260,7 +260,7 @@ def released(tmp_path):
     return tmp_path / "week", tmp_path / "submissions"
 
 
-def test_a_released_gradebook_keeps_its_marks_even_through_a_full_disk(released, capsys):
+def test_a_released_gradebook_keeps_its_marks_even_through_a_full_disk(released, capsys, caplog):
     root, submissions = released
     (submissions / "new").mkdir()
 
@@ -279,6 +279,7 @@ def test_a_released_gradebook_keeps_its_marks_even_through_a_full_disk(released,
     finally:
         event.remove(Engine, "connect", no_room)
     assert "cannot be used: database or disk is full" in capsys.readouterr().err
+    assert "Traceback" not in caplog.text
     assert (root / "marks.csv").read_bytes() == table
 
     (submissions / "new").rmdir()
@@ -312,6 +313,11 @@ def test_a_class_one_level_down_is_not_marked_as_one_learner(released, capsys):
     shutil.copytree(submissions / "right", root.parent / "outer/class/second")
     assert run("grade", root, root.parent / "outer") == 1
     assert f"{root.parent / 'outer/class'} looks like a whole class" in capsys.readouterr().err
+    (flat := root.parent / "flat/class").mkdir(parents=True)
+    for name in ("first", "second"):
+        shutil.copy(submissions / "right/01_lab.ipynb", flat / f"{name}.ipynb")
+    assert run("grade", root, flat.parent) == 1
+    assert "looks like a whole class" in capsys.readouterr().err
 
 
 def test_without_nbgrader_the_commands_name_the_extra(monkeypatch, capsys, tmp_path):

@@ -145,6 +145,8 @@ class Assignment:
     def gradebook(self) -> Iterator[Any]:
         """The database undoes a change that it cannot finish, as on a full disk."""
         course = self.course.course_id or "default_course"
+        was_disabled = api.app_log.disabled
+        api.app_log.disabled = True  # nbgrader logs each error's traceback before it raises.
         try:
             with api.Gradebook(self.course.db_url, course) as gradebook:
                 yield gradebook
@@ -157,6 +159,8 @@ class Assignment:
                 "The marks so far are kept. See that the disk has room, and that no other program "
                 "holds the gradebook. Then run the command again.",
             ) from None
+        finally:
+            api.app_log.disabled = was_disabled
 
     def registered(self, only_marked: bool = False) -> dict[str, dict[str, float]]:
         """The points of each lab's cells, as the gradebook has them."""

@@ -107,6 +107,23 @@ def _refuse_classes_as_learners(
             "Name that folder, unzipped, as the submissions. If it is one learner's, move one of "
             "the notebooks up into it.",
         )
+    if len(learners) == 1 and _has_only_renamed_copies(assignment, learners[0]):
+        raise BadValue(
+            f"{submissions / learners[0].name} is the only folder, and looks like a whole class: "
+            "it holds one lab under several other names.",
+            "Put each learner's notebook into a folder of their own. If they are all one "
+            "learner's, give one of them the name that the lab was handed out with.",
+        )
+
+
+def _has_only_renamed_copies(assignment: Assignment, learner: Learner) -> bool:
+    if learner.id:
+        return False
+    names = defaultdict(set)
+    for copy in read_upload(learner.files).notebooks:
+        for lab in labs_of(copy, assignment.sources) if not copy.is_checkpoint else ():
+            names[lab].add(Path(copy.name).name)
+    return any(len(found) > 1 and lab.path.name not in found for lab, found in names.items())
 
 
 def _is_like_a_class(assignment: Assignment, learner: Learner) -> bool:
