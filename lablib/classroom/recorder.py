@@ -15,6 +15,7 @@ from lablib.classroom.kernel import kernel_for
 from lablib.classroom.neighbours import neighbours
 from lablib.classroom.walk import visit_everything
 from lablib.errors import BadRecording, LabError, NotRecorded
+from lablib.installation import has_torch
 from lablib.live.client import WORKER
 from lablib.live.failures import is_a_lack
 from lablib.progress_bar import progress_bar
@@ -84,8 +85,12 @@ def is_current(request: Request, recording: Recording) -> bool:
 
 
 def describe(lab: Lab, request: Request) -> str:
-    arguments = ", ".join(f"{name}={value!r}" for name, value in request.arguments.items())
-    return f"{lab.number} {request.name}({arguments})"
+    return f"{lab.number} {as_call(request)}"
+
+
+def as_call(asked: Request | Entry) -> str:
+    arguments = ", ".join(f"{name}={value!r}" for name, value in asked.arguments.items())
+    return f"{asked.name}({arguments})"
 
 
 def default_path(machine: Machine) -> Path:
@@ -106,19 +111,11 @@ def in_folder(folder: Path) -> Iterator[None]:
         WORKER.stop()
 
 
-def record(
-    labs: Sequence[Lab],
-    path: Path,
-    missing: bool,
-    prune: bool,
-    say: Callable[[str], None],
-    unmeasured: Sequence[Lab] = (),
-) -> int:
-    """Returns how many measurements failed.
+def record(labs: Sequence[Lab], path: Path, missing: bool, say: Callable[[str], None]) -> int:
+    """Measure what the labs ask for into the file. Returns how many measurements failed.
 
     One that this machine cannot make is only skipped, and so is a neighbour that fails.
     A course's labs are read again until their results lead to no new request.
-    Pruning also keeps the results of the `unmeasured` labs.
     """
     recording = _open(path, measuring.this_machine()[1])
     save(recording, path)  # If it cannot be written, say so before measuring.
@@ -127,22 +124,35 @@ def record(
     for _ in range(_READINGS if known else 1):
         wanted = all_requests(labs, known)
         extras = extras_for(path, wanted)
-        wanted |= extras
         todo = {
             key: item
-            for key, item in wanted.items()
+            for key, item in (wanted | extras).items()
             if key not in tried and not (missing and is_current(item[1], recording))
         }
         if not todo:
             break
         tried |= set(todo)
         failures += _measure(todo, extras, recording, path, say)
-    if prune:
-        wanted |= all_requests(unmeasured)
-        kept = {id(lookup.find(request, recording)) for _, request in wanted.values()}
-        recording.results = {k: e for k, e in recording.results.items() if id(e) in kept}
-        save(recording, path)
     return failures
+
+
+def prune(labs: Sequence[Lab], path: Path) -> list[Entry]:
+    """Drop the file's results that none of the labs asks for, and return them. Needs no GPU."""
+    recording = load(path)
+    for lab in labs:
+        if "torch" in lab.needs and not has_torch():
+            raise LabError(
+                f"Without PyTorch there is no telling which results lab {lab.number} asks for.",
+                "Nothing was dropped. Install PyTorch, and prune again.",
+            )
+    wanted = all_requests(labs, [recording] if _is_a_courses(path) else [])
+    wanted |= extras_for(path, wanted)
+    found = [lookup.find(request, recording) for _, request in wanted.values()]
+    unused = [key for key, entry in recording.results.items() if entry not in found]
+    dropped = [recording.results.pop(key) for key in unused]
+    if dropped:
+        save(recording, path)
+    return dropped
 
 
 def _measure(

@@ -5,8 +5,8 @@ import functools
 from pathlib import Path
 
 from lablib import settings
-from lablib.classroom.course import SHIPPED, Lab
-from lablib.errors import Unavailable
+from lablib.classroom.course import SHIPPED, Course, Lab
+from lablib.errors import BadValue, Unavailable
 from lablib.recordings import measuring, store
 from lablib.recordings.format import load
 
@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "otherwise LABLIB_RECORDING, or else a file here that is named after the GPU",
     )
     scope = parser.add_mutually_exclusive_group()
-    scope.add_argument("--prune", action="store_true", help="drop results that no lab asks for")
+    scope.add_argument(
+        "--prune", action="store_true", help="drop results that no lab asks for; needs no GPU"
+    )
     scope.add_argument(
         "--lab", nargs="+", default=[], metavar="NUMBER", help="only these labs, such as 07"
     )
@@ -47,21 +49,28 @@ def run(options: argparse.Namespace) -> int:
 def _record(options: argparse.Namespace, labs: list[Lab], path: Path | None) -> int:
     from lablib.classroom import recorder
 
+    if path is None and not store.is_shipped(store.chosen_path()):
+        path = store.chosen_path()
     try:
         machine = measuring.this_machine()[1]
     except Unavailable as lack:
-        if not options.missing:
+        if not (options.missing or options.prune):
             raise Unavailable(
                 f"Recording needs a GPU. {lack.cause}",
                 f"{lack.remedy} `lablib record --missing` lists what a recording lacks.",
             ) from None
-        return _list_absent(path, labs)
+        if options.prune:
+            print(f"Nothing is measured. {lack.cause}")
+            _prune(options.course, path)
+        if options.missing:
+            _list_absent(path, labs)
+        return 0
 
-    own_setting = not store.is_shipped(store.chosen_path())
-    path = path or (store.chosen_path() if own_setting else recorder.default_path(machine))
+    path = path or recorder.default_path(machine)
     say = functools.partial(print, flush=True)
-    others = [lab for lab in options.course.labs() if lab not in labs]
-    failures = recorder.record(labs, path, options.missing, options.prune, say, others)
+    failures = recorder.record(labs, path, options.missing, say)
+    if options.prune:
+        _prune(options.course, path)
     if failures:
         print(f"{failures} measurement(s) failed; the rest are saved. Try again with --missing.")
     if path == options.course.path / store.OF_A_COURSE:
@@ -71,7 +80,18 @@ def _record(options: argparse.Namespace, labs: list[Lab], path: Path | None) -> 
     return int(failures > 0)
 
 
-def _list_absent(path: Path | None, labs: list[Lab]) -> int:
+def _prune(course: Course, path: Path | None) -> None:
+    from lablib.classroom import recorder
+
+    if path is None:
+        raise BadValue("There is no recording of your own to prune.", "Name one with --out.")
+    dropped = recorder.prune(course.labs(), path)
+    for entry in dropped:
+        print(f"Dropped {recorder.as_call(entry)}")
+    print(f"{path.name} held {len(dropped)} result(s) that no lab asks for.")
+
+
+def _list_absent(path: Path | None, labs: list[Lab]) -> None:
     from lablib.classroom import recorder
 
     is_a_courses = path is not None and path.name == store.OF_A_COURSE
@@ -96,4 +116,3 @@ def _list_absent(path: Path | None, labs: list[Lab]) -> int:
         print(f"{stale} that it has are not known to come from today's measuring code.")
     if absent or stale:
         print("Run this command on a machine with a GPU to measure them.")
-    return 0

@@ -125,6 +125,35 @@ def test_a_failure_loses_nothing_and_only_prune_drops_results(lab, tmp_path, cap
     assert values(tmp_path / "mine.json") == {9, 16, 25, "vmm"}
 
 
+def test_prune_needs_no_gpu_and_leaves_the_rest_as_it_was(lab, request, capsys):
+    main(["record", "--out", "mine.json"])
+    expected = load(Path("mine.json"))
+    expected.results = {key: e for key, e in expected.results.items() if e.value != 4}
+    lab.write_text(lab.read_text().replace("[1, 2, 3]", "[1, 3]"))
+    request.getfixturevalue("no_gpu")
+    assert main(["record", "--prune", "--out", "mine.json"]) == 0
+    assert "Dropped square(n=2)\nmine.json held 1 result(s)" in capsys.readouterr().out
+    assert load(Path("mine.json")) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "said"), [([], "Name one with --out"), (["--out", "a.json"], "cannot be read")]
+)
+def test_with_no_gpu_prune_needs_a_recording_that_exists(lab, no_gpu, capsys, options, said):
+    assert main(["record", "--prune", *options]) == 1
+    assert said in capsys.readouterr().err
+    assert not Path("a.json").exists()
+
+
+def test_nothing_is_pruned_while_a_lab_lacks_pytorch(lab, monkeypatch, capsys):
+    main(["record", "--out", "mine.json"])
+    write_lab(lab.parent, code("pass"), name=lab.name, lablib={"needs": ["torch"]})
+    monkeypatch.setattr(recorder, "has_torch", lambda: False)
+    assert main(["record", "--prune", "--out", "mine.json"]) == 1
+    assert "Install PyTorch" in capsys.readouterr().err
+    assert values(Path("mine.json")) == {1, 4, 9, 16, "vmm"}
+
+
 @pytest.mark.parametrize("number", ["01", "1"])
 def test_one_lab_is_measured_again_and_the_others_are_kept(lab, tmp_path, capsys, number):
     lab.with_name("01_other.ipynb").write_text(lab.read_text().replace("[1, 2, 3]", "[7, 3]"))
@@ -183,6 +212,8 @@ def test_a_courses_recording_is_made_in_its_folder_and_found_in_a_copy(lab, tmp_
     (own.folder / "helpers.py").write_text("def factor(): return int(open('factor.txt').read())")
     (own.folder / "factor.txt").write_text("2")
     assert cli.main(["record", "--course", "my course"]) == 0
+    monkeypatch.setattr(measuring, "_probe", lambda: Unavailable("No driver.", "Install one."))
+    assert cli.main(["record", "--prune", "--course", "my course"]) == 0
     assert cli.main(["start", "--no-server", "--course", "my course"]) == 0
     monkeypatch.chdir("my course-labs")
     assert sorted(entry.value for entry in store.chosen().results.values()) == ["aa", "aaaa"]
