@@ -1,5 +1,5 @@
 import lablib
-from lablib.cli.benchmarks.checker_speed import STREAMS, checker_speed, pipeline, wide_programs
+from tools.bench.checker_speed import STREAMS, checker_speed, pipeline, wide_programs
 
 
 def test_the_benchmarks_programs_are_what_their_rows_call_them():

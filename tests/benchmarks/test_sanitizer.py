@@ -3,9 +3,9 @@ import subprocess
 import pytest
 
 import lablib
-from lablib.cli.benchmarks import sanitizer, torch_timing
 from lablib.errors import BadValue
 from lablib.programs.calls import Action
+from tools.bench import sanitizer, torch_timing
 
 
 def test_a_crash_counts_neither_as_a_finding_nor_as_a_pass(monkeypatch, tmp_path):

@@ -1,6 +1,6 @@
 import lablib
-from lablib.cli.benchmarks import tracing_speed as benchmark
 from lablib.programs.calls import Action
+from tools.bench import tracing_speed as benchmark
 
 
 def test_every_program_is_safe_so_that_all_of_it_is_checked():

@@ -11,9 +11,9 @@ import lablib
 from lablib import LabError
 from lablib.checker.accesses import AccessAnalysis
 from lablib.checker.analysis import Analysis
-from lablib.cli.benchmarks import checker_speed
 from lablib.programs.calls import ALLOCATIONS
 from tests.checker.strategies import LIFE, WAITS, WORK, random_program
+from tools.bench import checker_speed
 
 
 def feed(analysis, program, call):

@@ -11,6 +11,7 @@ from lablib.cli import main
 from lablib.errors import BadValue
 from tests import doubles
 from tests.courses import code, prose, write_lab
+from tools.bench.__main__ import main as bench
 
 
 @pytest.fixture
@@ -91,6 +92,6 @@ def test_as_written_takes_the_definitions_of_tagged_cells_and_runs_nothing_else(
 def test_the_benchmark_times_a_courses_own_labs(tmp_path):
     controls = code("from lablib.classroom import explore\nexplore(lambda n: n, n=[1, 2, 3])")
     write_lab(tmp_path, prose("# Mine"), controls)
-    assert main(["bench", "labs", "--json", str(tmp_path / "out.json")], Course(tmp_path)) == 0
+    bench(["labs", "--course", str(tmp_path), "--json", str(tmp_path / "out.json")])
     (row,) = json.loads((tmp_path / "out.json").read_bytes())["rows"]
     assert (row["lab"], len(row["redraw_ms"])) == ("Mine", 3)

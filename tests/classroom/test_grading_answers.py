@@ -19,8 +19,8 @@ from lablib.classroom.grading.attempt import Examiner
 from lablib.classroom.grading.feedback import show_answer
 from lablib.classroom.grading.learners import Learner
 from lablib.classroom.grading.release import assign
-from lablib.cli.benchmarks.grading_speed import solution_of, waiting
 from tests.courses import code, write_lab
+from tools.bench.grading_speed import solution_of, waiting
 
 PROGRAM, CUPY = "03_one_wait", "03_read_in_turn"
 MARK = "lesson.one_wait.mark(one_wait())"

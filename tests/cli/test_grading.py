@@ -23,8 +23,8 @@ from lablib.classroom.grading import picture
 from lablib.classroom.grading.assignment import Assignment
 from lablib.classroom.grading.release import assign
 from lablib.cli import main
-from lablib.cli.benchmarks.grading_speed import KINDS, Kind, beginning_with, submit
 from tests.courses import code, write_lab
+from tools.bench.grading_speed import KINDS, Kind, beginning_with, submit
 
 NAME = '=1+1,"Zoë" <b>[x]'
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from lablib.cli.benchmarks import torch_timing
 from lablib.cli.benchmarks.turns import take_turns
 from lablib.cli.validation.libraries import Torch
 from lablib.errors import BadValue, ExperimentFailed
+from tools.bench import torch_timing
 
 TOOLS = ("lablib", "sanitizer")
 _ROUNDS, _MOST_PROCESSES = 2, 8
@@ -45,7 +45,7 @@ def find_scripts(folder: Path) -> list[Path]:
     if not scripts:
         raise BadValue(
             f"{folder} has no script named torch_*_bad.py or torch_*_good.py.",
-            "Run this in a checkout of the project, or name a folder with --scripts.",
+            "Run this in the project's folder, or name a folder with --scripts.",
         )
     return scripts
 

@@ -1,4 +1,4 @@
-"""Try jupyterhub_config.py on loopback: a class signs in at once, and each learner runs a lab.
+"""Try the hub's configuration on loopback: a class signs in at once, and each runs a lab.
 
 Run it as root, with the hub's own Python. It adds a system account for each learner and removes
 them afterwards. Only the ports and the group differ from the real configuration.
@@ -29,7 +29,7 @@ import websocket
 
 from lablib.classroom.course import SHIPPED, Course
 
-CONFIG = Path(__file__).resolve().with_name("jupyterhub_config.py")
+CONFIG = Path(__file__).resolve().parents[1] / "hub" / "jupyterhub_config.py"
 PATIENCE_S = 900
 
 TAKE_A_TURN = """

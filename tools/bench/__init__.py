@@ -1,0 +1,1 @@
+"""The maintainers' benchmarks: `python -m tools.bench NAME`."""
