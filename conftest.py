@@ -29,7 +29,6 @@ collect_ignore = [
     if not find_spec(package) and not os.environ.get("CI")
     for path in paths
 ]
-collect_ignore.append("tests/released")  # test_first_release.py runs these notebooks.
 
 
 def _tried_twice(start):

@@ -1,6 +1,5 @@
 """GPU Memory Lab: predict, reproduce and repair CUDA memory faults, with or without a GPU."""
 
-from lablib import aliases
 from lablib.api import check, run, trace
 from lablib.errors import LabError
 from lablib.loading.load import load_file
@@ -26,4 +25,3 @@ __all__ = [
 ]
 
 set_up_ipython()
-aliases.install()

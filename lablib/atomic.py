@@ -28,8 +28,8 @@ def create(path: Path, content: bytes) -> bool:
     """Never replaces a file. Returns False if another one got there first."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        if not _from_nameless_draft(path, content):
-            _from_named_draft(path, content)
+        with _draft(path, ".part", content, 0o666) as draft:
+            _link(draft, path)
     except OSError:
         if os.path.lexists(path):
             return False
@@ -44,33 +44,13 @@ def clear_drafts(folder: Path) -> None:
             draft.unlink()
 
 
-def _from_nameless_draft(path: Path, content: bytes) -> bool:
-    """Linux frees such a draft however its process ends. False where there is no such thing."""
-    if not (nameless := getattr(os, "O_TMPFILE", 0)):
-        return False
+def _link(draft: Path, path: Path) -> None:
     try:
-        descriptor = os.open(path.parent, nameless | os.O_WRONLY, 0o666)
+        os.link(draft, path)  # Unlike a rename, a link never replaces a file.
     except OSError:
-        return False
-    try:
-        _write(descriptor, content)
-        with suppress(OSError):
-            # Given any src_dir_fd, Python calls linkat, which follows the link in /proc.
-            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
-            return True
-        return False
-    finally:
-        os.close(descriptor)
-
-
-def _from_named_draft(path: Path, content: bytes) -> None:
-    with _draft(path, ".part", content, 0o666) as draft:
-        try:
-            os.link(draft, path)  # Unlike a rename, a link never replaces a file.
-        except OSError:
-            if os.path.lexists(path):
-                raise
-            draft.replace(path)  # FAT and some network drives have no links.
+        if os.path.lexists(path):
+            raise
+        draft.replace(path)  # FAT and some network drives have no links.
 
 
 @contextmanager
@@ -78,14 +58,10 @@ def _draft(beside: Path, suffix: str, content: bytes, mode: int) -> Iterator[Pat
     draft = beside.with_name(f".{secrets.token_hex(8)}{suffix}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            _write(file.fileno(), content)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         yield draft
     finally:
         with suppress(OSError):
             draft.unlink()
-
-
-def _write(descriptor: int, content: bytes) -> None:
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(content)
-    os.fsync(descriptor)

@@ -5,27 +5,13 @@ import functools
 import io
 import runpy
 import textwrap
-from pathlib import Path
 
 import nbformat
 from nbformat import v4
 
 from lablib.classroom import Course, recorder
-from lablib.classroom.cells import cells_of
-from lablib.classroom.course import SHIPPED, Lab
-
-
-class Released(Lab):
-    """A learner's notebook from the first release, which runs just as it is."""
-
-    @property
-    def cells(self):
-        return cells_of(self.notebook, self.path.name)
-
-
-RELEASED = {
-    lab.number: Released(lab.path) for lab in Course(Path(__file__).parent / "released").labs()
-}
+from lablib.classroom.course import SHIPPED
+from tests.classroom import rubrics
 
 requests_of = functools.cache(recorder.requests_of)
 """For the shipped labs, so that a session starts one kernel for each."""
@@ -33,12 +19,11 @@ requests_of = functools.cache(recorder.requests_of)
 
 @functools.cache
 def solved_marks():
-    """A solved mark for each exercise that needs no PyTorch, the first release's included."""
-    labs = [*RELEASED.values(), *SHIPPED.labs()]
-    labs = [lab for lab in labs if "torch" not in lab.needs]
+    """A solved mark for each exercise that needs no PyTorch, and for those of `rubrics`."""
+    labs = [lab for lab in SHIPPED.labs() if "torch" not in lab.needs]
     with contextlib.redirect_stdout(io.StringIO()):
         marks = [mark for lab in labs for mark in runpy.run_path(lab.solutions)["marks"]]
-    return list({id(mark.exercise): mark for mark in marks}.values())
+    return marks + [exercise.judge(solve()) for exercise, solve in rubrics.SOLVED]
 
 
 def code(source, *tags):

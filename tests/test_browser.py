@@ -8,12 +8,12 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
-from lablib.classroom import course
+from lablib.classroom.course import SHIPPED
 from lablib.course.clocks import lesson as clocks
 from tests import browser
 from tests.browser import CONTROLS, PICTURE
 
-LAB = next(lab for lab in course.labs() if lab.number == "03")
+LAB = next(lab for lab in SHIPPED.labs() if lab.number == "03")
 BACKGROUND = "element => getComputedStyle(element.closest('[style*=background]')).backgroundColor"
 SHORT_LAB = [
     'from lablib.classroom import Question, explore\nQuestion("Colour?", ["red", "blue"], str)',
@@ -23,7 +23,7 @@ SHORT_LAB = [
 
 
 def source_of(number, text):
-    return next(c.source for c in course.chosen([number])[0].notebook.cells if text in c.source)
+    return next(c.source for c in SHIPPED.labs([number])[0].notebook.cells if text in c.source)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def page(server):
 
 def test_the_printed_address_opens_the_first_lab_with_its_diagram_and_no_pop_up(server, page):
     page.goto(server.address)
-    expect(page.locator(".jp-Notebook h1")).to_contain_text(course.labs()[0].title)
+    expect(page.locator(".jp-Notebook h1")).to_contain_text(SHIPPED.labs()[0].title)
     browser.wait_for_kernel(page)
     expect(page.locator(".jp-RenderedMarkdown img").first).not_to_have_js_property(
         "naturalWidth", 0
@@ -64,9 +64,7 @@ def open_copy(home, server, page, request):
 
     def opened(number):
         name = f"{number} {request.node.name[:40]}.ipynb"
-        shutil.copy(
-            home / "my-labs" / course.chosen([number])[0].path.name, home / "my-labs" / name
-        )
+        shutil.copy(home / "my-labs" / SHIPPED.labs([number])[0].path.name, home / "my-labs" / name)
         notebook = browser.open_notebook(page, server, name)
         browser.run(browser.cell(notebook, "import lablib"))
         return notebook
@@ -154,7 +152,7 @@ def test_a_prediction_is_judged_by_the_question_and_explained_only_by_its_reveal
 
 def test_the_learners_own_repair_is_drawn_beside_the_recorded_ones(open_copy, page):
     notebook = open_copy("08")
-    solved = course.SHIPPED.lab("08").solutions.read_text()
+    solved = SHIPPED.lab("08").solutions.read_text()
     own = solved[solved.index("def my_pipeline") : solved.index("marks = ")]
     own = own.replace("down.synchronize()", "cp.cuda.Device().synchronize()")
     own += "lesson.repair.mark(my_pipeline)"

@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from lablib.classroom import course
+from lablib.classroom.course import SHIPPED
 from tests.courses import code, prose, write_lab
 from tests.doubles import ROOT
 from tests.environments import UV, needs_uv, new_environment, output_of
@@ -46,10 +46,10 @@ for module, prefixes in [
     for name in [name for name in vars(module) if name.startswith(tuple(prefixes.split()))]:
         delattr(module, name)
 
-from lablib.classroom import course
+from lablib.classroom.course import SHIPPED
 from tests import shell
 
-for lab in course.labs():
+for lab in SHIPPED.labs():
     shown = "".join(map(repr, shell.values(lab.cells)))
     print(lab.number, "recorded on" in shown, "not recorded" in shown)
 print(sorted({"cuda.bindings", "cupy", "pynvml"} & set(sys.modules)))
@@ -84,7 +84,7 @@ def install(requirement, scripts):
 
 
 def test_a_checkout_uses_its_own_labs():
-    assert course.LABS.samefile(ROOT / "labs")
+    assert SHIPPED.path.samefile(ROOT / "labs")
 
 
 @needs_uv
@@ -201,4 +201,4 @@ def test_the_lock_names_only_the_public_index():
 
 def test_every_lab_runs_without_what_only_linux_has():
     printed = output_of(sys.executable, "-c", RUN_WITHOUT_LINUX, LABLIB_MODE="recorded")
-    assert printed.splitlines() == [*(f"{lab.number} True False" for lab in course.labs()), "[]"]
+    assert printed.splitlines() == [*(f"{lab.number} True False" for lab in SHIPPED.labs()), "[]"]

@@ -14,7 +14,9 @@ import pytest
 from nbformat import v4
 from packaging.requirements import Requirement
 
-from lablib.classroom import colab, course
+from lablib.classroom import colab
+from lablib.classroom.cells import read_notebook
+from lablib.classroom.course import SHIPPED
 from lablib.views.controls import WIDGET_VIEW
 from tests.doubles import ROOT
 from tests.environments import UV, needs_uv, new_environment, output_of
@@ -91,7 +93,7 @@ def changes_by_install_cell(python, copies, tmp_path_factory):
         "GIT_CONFIG_VALUE_0": ADDRESS,
     }
     before = versions(python)
-    install = code_cells(copies / course.labs()[0].path.name)[0]
+    install = code_cells(copies / SHIPPED.labs()[0].path.name)[0]
     # Colab's learner imports the package in the same kernel, with no restart.
     run(python, [install, v4.new_code_cell("import lablib")], copies, **redirection)
     return {name for name, _ in before.items() ^ versions(python).items()}
@@ -103,7 +105,7 @@ def versions(python):
 
 
 def code_cells(path):
-    return [cell for cell in course.read_notebook(path).cells if cell.cell_type == "code"]
+    return [cell for cell in read_notebook(path).cells if cell.cell_type == "code"]
 
 
 def run(python, cells, folder, **variables):
@@ -145,7 +147,7 @@ def test_the_install_cell_adds_the_project_and_changes_nothing_else(changes_by_i
 
 
 @pytest.mark.usefixtures("changes_by_install_cell")
-@pytest.mark.parametrize("lab", course.labs(["00", "02", "10"]), ids=lambda lab: lab.number)
+@pytest.mark.parametrize("lab", SHIPPED.labs(["00", "02", "10"]), ids=lambda lab: lab.number)
 def test_a_colab_copy_runs_with_its_questions_answered_and_controls_moved(
     lab, python, copies, tmp_path
 ):

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from lablib.classroom import course
+from lablib.classroom.cells import read_notebook
+from lablib.classroom.course import SHIPPED
 from lablib.views import choices
 from tests import browser
 from tests.browser import CONTROLS, PICTURE
@@ -78,7 +79,7 @@ def servers(tmp_path_factory):
         yield (page, first, today / "my-labs"), (other_page, second, tomorrow / "my-labs")
 
 
-@pytest.mark.parametrize("lab", course.labs(), ids=lambda lab: lab.number)
+@pytest.mark.parametrize("lab", SHIPPED.labs(), ids=lambda lab: lab.number)
 def test_a_lab_is_done_by_keyboard_and_reopens_whole(servers, lab):
     (page, today, folder), (other_page, tomorrow, other_folder) = servers
     name = lab.path.name
@@ -93,7 +94,7 @@ def test_a_lab_is_done_by_keyboard_and_reopens_whole(servers, lab):
     browser.save(page)
     browser.close_notebook(page, today)
 
-    saved = choices.saved_in(course.read_notebook(folder / name)).values()
+    saved = choices.saved_in(read_notebook(folder / name)).values()
     picks = [choice["options"].index(choice["pick"]) for choice in saved if "pick" in choice]
     assert picks == [1] * questions
 
@@ -103,7 +104,7 @@ def test_a_lab_is_done_by_keyboard_and_reopens_whole(servers, lab):
     assert shown(notebook) == left
     assert browser.errors(notebook).all_inner_texts() == []
     assert notebook.locator(CONTROLS).count() == 0
-    if lab == course.labs()[0]:
+    if lab == SHIPPED.labs()[0]:
         browser.run_all(other_page, notebook)
         expect(notebook.locator(PICTURE)).to_have_count(len(pictures))
         assert shown(notebook) == left

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import nbformat
 
 from lablib.classroom import editions, naming
-from lablib.classroom.cells import Cell
-from lablib.classroom.course import SETTINGS, SHIPPED, Course, Lab, read_notebook
+from lablib.classroom.cells import Cell, read_notebook
+from lablib.classroom.course import SETTINGS, SHIPPED, Course, Lab
 from lablib.classroom.naming import LINK
 from lablib.classroom.solutions import file_without_solution, marks_in
 from lablib.errors import BadValue, LabError

@@ -157,8 +157,3 @@ def _has_number(lab: Lab, typed: str) -> bool:
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = Course(_PACKAGE / "_labs" if (_PACKAGE / "_labs").is_dir() else _PACKAGE.parent / "labs")
 """Its labs are inside the package when installed from a wheel, and beside it in a checkout."""
-
-# The first release's names for the shipped course, which hub configurations import.
-LABS, labs, chosen = SHIPPED.path, SHIPPED.labs, SHIPPED.labs
-
-__all__ = ["LABS", "SHIPPED", "Course", "Lab", "chosen", "labs", "read_notebook"]

@@ -1,10 +1,8 @@
 """Tells whether a learner's file was copied before the course last changed it.
 
-A notebook is stamped with its edition when it is copied, so that no edit makes it look old. The
-first release stamped nothing: `first_edition.json` holds the digests by which its files are known.
+A notebook is stamped with its edition when it is copied, so that no edit makes it look old.
 """
 
-import functools
 import hashlib
 import json
 from collections.abc import Sequence
@@ -27,7 +25,10 @@ def is_copy_of(copy: bytes, original: bytes) -> bool:
 
 
 def is_older_notebook(copy: Path, fresh: bytes) -> bool:
-    """`fresh` is the copy that a learner would get today."""
+    """Whether the course has changed since the copy was stamped. With no stamp, it is not known.
+
+    `fresh` is the copy that a learner would get today.
+    """
     try:
         # json, unlike nbformat, takes a byte-order mark, UTF-16, and what Colab adds to a notebook.
         content = copy.read_bytes()
@@ -37,15 +38,10 @@ def is_older_notebook(copy: Path, fresh: bytes) -> bool:
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Unreadable from None
     today = json.loads(fresh)
-    current = _cells(today)
-    if edition:
-        return bool(edition != today["metadata"]["lablib"]["edition"] and cells != current)
-    # An editor may have dropped the stamp, so ask which edition the cells are nearer to.
-    mine, first = set(cells), set(_first_edition(copy.name))
-    return bool(mine & first) and len(mine ^ first) < len(mine ^ set(current))
+    return edition not in (None, today["metadata"]["lablib"]["edition"]) and cells != _cells(today)
 
 
-def is_older_file(copy: Path, fresh: bytes, name: Path, given: str, of_older_lab: bool) -> bool:
+def is_older_file(copy: Path, fresh: bytes, given: str, of_older_lab: bool) -> bool:
     """For a file that can carry no stamp. `given` is its digest when it was copied, if known."""
     try:
         now = digest(copy.read_bytes())
@@ -53,19 +49,7 @@ def is_older_file(copy: Path, fresh: bytes, name: Path, given: str, of_older_lab
         return False
     if now == digest(fresh):
         return False
-    return (
-        of_older_lab or given not in ("", digest(fresh)) or now in _first_edition(name.as_posix())
-    )
-
-
-def _first_edition(name: str) -> list[str]:
-    """The digest of each cell of a notebook, or the one digest of another file."""
-    return _digests().get(name, "").split()
-
-
-@functools.cache
-def _digests() -> dict[str, str]:
-    return dict(json.loads(Path(__file__).with_name("first_edition.json").read_bytes()))
+    return of_older_lab or given not in ("", digest(fresh))
 
 
 def _cells(notebook: Any) -> list[str]:

@@ -11,13 +11,11 @@ from pydantic import BaseModel
 
 from lablib import atomic, settings
 from lablib.classroom import editions
-from lablib.classroom.copies import Files, as_bytes, blank_copy, learner_files
+from lablib.classroom.copies import Files, learner_files
 from lablib.classroom.course import SETTINGS, SHIPPED, Course
 from lablib.errors import BadValue, LabError
 from lablib.recordings import store
 from lablib.views import choices
-
-__all__ = ["Workspace", "as_bytes", "blank_copy", "fill", "lay_out", "learner_files"]
 
 ORIGIN = Path(".lablib", "course.json")
 ASSIGNMENT = "(an assignment)"
@@ -196,11 +194,12 @@ def _note_older(workspace: Workspace, files: Files, was: Origin, is_as_before: b
                 solves = Path(f"{name.stem}.ipynb") if name.parts[0] == "solutions" else None
                 given = was.files.get(name.as_posix(), "") if is_as_before else ""
                 of_older_lab = solves in workspace.older
-                is_older = editions.is_older_file(copy, files[name], name, given, of_older_lab)
+                is_older = editions.is_older_file(copy, files[name], given, of_older_lab)
         except editions.Unreadable:
             workspace.unreadable.append(name)
         else:
-            workspace.older.extend([name] * is_older)
+            if is_older:
+                workspace.older.append(name)
 
 
 def fill(folder: Path, files: Mapping[Path, bytes], course: Course, remedy: str) -> Workspace:

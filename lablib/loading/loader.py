@@ -156,10 +156,6 @@ class PoolLoader(Loader):
             ring(starts, self._pinned[0], fill, filled)
 
 
-CrewLoader = PoolLoader
-"""Its name in the first release."""
-
-
 def _destination(reader: Reader, out: Any) -> Any:
     if out is None:
         try:

@@ -18,10 +18,6 @@ from lablib.units import byte_count
 P = ParamSpec("P")
 
 
-def _names(given: Iterable[str]) -> frozenset[str]:
-    return frozenset([given] if isinstance(given, str) else given)
-
-
 class Experiment(Generic[P]):
     def __init__(self, function: Callable[P, Any], **options: Any) -> None:
         if not inspect.isfunction(function):
@@ -85,10 +81,10 @@ def experiment(
     needs: the features that it uses. On a machine that lacks one, the recorded result is shown.
     fresh: replace the worker afterwards, for code that changes the process.
     seconds: how long it may run without reporting progress.
-    varies: the names in the result that, on another machine, may be None or a shorter list.
+    varies: has no effect.
     earlier_versions: accept a result that was recorded for an earlier version of the code.
     """
-    needs, varies = _names(needs), _names(varies)
+    needs = frozenset([needs] if isinstance(needs, str) else needs)
     if unknown := sorted(needs - FEATURES.keys()):
         raise BadValue(f"{unknown[0]!r} is not a feature.", f"Use {', '.join(FEATURES)}.")
     make = functools.partial(
@@ -96,7 +92,6 @@ def experiment(
         needs=needs,
         fresh=fresh,
         seconds=seconds,
-        varies=varies,
         earlier_versions=earlier_versions,
     )
     return make if function is None else make(function)

@@ -54,7 +54,7 @@ class Entry(_Model):
     shared: bool
     checksum: str = ""
     fingerprint: _Text | None = None
-    """Left out of the checksum, so that the first release can still read the file."""
+    """Of the measuring code. Not every stored result has one, and the checksum leaves it out."""
 
     @model_serializer(mode="wrap")
     def _without_a_missing_fingerprint(self, dump: Any) -> Any:

@@ -3,10 +3,9 @@
 import copy
 from typing import Any
 
-from lablib.errors import BadRecording
-from lablib.recordings import shapes, store
+from lablib.recordings import store
 from lablib.recordings.fingerprints import names_in
-from lablib.recordings.format import REPLACE, Entry, Recording
+from lablib.recordings.format import Entry, Recording
 from lablib.recordings.keys import experiment_key
 from lablib.recordings.nearest import shown
 from lablib.recordings.request import Request
@@ -19,7 +18,6 @@ def look_up(request: Request, recordings: list[Recording] | None = None) -> Resu
     recordings = store.in_use() if recordings is None else recordings
     for recording in recordings:
         if entry := find(request, recording):
-            _require_shape(request, entry, recording)
             caveat = "" if recording is store.default() else _caveat(request, entry)
             source = Source(recording.machine, False, entry.date, entry.shared, caveat=caveat)
             value = copy.deepcopy(entry.value)
@@ -55,23 +53,6 @@ def _calls_of(request: Request, recordings: list[Recording]) -> list[Entry]:
         if entry.name == request.name
         and (request.earlier_versions or key == experiment_key(request.code, entry.arguments))
     ]
-
-
-def _require_shape(request: Request, entry: Entry, recording: Recording) -> None:
-    """Refuse a value from the user's own recording if the labs could not read it."""
-    path = store.chosen_path()
-    if entry.crash or store.is_shipped(path) or recording is not store.chosen():
-        return
-    if request.program is not None:
-        flaw = shapes.flaw_in_run(entry.value, request.program)
-    else:
-        known = _calls_of(request, store.shipped())
-        if not any(example.arguments == request.arguments for example in known):
-            return  # Other arguments may give another shape.
-        examples = [example.value for example in known if not example.crash]
-        flaw = shapes.flaw_in_result(entry.value, examples, request.varies)
-    if flaw:
-        raise BadRecording(f"{path} is damaged: in a result of {request.name}, {flaw}.", REPLACE)
 
 
 def _caveat(request: Request, entry: Entry) -> str:

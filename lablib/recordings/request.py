@@ -22,7 +22,6 @@ class Request:
     needs: frozenset[str] = frozenset()
     seconds: float = 60
     fresh: bool = False
-    varies: frozenset[str] = frozenset()
     earlier_versions: bool = False
 
     @property

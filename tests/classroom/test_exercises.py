@@ -10,15 +10,14 @@ import lablib
 from lablib import MiB
 from lablib.classroom.exercises import Exercise
 from lablib.classroom.marking.rubric import Flow, Rubric
-from lablib.course.registration import lesson as registration
-from lablib.course.registration.experiments import register_files
+from lablib.classroom.traced import TracedMark
 from lablib.course.resize import lesson as resize
 from lablib.programs.calls import HOST_WAITS, Memory
 from lablib.programs.model import Call
 from tests.courses import solved_marks
 
 MARKS = solved_marks()
-PROGRAMS = [(m.exercise, m.observed.program) for m in MARKS if m.observed]
+PROGRAMS = [(m.exercise, m.program) for m in MARKS if m.program and not isinstance(m, TracedMark)]
 OVERLAPPING = [pair for pair in PROGRAMS if pair[0].hint_for.overlaps]
 
 
@@ -98,13 +97,6 @@ def test_each_poor_growth_policy_gets_its_own_hint(policy, hint):
     assert hint in resize.policy.hint_for(policy)
 
 
-@pytest.mark.parametrize("flag", registration.FLAGS)
-def test_the_marking_of_mappings_agrees_with_the_recorded_table(flag):
-    for row in register_files(flag):
-        refused = registration.is_refused(row["place"], row["mapping"], flag)
-        assert refused == (row["status"] != "cudaSuccess"), row
-
-
 @each([pair for pair in PROGRAMS if pair[0].hint_for.long_kernels])
 def test_waiting_out_the_long_part_of_a_kernel_fails(exercise, solution):
     calls = [
@@ -122,14 +114,6 @@ def test_a_ring_that_scrambles_the_file_fails():
         c._replace(writes=places.pop()) if c.op == "memcpy_async" else c for c in solution.calls
     ]
     assert "in their place" in exercise.hint_for(replace(solution, calls=tuple(calls)))
-
-
-def test_a_resize_must_grow_and_must_not_stop_the_cpu():
-    exercise, solution = solution_of("resize without stopping the CPU")
-    small = tuple(a._replace(size=4 * MiB) for a in solution.allocations)
-    assert "has grown" in exercise.hint_for(replace(solution, allocations=small))
-    waiting = (*solution.calls, Call("device_synchronize", solution.calls[0].site))
-    assert "stops the CPU" in exercise.hint_for(replace(solution, calls=waiting))
 
 
 def test_an_instructors_flow_may_name_a_place_in_the_buffer():
@@ -167,7 +151,8 @@ def test_the_tone_of_a_mark_tells_right_from_wrong(monkeypatch):
 
 def test_a_kernel_outlives_answers_that_never_return():
     cells = [
-        "from lablib.classroom.marking import guard\nfrom lablib.classroom.lessons import resize\n"
+        "from lablib.classroom.marking import guard\n"
+        "from lablib.course.resize import lesson as resize\n"
         "guard.CPU_SECONDS = 0.3\nimport math\nFACTOR = 1.5\n"
         "def grown(size): return math.ceil(size * FACTOR)",
         *(

@@ -4,15 +4,13 @@ import pytest
 
 import lablib
 from lablib import MiB
-from lablib.course.capstone import lesson as capstone
 from lablib.course.clocks import lesson as clocks
 from lablib.course.files import lesson as files
 from lablib.course.pageable import lesson as pageable
 from lablib.course.places import lesson as places
 from lablib.course.registration import lesson as registration
-from lablib.course.resize import lesson as resize
 from lablib.course.stale import lesson as stale
-from lablib.course.zero_copy import lesson as zero_copy
+from tests.classroom import rubrics
 
 ANSWERS = []
 
@@ -140,9 +138,9 @@ def refill_with_the_upload_inside_the_kernel(cuda):
         cuda.launch(reads=[device])
 
 
-@answer(pageable.downloads, order=(0, 1))
-@answer(pageable.downloads, order=(1, 0))
-@answer(pageable.downloads, "no longer gets", order=(0, 0))
+@answer(rubrics.downloads, order=(0, 1))
+@answer(rubrics.downloads, order=(1, 0))
+@answer(rubrics.downloads, "no longer gets", order=(0, 0))
 def downloads_breadth_first(cuda, order):
     device, host = parts(cuda.malloc(32 * MiB), 16 * MiB), cuda.pageable(32 * MiB)
     cuda.host_register(host)
@@ -187,8 +185,8 @@ def one_wait_with_the_work_queued_around_the_cpu(cuda, place):
     cuda.host_read(mapped)
 
 
-@answer(stale.two_results)
-@answer(stale.two_results, "cannot overlap", read_early=True)
+@answer(rubrics.two_results)
+@answer(rubrics.two_results, "cannot overlap", read_early=True)
 def two_results_by_a_wait_before_the_second_kernel(cuda, read_early=False):
     result, host = cuda.malloc(MiB), cuda.pageable(MiB)
     cuda.busy(1)
@@ -238,10 +236,10 @@ def let_go_of_pages_that_nothing_uses(cuda):
     cuda.release(pages)
 
 
-@answer(zero_copy.next_input)
-@answer(zero_copy.next_input, mapped=False)
-@answer(zero_copy.next_input, "may pin 2 MiB", slots=3)
-@answer(zero_copy.next_input, "cannot overlap", slots=1)
+@answer(rubrics.next_input)
+@answer(rubrics.next_input, mapped=False)
+@answer(rubrics.next_input, "may pin 2 MiB", slots=3)
+@answer(rubrics.next_input, "cannot overlap", slots=1)
 def next_input_through_its_device_pointer(cuda, slots=2, mapped=True):
     inputs = [cuda.host_alloc(MiB, mapped=mapped) for _ in range(slots)]
     streams = [cuda.stream() for _ in inputs]
@@ -252,7 +250,7 @@ def next_input_through_its_device_pointer(cuda, slots=2, mapped=True):
         cuda.launch(reads=[cuda.device_pointer(inputs[i % slots])], stream=streams[i % slots])
 
 
-@answer(zero_copy.next_input)
+@answer(rubrics.next_input)
 def next_input_written_one_ahead(cuda):
     inputs, stream = parts(cuda.host_alloc(2 * MiB, mapped=True), MiB), cuda.stream()
     cuda.host_write(inputs[0])
@@ -262,29 +260,6 @@ def next_input_written_one_ahead(cuda):
         if i < 2:
             cuda.host_write(inputs[(i + 1) % 2])
         cuda.stream_synchronize(stream)
-
-
-@answer(resize.in_stream_order)
-@answer(resize.in_stream_order, reads=8 * MiB)
-@answer(resize.in_stream_order, "start of the grown buffer", at=4 * MiB)
-@answer(resize.in_stream_order, "grown to 8 MiB", size=6 * MiB)
-@answer(resize.in_stream_order, "old buffer has to be freed", free_old=False)
-def resize_with_the_report_issued_last(cuda, at=0, reads=4 * MiB, size=8 * MiB, free_old=True):
-    main, side, filled, copied = cuda.stream(), cuda.stream(), cuda.event(), cuda.event()
-    old, new = cuda.malloc_async(4 * MiB, stream=main), cuda.malloc_async(size, stream=main)
-    cuda.busy(1, stream=main)
-    cuda.launch(writes=[old], stream=main)
-    cuda.event_record(filled, stream=main)
-    cuda.memcpy_async(new[at : at + 4 * MiB], old, stream=main)
-    cuda.event_record(copied, stream=main)
-    cuda.launch(reads=[new[at : at + reads]], stream=main)
-    cuda.stream_wait_event(side, filled)
-    cuda.launch(reads=[old], stream=side)
-    cuda.stream_wait_event(side, copied)
-    if free_old:
-        cuda.free_async(old, stream=side)
-    cuda.host_work(1)
-    cuda.free_async(new, stream=main)
 
 
 @answer(files.small_ring)
@@ -302,10 +277,10 @@ def ring_with_a_stream_for_each_slot(cuda, pieces=False, order=1):
     cuda.launch(reads=out)
 
 
-@answer(capstone.make_it_safe)
-@answer(capstone.keep_the_overlap)
-@answer(capstone.keep_the_overlap, separate=True)
-@answer(capstone.make_it_safe, "in their place", order=-1)
+@answer(rubrics.make_it_safe)
+@answer(rubrics.keep_the_overlap)
+@answer(rubrics.keep_the_overlap, separate=True)
+@answer(rubrics.make_it_safe, "in their place", order=-1)
 def pipeline_with_a_stream_for_each_slot(cuda, separate=False, order=1, chunk=8 * MiB):
     results = (
         [cuda.host_alloc(chunk) for _ in range(4)] if separate else [cuda.host_alloc(32 * MiB)]
@@ -328,9 +303,9 @@ def pipeline_with_a_stream_for_each_slot(cuda, separate=False, order=1, chunk=8 
         cuda.host_read(buffer)
 
 
-@answer(capstone.make_it_safe)
-@answer(capstone.make_it_safe, at_once=True)
-@answer(capstone.keep_the_overlap, "hold the CPU up")
+@answer(rubrics.make_it_safe)
+@answer(rubrics.make_it_safe, at_once=True)
+@answer(rubrics.keep_the_overlap, "hold the CPU up")
 def pipeline_with_blocking_copies(cuda, at_once=False, chunk=8 * MiB):
     staging, device, results = (
         cuda.pageable(chunk),
@@ -375,7 +350,7 @@ def all_batches_written_first(cuda, size=4 * MiB):
         cuda.launch(reads=[device])
 
 
-@answer(stale.two_results, "the CPU waits until")
+@answer(rubrics.two_results, "the CPU waits until")
 def events_after_blocking_copies(cuda):
     result, copied = cuda.malloc(MiB), [cuda.event(), cuda.event()]
     mapped = [cuda.host_alloc(MiB, mapped=True) for _ in copied]
@@ -387,21 +362,6 @@ def events_after_blocking_copies(cuda):
     for buffer, event in zip(mapped, copied, strict=True):
         cuda.event_synchronize(event)
         cuda.host_read(buffer)
-
-
-@answer(resize.in_stream_order, "has grown")
-def resize_from_a_buffer_that_was_large_enough(cuda):
-    main, side, done = cuda.stream(), cuda.stream(), cuda.event()
-    old, new = (cuda.malloc_async(8 * MiB, main) for _ in range(2))
-    cuda.busy(1, main)
-    cuda.launch(writes=[old[: 4 * MiB]], stream=main)
-    cuda.event_record(done, main)
-    cuda.stream_wait_event(side, done)
-    cuda.launch(reads=[old[: 4 * MiB]], stream=side)
-    cuda.memcpy_async(new[: 4 * MiB], old[: 4 * MiB], stream=main)
-    cuda.launch(reads=[new[: 4 * MiB]], stream=main)
-    cuda.free_async(old)
-    cuda.host_work(1)
 
 
 @pytest.mark.parametrize(("exercise", "program", "hint"), ANSWERS)

@@ -13,11 +13,9 @@ import psutil
 import pytest
 
 from lablib import MiB, trace
+from lablib.classroom import Exercise, choices
 from lablib.classroom.marking import guard
 from lablib.course.clocks import lesson as clocks
-from lablib.course.files import lesson as files
-from lablib.course.places import lesson as places
-from lablib.course.registration import lesson as registration
 from lablib.course.resize import lesson as resize
 from lablib.course.zero_copy import lesson as zero_copy
 
@@ -213,52 +211,13 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("spell", [str, str.upper, str.lower, " {} ".format])
-@pytest.mark.parametrize(
-    ("exercise", "right"), [(places.choose_memory, MEMORY), (files.choose_route, ROUTES)]
-)
-def test_of_all_choices_one_is_solved_however_it_is_spelt(exercise, right, spell):
+@pytest.mark.parametrize("right", [MEMORY, ROUTES])
+def test_of_all_choices_one_is_solved_however_it_is_spelt(right, spell):
+    hinted = {situation: (choice, "Think again.") for situation, choice in right.items()}
+    exercise = Exercise("choose", choices(list(right.values()), hinted))
     solved = [
         picks
         for picks in itertools.product(right.values(), repeat=len(right))
         if exercise.mark(dict(zip(map(spell, right), map(spell, picks), strict=True))).passed
     ]
     assert solved == [tuple(right.values())]
-
-
-MAPPINGS = {
-    "dataset": [
-        ("disk", "private, writable", "none"),
-        ("disk", "private, writable", "ReadOnly"),
-        ("disk", "read-only", "ReadOnly"),
-    ],
-    "results": [("tmpfs", "shared, writable", "none"), ("memfd", "shared, writable", "none")],
-    "scratch": [("disk", "private, writable", "none")],
-}
-
-
-@pytest.mark.parametrize("job", MAPPINGS)
-def test_every_mapping_that_does_the_job_is_solved_and_no_other(job):
-    right = {name: picks[0] for name, picks in MAPPINGS.items()}
-    cells = itertools.product(
-        ["disk", "tmpfs", "memfd"],
-        ["shared, writable", "private, writable", "read-only"],
-        ["none", "ReadOnly"],
-    )
-    solved = [cell for cell in cells if registration.mappings.mark(right | {job: cell}).passed]
-    assert solved == MAPPINGS[job]
-
-
-@pytest.mark.parametrize(
-    ("dataset", "passed"),
-    [
-        (["Disk", "read only", "readonly"], True),
-        (("disk", "private,writable", None), True),
-        (7, False),
-        ("disk", False),
-        (("disk", ["read-only"], "ReadOnly"), False),
-    ],
-)
-def test_a_mapping_may_be_loosely_written_but_must_be_three_words(dataset, passed):
-    answer = {name: picks[0] for name, picks in MAPPINGS.items()} | {"dataset": dataset}
-    hint = registration.mappings.mark(answer).hint
-    assert hint is None if passed else "give one each of" in hint

@@ -5,13 +5,14 @@ from itertools import islice
 
 import pytest
 
+from lablib.classroom import Rubric
 from lablib.programs.calls import HOST_WAITS
 from tests.classroom import variants
 from tests.courses import solved_marks
 
 MIXTURES = 40
 
-MARKS = [mark for mark in solved_marks() if mark.observed]
+MARKS = [mark for mark in solved_marks() if isinstance(mark.exercise.hint_for, Rubric)]
 
 each = pytest.mark.parametrize("mark", MARKS, ids=lambda mark: mark.exercise.title)
 

@@ -10,6 +10,7 @@ import pytest
 
 from lablib.classroom import Course, originals, workspace
 from lablib.classroom.cells import BrokenLab, Cell
+from lablib.classroom.copies import blank_copy
 from lablib.classroom.course import SHIPPED, Lab
 from lablib.classroom.exercises import Mark
 from lablib.classroom.predictions import Question, Reveal
@@ -151,13 +152,13 @@ def test_a_withheld_solution_is_in_no_file(tmp_path, mine, cell, left):
 def test_a_cell_whose_answers_cannot_be_cut_out_is_refused(tmp_path, source):
     lab = write_lab(tmp_path, code(source))
     with pytest.raises(BrokenLab, match=r"01_lab.ipynb, cell 1"):
-        workspace.blank_copy(lab)
+        blank_copy(lab)
 
 
 def test_a_reference_that_only_a_solution_shares_is_hidden(tmp_path):
     cells = code("def right(): SECRET"), code("x = Exercise('x', right)")
     lab = write_lab(tmp_path, *cells, code("x.mark(right)", "solution"))
-    assert "SECRET" not in str(workspace.blank_copy(lab))
+    assert "SECRET" not in str(blank_copy(lab))
 
 
 def test_a_name_may_be_used_again_for_another_exercise_or_a_parameter(tmp_path):

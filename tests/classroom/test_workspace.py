@@ -1,15 +1,11 @@
 import errno
 import functools
-import io
 import json
 import os
 import re
-import shutil
 import signal
-import subprocess
 import sys
 import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,9 +13,10 @@ import nbformat
 import pytest
 from nbformat import v4
 
-from lablib.classroom import Course, editions
+from lablib.classroom import Course
 from lablib.classroom import workspace as copies
-from lablib.classroom.course import SHIPPED, read_notebook
+from lablib.classroom.cells import read_notebook
+from lablib.classroom.course import SHIPPED
 from lablib.errors import LabError
 from tests import doubles
 
@@ -53,12 +50,6 @@ def lay_out(originals):
 @pytest.fixture
 def mine(tmp_path):
     return tmp_path / "mes cours" / "mémoire GPU"
-
-
-@pytest.fixture(params=["nameless drafts", "named drafts"])
-def either_draft(request, monkeypatch):
-    if request.param == "named drafts":
-        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
 
 
 def contents(folder):
@@ -122,7 +113,6 @@ def test_a_dangling_link_is_the_learners_too(lay_out, mine, tmp_path):
     assert not (tmp_path / "unplugged.ipynb").exists()
 
 
-@pytest.mark.usefixtures("either_draft")
 @pytest.mark.parametrize("has_links", [True, False])
 def test_a_file_saved_during_the_copy_wins(lay_out, mine, monkeypatch, has_links):
     if not has_links:
@@ -133,7 +123,6 @@ def test_a_file_saved_during_the_copy_wins(lay_out, mine, monkeypatch, has_links
     assert (mine / FIRST).read_bytes() == b"my answers"
 
 
-@pytest.mark.usefixtures("either_draft")
 def test_runs_at_once_copy_each_file_once(lay_out, mine, tmp_path):
     together = threading.Barrier(4)
 
@@ -147,7 +136,6 @@ def test_runs_at_once_copy_each_file_once(lay_out, mine, tmp_path):
     assert contents(mine) == contents(lay_out(tmp_path / "alone").folder)
 
 
-@pytest.mark.usefixtures("either_draft")
 @pytest.mark.parametrize(
     ("trouble", "seen"),
     [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "No space"), LabError)],
@@ -192,9 +180,9 @@ def test_an_installation_without_labs_says_so(tmp_path):
         copies.lay_out(tmp_path / "mine", Course(tmp_path / "gone"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs O_TMPFILE")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("sign", ["SIGKILL", "SIGTERM", "SIGHUP"])
-def test_a_killed_run_leaves_no_draft(tmp_path, sign):
+def test_the_next_run_clears_the_draft_of_a_killed_one(tmp_path, sign):
     source = f"""
 import os, signal
 from lablib.classroom.workspace import lay_out
@@ -203,7 +191,9 @@ lay_out({str(tmp_path)!r})
 """
     with doubles.python(source) as process:
         assert process.wait() == -getattr(signal, sign)
-    assert contents(tmp_path) == {}
+    assert [Path(name).suffix for name in contents(tmp_path)] == [".part"]
+    assert copies.lay_out(tmp_path).kept == []
+    assert list(tmp_path.rglob("*.part")) == []
 
 
 def test_the_drafts_of_killed_runs_are_cleared_and_the_learners_files_are_not(lay_out, mine):
@@ -214,7 +204,6 @@ def test_the_drafts_of_killed_runs_are_cleared_and_the_learners_files_are_not(la
     assert set(contents(mine)) == COPIED | {".my.part", "a.part"}
 
 
-@pytest.mark.usefixtures("either_draft")
 def test_a_run_in_progress_survives_another_that_clears_drafts(
     lay_out, mine, tmp_path, monkeypatch
 ):
@@ -273,20 +262,12 @@ SAVES = {
     "with a byte-order mark": on_windows("utf-8-sig"),
     "in UTF-16": on_windows("utf-16"),
     "in a code page": on_windows("cp1252"),
-    "with other metadata": lambda path: rewrite(path, in_colab),
 }
 
 
 @pytest.mark.parametrize("save", SAVES)
-@pytest.mark.parametrize("is_stamped", [True, False])
-def test_a_copy_is_older_only_once_the_course_has_changed(
-    lay_out, mine, originals, monkeypatch, save, is_stamped
-):
-    first = " ".join(editions._cells(read_notebook(originals / FIRST)))
-    monkeypatch.setattr(editions, "_digests", lambda: {FIRST: first})
+def test_a_copy_is_older_only_once_the_course_has_changed(lay_out, mine, originals, save):
     lay_out(mine)
-    if not is_stamped:
-        rewrite(mine / FIRST, lambda notebook: notebook["metadata"].pop("lablib"))
     SAVES[save](mine / FIRST)
     before = contents(mine)
     assert "older than" not in str(lay_out(mine))
@@ -302,19 +283,14 @@ def test_a_copy_is_older_only_once_the_course_has_changed(
     assert lay_out(mine).older == []
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_the_first_releases_own_notebooks_are_known_to_be_older(tmp_path):
-    command = ["git", "archive", "--format=zip", "3f8bc64", "labs"]
-    archive = subprocess.run(command, cwd=doubles.ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the project's history")
-    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(tmp_path)
-    released = sorted((tmp_path / "labs").glob("*.ipynb"))
-    for path in released:
-        rewrite(path, work_in)
-    assert copies.lay_out(tmp_path / "labs").older[: len(released)] == [
-        Path(path.name) for path in released
-    ]
+def test_a_copy_that_lost_its_stamp_is_kept_and_not_called_older(lay_out, mine, originals):
+    lay_out(mine)
+    rewrite(mine / FIRST, in_colab)
+    rewrite(originals / FIRST, revise)
+    before = contents(mine)
+    workspace = lay_out(mine)
+    assert (workspace.older, workspace.unreadable) == ([], [])
+    assert contents(mine) == before
 
 
 def test_new_outputs_in_the_course_do_not_make_a_copy_older(lay_out, mine, originals):
@@ -332,12 +308,8 @@ def test_solutions_are_older_with_their_lab_and_not_when_merely_edited(lay_out, 
     assert lay_out(mine).older == [Path(FIRST), solutions]
 
 
-def test_an_image_of_the_first_release_is_older_once_it_is_redrawn(
-    lay_out, mine, originals, monkeypatch
-):
+def test_an_image_is_older_once_it_is_redrawn(lay_out, mine, originals):
     image = Path("images/map.png")
-    first = editions.digest((originals / image).read_bytes())
-    monkeypatch.setattr(editions, "_digests", lambda: {image.as_posix(): first})
     lay_out(mine)
     assert lay_out(mine).older == []
     (originals / image).write_bytes(b"redrawn")

@@ -5,7 +5,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from lablib.classroom import course
+from lablib.classroom.cells import read_notebook
+from lablib.classroom.course import SHIPPED
 from lablib.cli import main
 
 ADDRESS = "https://example.org/class/labs.git"
@@ -20,8 +21,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def copies(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pour Colab é")
     assert main(["colab", ADDRESS, "--out", str(folder)]) == 0
-    assert sorted(path.name for path in folder.iterdir()) == [x.path.name for x in course.labs()]
-    return {lab: course.read_notebook(folder / lab.path.name) for lab in course.labs()}
+    assert sorted(path.name for path in folder.iterdir()) == [x.path.name for x in SHIPPED.labs()]
+    return {lab: read_notebook(folder / lab.path.name) for lab in SHIPPED.labs()}
 
 
 def sources(notebook, kind):
@@ -40,18 +41,18 @@ def test_a_copy_is_the_install_cell_then_the_labs_own_code_with_no_outputs(copie
 def test_every_diagram_is_inside_its_notebook(copies):
     prose = "\n".join(text for copy in copies.values() for text in sources(copy, "markdown"))
     embedded = re.findall(r"!\[[^\]]+\]\(data:image/png;base64,([^)]+)\)", prose)
-    diagrams = {path.read_bytes() for path in (course.LABS / "images").glob("*.png")}
+    diagrams = {path.read_bytes() for path in (SHIPPED.path / "images").glob("*.png")}
     assert {base64.b64decode(image) for image in embedded} == diagrams
 
 
 def test_a_copy_refers_to_no_file_beside_it(copies):
-    heading = (course.LABS / "calls.md").read_text(encoding="utf-8").splitlines()[0]
+    heading = (SHIPPED.path / "calls.md").read_text(encoding="utf-8").splitlines()[0]
     for lab, copy in copies.items():
         prose = "\n".join(sources(copy, "markdown"))
         assert re.findall(r"\]\((?!https?:|data:|#)[^)]*|`solutions/?`|calls\.md", prose) == []
         assert heading in prose
         assert lab.solutions.read_text(encoding="utf-8") in copy.cells[-1].source
-    first, second = course.labs()[:2]
+    first, second = SHIPPED.labs()[:2]
     assert f"(upload `{second.path.name}`)" in "".join(sources(copies[first], "markdown"))
 
 
@@ -66,7 +67,7 @@ def test_a_copy_refers_to_no_file_beside_it(copies):
 )
 def test_an_address_is_taken_as_it_is_usually_written(given, installed):
     assert main(["colab", given]) == 0
-    copy = course.read_notebook(Path("colab-labs", course.labs()[0].path.name))
+    copy = read_notebook(Path("colab-labs", SHIPPED.labs()[0].path.name))
     assert sources(copy, "code")[0].endswith(f' "gpu-memory-lab @ git+{installed}"')
 
 
@@ -94,15 +95,15 @@ def test_a_bad_address_is_refused_without_being_repeated(address, cause, capsys)
 
 
 def test_a_file_that_is_there_is_kept_and_named(capsys):
-    mine = Path(course.labs()[0].path.name)
+    mine = Path(SHIPPED.labs()[0].path.name)
     mine.write_text("my answers")
     assert main(["colab", ADDRESS, "--out", "."]) == 0
     assert mine.read_text() == "my answers"
     said = capsys.readouterr().out
-    assert f"Made {len(course.labs()) - 1} notebook(s)" in said
+    assert f"Made {len(SHIPPED.labs()) - 1} notebook(s)" in said
     assert f"Kept {mine}" in said
 
 
 def test_a_bad_folder_is_answered_with_this_commands_option(capsys):
-    assert main(["colab", ADDRESS, "--out", str(course.LABS)]) == 1
+    assert main(["colab", ADDRESS, "--out", str(SHIPPED.path)]) == 1
     assert "--out" in capsys.readouterr().err

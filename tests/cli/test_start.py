@@ -15,7 +15,8 @@ import pytest
 from jupyter_client import BlockingKernelClient
 from nbformat import v4
 
-from lablib.classroom import course
+from lablib.classroom.cells import read_notebook
+from lablib.classroom.course import SHIPPED
 from lablib.cli import main
 from lablib.recordings import format
 from lablib.views import controls
@@ -55,12 +56,12 @@ def in_a_new_kernel(server, home, code):
 
 def test_the_copy_goes_to_my_labs_and_a_second_run_keeps_it(capsys):
     assert main(["start", "--no-server"]) == 0
-    first = Path("my-labs", course.labs()[0].path.name)
-    assert not any(cell.get("outputs") for cell in course.read_notebook(first).cells)
+    first = Path("my-labs", SHIPPED.labs()[0].path.name)
+    assert not any(cell.get("outputs") for cell in read_notebook(first).cells)
     first.write_text("my answers")
     assert main(["start", "--no-server"]) == 0
     assert first.read_text() == "my answers"
-    assert f"Kept your {len(course.labs())} notebook(s)" in capsys.readouterr().out
+    assert f"Kept your {len(SHIPPED.labs())} notebook(s)" in capsys.readouterr().out
 
 
 def test_a_path_that_the_terminal_cannot_spell_is_still_used(tmp_path):
@@ -75,7 +76,7 @@ def test_a_path_that_the_terminal_cannot_spell_is_still_used(tmp_path):
     ("arguments", "variables", "cause"),
     [
         (["cut.json"], {}, "cut.json is a file"),
-        ([str(course.LABS)], {}, "holds the originals"),
+        ([str(SHIPPED.path)], {}, "holds the originals"),
         (["--port=65536"], {}, "There is no port 65536"),
         (["--port=-1"], {}, "There is no port -1"),
         ([], {"LABLIB_MODE": "fast"}, "LABLIB_MODE is 'fast'"),
@@ -128,7 +129,7 @@ def server(home):
 def test_the_server_listens_on_loopback_and_wants_its_token(server):
     sockets = psutil.Process(server.process.pid).net_connections()
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-    first = f"/api/contents/{course.labs()[0].path.name}"
+    first = f"/api/contents/{SHIPPED.labs()[0].path.name}"
     assert request(server, "GET", first)[0] == 403
     assert request(server, "GET", first, "another")[0] == 403
     assert request(server, "GET", first, server.token)[0] == 200
@@ -141,7 +142,7 @@ def test_a_lab_is_saved_without_widgets_and_other_extensions_still_load(server, 
     notebook = v4.new_notebook(cells=[v4.new_code_cell("ask()", outputs=[output])])
     body = json.dumps({"type": "notebook", "content": notebook})
     assert request(server, "PUT", "/api/contents/saved.ipynb", server.token, body)[0] == 201
-    saved = course.read_notebook(next(home.glob("*/saved.ipynb")))
+    saved = read_notebook(next(home.glob("*/saved.ipynb")))
     assert saved.cells[0].outputs[0].data == {"text/plain": "Predict"}
     for path in ["/lab", "/api/terminals"]:
         assert request(server, "GET", path, server.token)[0] == 200

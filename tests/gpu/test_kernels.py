@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import lablib
-from lablib.classroom.course import labs
+from lablib.classroom.course import SHIPPED
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings is not installed")
 
@@ -14,7 +14,7 @@ nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings is not 
 def kernel_sources():
     package = Path(lablib.__file__).parent
     sources = {f"{p.parent.name}/{p.name}": p.read_text() for p in package.glob("*/kernels.cu")}
-    for lab in labs():
+    for lab in SHIPPED.labs():
         for cell in lab.notebook.cells:
             for node in ast.walk(ast.parse(cell.source if cell.cell_type == "code" else "")):
                 if isinstance(node, ast.Constant) and "__global__" in str(node.value):

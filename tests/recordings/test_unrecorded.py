@@ -5,15 +5,15 @@ from pathlib import Path
 import pytest
 
 from lablib import MiB
+from lablib.classroom.course import SHIPPED
 from lablib.course.stale import experiments, figures, lesson
 from lablib.recordings import preview, store
 from lablib.views.unrecorded import order_of
 from tests import doubles, shell
-from tests.courses import RELEASED, Released
 
 HERE = Path(__file__).parent
 NEAR = "Nearest recorded, NOT the result of this call: "
-WAIT = "# a wait could go here", "gpu.check(rt.cudaDeviceSynchronize())"
+WAIT = "# room for one more call", "gpu.check(rt.cudaDeviceSynchronize())"
 SYNCHRONIZE = "blocking=False)", "blocking=False); stream.synchronize()"
 
 
@@ -24,7 +24,7 @@ def no_neighbours_and_no_hurry(monkeypatch):
 
 
 def edited(number, old, new):
-    lab = Released(RELEASED[number].path)
+    lab = SHIPPED.lab(number)
     cell = next(cell for cell in lab.notebook.cells if "@lablib.exp" in cell.source)
     assert old in cell.source
     cell.source = cell.source.replace(old, new)

@@ -1,1 +1,1 @@
-"""Benchmarks."""
+"""What `lablib bench` measures."""

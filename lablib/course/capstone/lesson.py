@@ -3,20 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from lablib.api import run as observe
-from lablib.classroom.exercises import Exercise
 from lablib.classroom.marking.overlap import KernelOn, Overlap, Schedule, all_but_one
-from lablib.classroom.marking.rubric import Rubric
-from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, sample
-from lablib.course.capstone.experiments import CHUNK, CHUNKS, pipeline
-from lablib.programs.calls import Memory
+from lablib.course.capstone.experiments import CHUNKS
 from lablib.programs.model import Program
 from lablib.recordings.result import Result
-from lablib.recordings.runs import Run
-from lablib.units import MiB, counted
+from lablib.units import MiB
 
 
 def _first_chunk(result: Result) -> tuple[int, str]:
@@ -124,62 +118,4 @@ three_engines = replace(
     repair,
     title="keep all three engines busy",
     overlaps=[*repair.overlaps, *_beside_each_kernel("upload"), *_beside_each_kernel("download")],
-)
-
-
-# The first release's notebook asks and marks the rest.
-
-
-def _stalls(run: Run) -> tuple[int, str]:
-    waiting = [run.program.calls[index] for index, waited in run.waited.items() if waited]
-    copies = [call for call in waiting if call.op in ("memcpy", "memcpy_async")]
-    downloads = sum(run.program.memory_of(call.reads[0]) is Memory.DEVICE for call in copies)
-    uploads = len(copies) - downloads
-    option = 0 if not copies else 1 if uploads > downloads else 2
-    return option, f"{counted(uploads, 'upload')} and {counted(downloads, 'download')} waited."
-
-
-stalls = Question(
-    "The program below has no synchronize in it. Do any of its copies make the CPU wait?",
-    ["none of them", "the uploads", "the downloads"],
-    _stalls,
-    {
-        "the downloads": "The results are pageable, so the CPU waits in a download until it is "
-        f"over. {_COVERS_FOR_FAULTS}",
-        None: "The results are pageable, and many drivers make the CPU wait in every download into "
-        f"such memory. This one did otherwise, as the documents allow. {_COVERS_FOR_FAULTS}",
-    },
-    name="capstone.stalls",
-    experiment=lambda: observe(pipeline()),
-)
-
-
-_SAFE = Rubric(
-    {
-        "host_write": CHUNKS,
-        "upload": CHUNKS,
-        "launch": CHUNKS,
-        "download": CHUNKS,
-        "host_read": 1,
-    },
-    [
-        *(Flow(("host_write", i), ("launch", i), CHUNK, at=0) for i in range(CHUNKS)),
-        *(Flow(("launch", i), ("host_read", 0), CHUNK, at=i * CHUNK) for i in range(CHUNKS)),
-    ],
-    [(("launch", i), ("host_write", i + 1)) for i in range(CHUNKS - 1)],
-    long_kernels=True,
-    kernel_ms=[1] * CHUNKS,
-    pinned_limit=(CHUNKS + 2) * CHUNK,
-)
-make_it_safe = Exercise("make it safe", _SAFE)
-keep_the_overlap = Exercise(
-    "keep all three engines busy",
-    replace(
-        _SAFE,
-        overlaps=[
-            *_SAFE.overlaps,
-            *((("launch", i), ("upload", i + 1)) for i in range(CHUNKS - 1)),
-            *((("download", i), ("launch", i + 1)) for i in range(CHUNKS - 1)),
-        ],
-    ),
 )

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from lablib.classroom.exercises import Exercise, choices
+from lablib.classroom.exercises import Exercise
 from lablib.classroom.marking.overlap import Overlap
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import Flow
@@ -89,22 +89,4 @@ loader = TracedExercise(
     overlaps=[Overlap("pinned write", "upload", lambda data: 3 + (data.nbytes > 5 * MiB))],
     pinned_limit=2 * MiB,
     all_on_gpu=True,
-)
-
-
-# Only the notebooks of the first release set what follows.
-choose_route = Exercise(
-    "choose the route",
-    choices(
-        ["ring", "register", "GDRCopy", "GPUDirect Storage", "HMM"],
-        {
-            "checkpoints": ("ring", "It must work on any machine, and pin little."),
-            "lookup table": (
-                "register",
-                "Without HMM, what lets a kernel read a mapping in place?",
-            ),
-            "doorbell": ("GDRCopy", "Which route lets a plain CPU store land in GPU memory?"),
-            "scan": ("GPUDirect Storage", "Which route leaves host memory out altogether?"),
-        },
-    ),
 )

@@ -37,7 +37,7 @@ def which_copies_wait(call: str) -> list[dict[str, Any]]:
     ]
 
 
-@experiment(varies=["threshold_size", "tried"])
+@experiment
 def find_threshold() -> dict[str, Any]:
     """Bisects, to 4 KiB, for the smallest async upload from pageable memory that waits."""
     import cupy as cp
@@ -61,7 +61,7 @@ def find_threshold() -> dict[str, Any]:
     return {"threshold_size": blocks, "tried": tried}
 
 
-@experiment(varies=["uploads_queued"])
+@experiment
 def queue_depth() -> list[dict[str, Any]]:
     """How many async uploads from pageable memory return before the first one waits."""
     import cupy as cp

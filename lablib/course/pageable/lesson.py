@@ -117,20 +117,3 @@ overlap_downloads = TracedExercise(
     overlaps=[Overlap("download", "kernel", 2, by_batch=True), Overlap("download", "CPU work")],
     all_on_gpu=True,
 )
-
-
-# Only the notebooks of the first release set what follows.
-downloads = Exercise(
-    "win the overlap back",
-    Rubric(
-        {"launch": 2, "download": 2, "host_read": 2, "host_work": 1},
-        [Flow(("launch", i), ("host_read", i), 16 * MiB, at=0) for i in range(2)],
-        [
-            (("download", 0), ("launch", 1)),
-            *((("download", i), ("host_work", 0)) for i in range(2)),
-        ],
-        spent_ms={"host_work": 1},
-        long_kernels=True,
-        kernel_ms=[1, 1],
-    ),
-)

@@ -19,7 +19,7 @@ def machine_check() -> dict[str, Any]:
     return {"kernel_ran": True}
 
 
-@experiment(needs=["linux"], fresh=True, varies=["value"])
+@experiment(needs=["linux"], fresh=True)
 def address_map(size: int) -> list[dict[str, Any]]:
     """The ranges of /proc/self/maps that hold a buffer of each kind, and those between them."""
     from pathlib import Path

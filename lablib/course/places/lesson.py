@@ -1,6 +1,6 @@
 """Lab 00's questions, and the marking of its exercises."""
 
-from lablib.classroom.exercises import Exercise, choices
+from lablib.classroom.exercises import Exercise
 from lablib.classroom.marking.overlap import KernelOn, Overlap
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import Flow
@@ -113,22 +113,4 @@ join_streams = TracedExercise(
         Overlap("kernel", "CPU work"),
     ],
     all_on_gpu=True,
-)
-
-
-# Only the notebooks of the first release set what follows.
-choose_memory = Exercise(
-    "choose the memory",
-    choices(
-        ["pageable", "pinned", "mapped", "device"],
-        {
-            "weights": ("device", "Who reads them, how often, and over which link?"),
-            "batches": ("pinned", "Which word names memory that is copied from, fast?"),
-            "status": ("mapped", "Which word names host memory that a kernel uses in place?"),
-            "archive": (
-                "pageable",
-                "What does the rest of the machine lose if all this is locked?",
-            ),
-        },
-    ),
 )

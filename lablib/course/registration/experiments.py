@@ -36,7 +36,7 @@ def _try_register(ptr: int, size: int, flags: int = 0) -> str:
     return status
 
 
-@experiment(needs=NEEDS, varies=["reached_file"])
+@experiment(needs=NEEDS)
 def register_files(flag: str) -> list[dict[str, Any]]:
     """Every mapping in every place, with the flag "none", "ReadOnly" or "MAP_LOCKED"."""
     from cuda.bindings import runtime as rt

@@ -1,8 +1,6 @@
 """Lab 04's questions, and the marking of its exercises."""
 
-from typing import Any
-
-from lablib.classroom.exercises import Exercise, chosen, dict_of
+from lablib.classroom.exercises import Exercise
 from lablib.classroom.marking.overlap import KernelOn, Overlap
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.rules import calls_of_work, uploads
@@ -11,7 +9,6 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.course.registration import experiments
-from lablib.course.registration.experiments import MAPPINGS, PLACES
 from lablib.programs.model import Program, left_registered
 from lablib.recordings.result import Result
 from lablib.units import MiB, counted
@@ -138,44 +135,4 @@ row_by_row = TracedExercise(
     pinned_limit=MiB,
     also=_hint_for_rows,
     all_on_gpu=True,
-)
-
-
-# Only the notebooks of the first release set what follows.
-FLAGS = ["none", "ReadOnly"]
-
-
-def is_refused(place: str, mapping: str, flag: str) -> bool:
-    """Linux's rule, as the lab's table shows it."""
-    unwritable = mapping == "read-only" or (mapping, place) == ("shared, writable", "disk")
-    return unwritable and flag != "ReadOnly"
-
-
-def _hint_for_job(job: str, place: str, mapping: str, flag: str) -> str | None:
-    if job != "results" and place != "disk":
-        return "That file is on disk, and stays there."
-    if is_refused(place, mapping, flag):
-        return "cudaHostRegister refuses that. Find its cell in the table."
-    if job == "dataset":
-        shared = mapping == "shared, writable"
-        return "Through that mapping the CPU could still change the file." if shared else None
-    if flag == "ReadOnly" or mapping == "read-only":
-        return "The kernel has to write."
-    if job == "results" and mapping != "shared, writable":
-        return "It registers, but would the other process ever see the kernel's writes?"
-    return None
-
-
-def _hint_for_mapping(job: str, given: Any) -> str | None:
-    offered = PLACES, MAPPINGS, FLAGS
-    words = given if isinstance(given, tuple | list) and len(given) == len(offered) else ()
-    choice = [word for word in map(chosen, words, offered) if word]
-    if len(choice) != len(offered):
-        return f"For {job!r}, give one each of {PLACES}, {MAPPINGS} and {FLAGS}."
-    hint = _hint_for_job(job, *choice)
-    return hint and f"Look again at {job!r}. {hint}"
-
-
-mappings = Exercise(
-    "choose the mapping and the flag", dict_of(["dataset", "results", "scratch"], _hint_for_mapping)
 )

@@ -48,7 +48,7 @@ def grow_by_copy(step: int = 0, factor: float = 1) -> dict[str, Any]:
     return _median_run(ByCopy, lambda size: int(size * factor) + step)
 
 
-@experiment(needs=["vmm"], varies=["growths"])
+@experiment(needs=["vmm"])
 def grow_in_place(step: int = 16 * MiB) -> dict[str, Any]:
     from lablib.gpu.growing import InPlace
 

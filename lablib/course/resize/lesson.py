@@ -8,14 +8,11 @@ import numpy as np
 from lablib.classroom.exercises import Exercise, tried_by
 from lablib.classroom.marking.guard import Caller, Function, naming
 from lablib.classroom.marking.overlap import KernelOn, Overlap
-from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.rules import calls_of_work, cpu_waits, dropped_in_use
-from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
-from lablib.programs.calls import FREES, Memory
-from lablib.programs.flow import deliveries
+from lablib.programs.calls import Memory
 from lablib.programs.model import Program
 from lablib.recordings.result import Result
 from lablib.units import GiB, MiB, format_size
@@ -142,15 +139,11 @@ def _hint_for_growing(program: Program) -> str | None:
     if not large or (doubled and doubled <= large):
         return "Double first in a buffer of its own size, and then grow that buffer on the GPU."
     until = min(calls_of_work(program), default=0)
-    return _hint_for_waits(program, until) or dropped_in_use(program)
-
-
-def _hint_for_waits(program: Program, until: int) -> str | None:
     for index in cpu_waits(program):
         if index < until:
             line = program.calls[index].site.line
             return f"Line {line} stops the CPU. Could a stream wait instead?"
-    return None
+    return dropped_in_use(program)
 
 
 policy = Exercise("write a growth policy", tried_by(_hint_for_policy))
@@ -164,38 +157,4 @@ grow_in_use = TracedExercise(
     ],
     also=_hint_for_growing,
     all_on_gpu=True,
-)
-
-
-# Only the notebooks of the first release set what follows.
-def _hint_for_resize(program: Program) -> str | None:
-    kernels = {i for i, call in enumerate(program.calls) if call.op == "launch"}
-    copied = [
-        (read.buffer.allocation, source)
-        for read in deliveries(program)
-        for *_, source in read.runs
-        if read.call in kernels and source.origin in kernels and source.copy is not None
-    ]
-    freed = {call.subject.allocation for call in program.calls if call.op in FREES}
-    sizes = [allocation.size for allocation in program.allocations]
-    if not all(sizes[source.allocation] < 8 * MiB <= sizes[new] for new, source in copied):
-        return "The last kernel must work on a buffer that has grown to 8 MiB, from 4."
-    if any(source.shift for _, source in copied):
-        return "The bytes must keep their place: copy them to the start of the grown buffer."
-    if any(source.allocation not in freed for _, source in copied):
-        return "The old buffer has to be freed."
-    return _hint_for_waits(program, len(program.calls))
-
-
-in_stream_order = Exercise(
-    "resize without stopping the CPU",
-    Rubric(
-        {"launch": 3, "copy": 1, "host_work": 1},
-        [Flow(("launch", 0), ("launch", reader), 4 * MiB, at=0) for reader in (1, 2)],
-        [(("launch", 0), ("host_work", 0)), (("launch", 1), ("copy", 0))],
-        spent_ms={"host_work": 1},
-        long_kernels=True,
-        kernel_ms=[1, 0, 0],
-        also=_hint_for_resize,
-    ),
 )

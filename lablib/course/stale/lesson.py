@@ -131,16 +131,3 @@ read_in_turn = _MediansOnTheCpu(
     expected=lambda batches: np.median(batches * batches, axis=1),
     overlaps=[Overlap("CPU read", "kernel", 3, by_batch=True)],
 )
-
-
-# Only the notebooks of the first release set what follows.
-two_results = Exercise(
-    "read the first result while the second is made",
-    Rubric(
-        {"launch": 2, "download": 2, "host_read": 2},
-        [Flow(("launch", i), ("host_read", i), MiB, at=0) for i in range(2)],
-        [(("launch", 1), ("host_read", 0))],
-        long_kernels=True,
-        kernel_ms=[1, 1],
-    ),
-)

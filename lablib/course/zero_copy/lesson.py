@@ -5,14 +5,11 @@ from statistics import median
 
 from lablib.classroom.exercises import Exercise, examples
 from lablib.classroom.marking.overlap import KernelOn, Overlap
-from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.rules import uploads
-from lablib.classroom.marking.steps import Flow
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, sample
 from lablib.course.zero_copy import experiments
-from lablib.programs.calls import Memory
 from lablib.programs.model import Program
 from lablib.recordings.result import Result
 from lablib.units import MiB, format_ms
@@ -118,19 +115,4 @@ take_turns = TracedExercise(
     pinned_limit=2 * MiB,
     also=_hint_for_uploads,
     all_on_gpu=True,
-)
-
-
-# Only the notebooks of the first release set what follows.
-next_input = Exercise(
-    "write the next input in time",
-    Rubric(
-        {"host_write": 3, "launch": 3},
-        [Flow(("host_write", i), ("launch", i), MiB, at=0) for i in range(3)],
-        [(("launch", i), ("host_write", i + 1)) for i in range(2)],
-        long_kernels=True,
-        kernel_ms=[1, 1, 1],
-        kernels_use=Memory.MAPPED,
-        pinned_limit=2 * MiB,
-    ),
 )
