@@ -5,6 +5,7 @@ import errno
 import json
 import shutil
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -14,8 +15,9 @@ import pytest
 
 pytest.importorskip("nbgrader")
 
+from nbgrader import api
 from nbgrader.converters import Autograde
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine, event, text
 
 from lablib.classroom.course import Course
 from lablib.classroom.grading import marks as marking
@@ -318,6 +320,19 @@ def test_a_class_one_level_down_is_not_marked_as_one_learner(released, capsys):
         shutil.copy(submissions / "right/01_lab.ipynb", flat / f"{name}.ipynb")
     assert run("grade", root, flat.parent) == 1
     assert "looks like a whole class" in capsys.readouterr().err
+
+
+def test_a_new_gradebook_has_nbgraders_version_with_no_program_on_the_path(released, monkeypatch):
+    root, _ = released
+    (root / "gradebook.db").unlink()
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        with Assignment.open(root).gradebook() as gradebook:
+            assert gradebook.assignments == []
+            versions = gradebook.db.execute(text("SELECT * FROM alembic_version")).all()
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"))
+    assert versions == [(api.get_alembic_version(),)]
+    assert api.get_alembic_version.__module__ == "nbgrader.api"
 
 
 def test_without_nbgrader_the_commands_name_the_extra(monkeypatch, capsys, tmp_path):

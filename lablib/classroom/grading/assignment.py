@@ -10,10 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from nbgrader import api, dbutil
 from nbgrader.coursedir import CourseDirectory
+from sqlalchemy import create_engine, inspect
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import NullPool
 from traitlets.config.loader import PyFileConfigLoader
 
 from lablib import atomic
@@ -26,9 +29,6 @@ from lablib.errors import BadValue, LabError
 
 NAME = "labs"
 CONFIG = "nbgrader_config.py"
-
-# nbgrader asks the alembic program, which is slow, and is on PATH only in an active environment.
-api.get_alembic_version = lambda: ScriptDirectory(dbutil.ALEMBIC_DIR).get_current_head()
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +148,7 @@ class Assignment:
         was_disabled = api.app_log.disabled
         api.app_log.disabled = True  # nbgrader logs each error's traceback before it raises.
         try:
+            _stamp_if_new(self.course.db_url)
             with api.Gradebook(self.course.db_url, course) as gradebook:
                 yield gradebook
         except (DBAPIError, api.InvalidEntry) as error:
@@ -197,7 +198,20 @@ class Assignment:
         return self.root / "replaced" / time.strftime("%Y-%m-%d-%H%M%S")
 
     def note_on_replaced(self) -> list[str]:
-        return [f"The earlier version of what changed is in {self._aside}"] * bool(self.replaced)
+        if not self.replaced:
+            return []
+        return [f"The earlier version of what changed is in {self._aside}"]
+
+
+def _stamp_if_new(url: str) -> None:
+    """Write the version of nbgrader's schema into an empty database.
+
+    nbgrader would run the alembic program for this, which is on PATH only in an active environment.
+    """
+    with create_engine(url, poolclass=NullPool).begin() as connection:
+        if not inspect(connection).get_table_names():
+            schemas = ScriptDirectory(dbutil.ALEMBIC_DIR)
+            MigrationContext.configure(connection).stamp(schemas, "head")
 
 
 def write(path: Path, content: bytes) -> None:
