@@ -10,6 +10,7 @@ from nbformat import v4
 
 pytest.importorskip("nbgrader")
 
+import lablib
 from lablib.classroom import traced
 from lablib.classroom.course import SHIPPED, Course
 from lablib.classroom.exercises import Exercise
@@ -19,6 +20,7 @@ from lablib.classroom.grading.attempt import Examiner
 from lablib.classroom.grading.feedback import show_answer
 from lablib.classroom.grading.learners import Learner
 from lablib.classroom.grading.release import assign
+from lablib.tracing.hooks import is_replaced
 from tests.courses import code, write_lab
 from tools.bench.grading_speed import solution_of, waiting
 
@@ -36,6 +38,15 @@ def lab(assignment):
     return assignment.sources[1]
 
 
+def forget_stand_ins(names):
+    """An examiner leaves empty modules for CuPy and `lablib.gpu`, as its process is its own."""
+    for name in filter(is_replaced, names):
+        del sys.modules[name]
+        parent, _, child = name.rpartition(".")
+        if parent in sys.modules:
+            vars(sys.modules[parent]).pop(child, None)
+
+
 @pytest.fixture(scope="module")
 def marker(assignment, lab):
     def here(lab, task, answer, *_):
@@ -48,9 +59,7 @@ def marker(assignment, lab):
             patch.setitem(traced.LIMITS, "seconds", 5)
             finding = Examiner(task.exercise, task.starter, str(lab.path.parent), 20)(answer)
         sys.modules["__main__"] = modules["__main__"]
-        for name in sys.modules.keys() - modules.keys():
-            if name.startswith("cupy"):
-                del sys.modules[name]
+        forget_stand_ins(sys.modules.keys() - modules.keys())
         return finding
 
     marker = marks.Marker(assignment.sources, marks.LIMITS)
@@ -85,6 +94,14 @@ def marked(marker, lab, tmp_path):
         return marker.mark(learner(tmp_path), [lab])[0].marks[exercise]
 
     return mark
+
+
+def test_marking_here_leaves_no_stand_in_for_later_tests(marked, monkeypatch):
+    monkeypatch.delitem(sys.modules, "lablib.gpu", raising=False)
+    monkeypatch.delattr(lablib, "gpu", raising=False)
+    mark = marked(lambda right: f"from lablib import gpu\nABOVE = gpu\n{right}\n    ABOVE")
+    assert mark.share == 1
+    assert "lablib.gpu" not in sys.modules and not hasattr(lablib, "gpu")
 
 
 def swap(old, new):
