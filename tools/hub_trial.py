@@ -100,7 +100,7 @@ class Learner:
     def run(self, cells: list[str]) -> list[dict[str, Any]]:
         address = f"{self.server}/api/kernels/{self.kernel}/channels".replace("http", "ws", 1)
         request = self.session.prepare_request(requests.Request("GET", f"{self.server}/"))
-        options = {"cookie": request.headers["Cookie"], "origin": self.hub}
+        options: dict[str, Any] = {"cookie": request.headers["Cookie"], "origin": self.hub}
         with closing(websocket.create_connection(address, PATIENCE_S, **options)) as channel:
             return [output for code in cells for output in _execute(channel, code)]
 

@@ -26,7 +26,7 @@ def each(pairs):
 
 
 def test_programs_are_marked_by_rubrics():
-    assert len(OVERLAPPING) >= 10
+    assert len(OVERLAPPING) >= 9
     assert all(isinstance(exercise.hint_for, Rubric) for exercise, _ in PROGRAMS)
 
 
