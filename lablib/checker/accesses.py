@@ -1,6 +1,6 @@
 """What each call accesses, and which row of the rule table applies to it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from lablib.checker import arguments
 from lablib.checker.lifetimes import Lifetimes
@@ -8,7 +8,7 @@ from lablib.checker.model import Access, Faults
 from lablib.checker.registrations import Registrations
 from lablib.checker.rules import SMALL_UPLOAD
 from lablib.programs.calls import Action, CallType, Memory
-from lablib.programs.model import Allocation, Call, Region
+from lablib.programs.model import DEFAULT_STREAM, Allocation, Call, Region
 
 # Python 3.11 is slow to look up the members of an enum, and every access asks for these.
 _DEVICE, _PAGEABLE = Memory.DEVICE, Memory.PAGEABLE
@@ -16,18 +16,25 @@ _OPPOSITE_KIND = {True: "device_to_host", False: "host_to_device"}
 """For an upload, and for a download."""
 
 
-class AccessAnalysis:
-    """Is given the calls in program order. `allocations` may grow between two calls.
+def wait_situation(call: Call) -> str:
+    """The name of the rule for a call by which the CPU waits."""
+    row = call.row
+    if row.waits_for == "stream" and call.stream == DEFAULT_STREAM:
+        return f"{row.rule}, default stream"
+    return row.rule or ""
 
-    `situations[i]` names the rule that applies to call `i`, or is "".
+
+class AccessAnalysis:
+    """Finds the accesses and faults of each call. It is given the calls in program order.
+
+    `situations[i]` names the rule that applies to call `i`, or is "". A kernel or a fill that
+    uses only `settled` allocations is passed over.
     """
 
-    def __init__(self, allocations: Sequence[Allocation]) -> None:
+    def __init__(self, allocations: Sequence[Allocation], settled: Container[int]) -> None:
         self.situations: list[str] = []
         self.faults = Faults()
-        self.settled: set[int] = set()
-        """Pool blocks that are known to be free of faults and conflicts, and so are passed over."""
-        self._allocations = allocations
+        self._allocations, self._settled = allocations, settled
         self._lifetimes = Lifetimes(allocations, self.faults)
         self._registrations = Registrations(self._lifetimes, self.faults)
         self._recorded: set[int] = set()
@@ -41,7 +48,7 @@ class AccessAnalysis:
 
     def _has_only_settled(self, call: Call) -> bool:
         for buffer in call.reads + call.writes + call.workspace:
-            if buffer.allocation not in self.settled:
+            if buffer.allocation not in self._settled:
                 return False
         return True
 
@@ -49,11 +56,11 @@ class AccessAnalysis:
         """Note what a call does, and return its situation where that depends on its arguments."""
         action = row.action
         if action is Action.WAIT:
-            if call.stream or row.waits_for == "device":
-                return None
-            if row.waits_for == "stream":
-                return f"{row.rule}, default stream"
-            return "unrecorded event" if row.queued and call.event not in self._recorded else None
+            if not row.queued:
+                return wait_situation(call)
+            if call.stream == DEFAULT_STREAM and call.event not in self._recorded:
+                return "unrecorded event"
+            return None
         if action is Action.COPY:
             return f"{row.rule}, {self._copy(index, call, row)}"
         if action is Action.HOST_CODE:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Container, Iterator
 
+from lablib.checker.conflicts import Conflicts
 from lablib.checker.rules import Basis
 from lablib.checker.scan import Scan
 from lablib.programs.calls import CALLS, HOST_WAITS, HOST_WORK, WORK
@@ -69,18 +70,20 @@ class _Trials:
 
     def _outcomes(self, left_out: Container[Wait]) -> Iterator[int | None]:
         """How many pieces of work are over at each reading of the clock; None at a conflict."""
-        scan = Scan(self._program.allocations, self._program.streams, Basis.PROMISED, limit=1)
+        scan, pending = Scan(self._program, Basis.PROMISED), Conflicts()
         queued: list[list[int]] = [[] for _ in self._program.streams]
         for call in self._program.calls:
             if (call.site, call.op) in left_out:
                 continue
             if call.op in WORK:
-                queued[call.stream].append(len(scan.calls))
-            scan.add(call)
+                queued[call.stream].append(len(scan.situations))
             self.calls_checked += 1
-            if scan.conflicts:
-                yield None
-            elif _reads_the_clock(call):
+            for access, before, stream, _ in scan.add(call):
+                if pending.find(access, call.site, before):
+                    yield None
+                if stream is not None:
+                    pending.add(access, call.site, stream, scan.clocks.known_to_all)
+            if _reads_the_clock(call):
                 yield sum(map(bisect_right, queued, scan.clocks.host.tolist()))
 
 

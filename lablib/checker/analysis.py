@@ -1,118 +1,112 @@
-"""The check itself. It is given one call at a time, and can be asked for findings at any point."""
+"""The check itself: a program's worst faults and conflicts, as findings."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Container, Hashable
 
+from lablib.checker.conflicts import Conflicts
 from lablib.checker.findings import Explainer, Finding
 from lablib.checker.model import Access, Conflict, Fault, Verdict
 from lablib.checker.rules import OBSERVED_RULES, Basis, Rule
 from lablib.checker.scan import Scan
 from lablib.programs.calls import WORK, Memory
-from lablib.programs.model import Allocation, Call, Program, StreamInfo
-from lablib.programs.origin import Origin
+from lablib.programs.model import Program, Site
 
 
-class Analysis:
-    """Finds the worst faults and conflicts, up to `limit`, and one for each pair of lines.
+def worst_findings(program: Program, limit: int) -> tuple[Finding, ...]:
+    """The worst faults and conflicts, up to `limit`, and one for each pair of lines."""
+    private, settled = _in_one_stream(program) if program.traced else (set(), set())
+    promised = Scan(program, Basis.PROMISED, settled)
+    # Twice the limit leaves enough when worse findings take some of the pairs of lines.
+    conflicts = _first_conflicts(program, promised, private, 2 * limit)
+    if conflicts and not OBSERVED_RULES.keys().isdisjoint(promised.situations):
+        # A conflict is only `unpromised` if it goes away with the waits that drivers make.
+        unpromised = [conflict._replace(verdict=Verdict.UNPROMISED) for conflict in conflicts]
+        seen = Scan(program, Basis.SEEN, settled)
+        conflicts = _first_conflicts(program, seen, private, 2 * limit) | dict.fromkeys(unpromised)
+    worst = _worst(program, [*promised.faults, *conflicts], limit)
+    explainer = Explainer(program, promised.situations, worst)
+    return tuple(
+        explainer.fault(item)
+        if isinstance(item, Fault)
+        else explainer.conflict(item, conflicts[item])
+        for item in worst
+    )
 
-    Append to `allocations`, `streams` and `events` before adding the first call that uses the new
-    one. Clocks are kept for each stream and event, not for each call. An access is forgotten once
-    the CPU has waited for it, its stream has repeated it, or its memory is freed.
+
+def _first_conflicts(
+    program: Program, scan: Scan, private: Container[int], limit: int
+) -> dict[Conflict, Rule | None]:
+    """The first conflict of each pair of lines, for up to `limit` pairs of each verdict.
+
+    Each comes with the observed behaviour that causes it, if there is one.
     """
+    conflicts: dict[Conflict, Rule | None] = {}
+    line_pairs: dict[Verdict, set[frozenset[Site]]] = defaultdict(set)
+    racing_pairs = line_pairs[Verdict.RACE]
+    pending, clocks = Conflicts(), scan.clocks
+    for call in program.calls:
+        for access, before, stream, reuses in scan.add(call):
+            found = []
+            if access.buffer.allocation not in private:
+                found = pending.find(access, call.site, before, len(racing_pairs) < limit)
+                if stream is not None:
+                    pending.add(access, call.site, stream, clocks.known_to_all)
+            found += reuses
+            for conflict in found:
+                earlier, kept = program.calls[conflict.first.call], line_pairs[conflict.verdict]
+                lines = frozenset((earlier.site, call.site))
+                if lines not in kept and len(kept) < limit:
+                    kept.add(lines)
+                    conflicts[conflict] = clocks.departure(earlier.stream, conflict.first, access)
+    return conflicts
 
-    def __init__(self, limit: int, name: str = "program", origin: Origin | None = None) -> None:
-        self.allocations: list[Allocation] = []
-        self.streams = [StreamInfo("default stream")]
-        self.events: list[str] = []
-        self._limit, self._whole = limit, Program(name, (), (), (), (), origin)
-        # Twice the limit leaves enough when worse findings take some of the pairs of lines.
-        self._promised = Scan(self.allocations, self.streams, Basis.PROMISED, 2 * limit)
-        self._seen = Scan(self.allocations, self.streams, Basis.SEEN, 2 * limit)
 
-    @classmethod
-    def of(cls, program: Program, limit: int) -> "Analysis":
-        analysis = cls(limit)
-        analysis._whole = program
-        analysis.allocations += program.allocations
-        analysis.streams[:] = program.streams
-        analysis.events += program.events
-        if program.traced:
-            private, settled = _in_one_stream(program)
-            for scan in (analysis._promised, analysis._seen):
-                scan.private, scan.accesses.settled = private, settled
-        for call in program.calls:
-            analysis.add(call)
-        return analysis
+def _worst(program: Program, items: list[Fault | Conflict], limit: int) -> list[Fault | Conflict]:
+    """The worst item of each pair of lines, worst first."""
+    by_lines: dict[frozenset[Hashable], Fault | Conflict] = {}
+    for verdict in Verdict:
+        for item in items:
+            if item.verdict is verdict and len(by_lines) < limit:
+                lines = frozenset(_line_key(program, access) for access in item.accesses)
+                by_lines.setdefault(lines, item)
+    return list(by_lines.values())
 
-    def add(self, call: Call) -> None:
-        self._promised.add(call)
 
-    @property
-    def program(self) -> Program:
-        """The calls so far."""
-        calls, allocations = tuple(self._promised.calls), tuple(self.allocations)
-        streams, events = tuple(self.streams), tuple(self.events)
-        return replace(
-            self._whole, calls=calls, allocations=allocations, streams=streams, events=events
-        )
-
-    def findings(self) -> tuple[Finding, ...]:
-        accesses = self._promised.accesses
-        conflicts = self._conflicts()
-        candidates: list[Fault | Conflict] = [*accesses.faults, *conflicts]
-        by_lines: dict[frozenset[object], Fault | Conflict] = {}
-        for verdict in Verdict:
-            for item in candidates:
-                if item.verdict is verdict and len(by_lines) < self._limit:
-                    by_lines.setdefault(frozenset(map(self._place, item.accesses)), item)
-        worst = by_lines.values()
-        explainer = Explainer(self.program, accesses.situations, worst)
-        return tuple(
-            explainer.fault(item)
-            if isinstance(item, Fault)
-            else explainer.conflict(item, conflicts[item])
-            for item in worst
-        )
-
-    def _place(self, access: Access) -> object:
-        """A traced helper's line counts once for each array, whichever lines called it."""
-        site = self._promised.calls[access.call].site
-        if not site.callers:
-            return site
-        return site.file, site.line, self.allocations[access.buffer.allocation].name
-
-    def _conflicts(self) -> dict[Conflict, Rule | None]:
-        """A conflict is only `unpromised` if it goes away with the waits that drivers make."""
-        promised, seen = self._promised, self._seen
-        if not promised.conflicts or OBSERVED_RULES.keys().isdisjoint(promised.accesses.situations):
-            return promised.conflicts
-        for call in promised.calls[len(seen.calls) :]:
-            seen.add(call)
-        lucky = (conflict._replace(verdict=Verdict.UNPROMISED) for conflict in promised.conflicts)
-        return seen.conflicts | dict.fromkeys(lucky)
+def _line_key(program: Program, access: Access) -> Hashable:
+    """The line of an access. A traced helper's line counts once for each array, whoever calls."""
+    site = program.calls[access.call].site
+    if not site.callers:
+        return site
+    return site.file, site.line, program.allocations[access.buffer.allocation].name
 
 
 def _in_one_stream(program: Program) -> tuple[set[int], set[int]]:
-    """The device memory that only one stream's work uses. Most arrays of real code are such.
+    """The private allocations and the settled ones, which need less checking.
 
-    The second set has the blocks of the pools in which every block is used by the same one stream,
-    and none after it was dropped.
+    Device memory is private if only one stream's work uses it, as most arrays of real code are.
+    A pool's blocks are settled if all are private to one stream, and none is used after its drop.
     """
-    allocations, shared = program.allocations, set[int]()
-    streams: dict[int, int] = {}
+    allocations = program.allocations
+    first_streams: dict[int, int] = {}
     last_calls = [-1] * len(allocations)
+    shared = set()
     for index, call in enumerate(program.calls):
         stream, is_work = call.stream, call.op in WORK
         for buffer in call.buffers + call.workspace:
             last_calls[buffer.allocation] = index
-            if streams.setdefault(buffer.allocation, stream) != stream or not is_work:
+            if first_streams.setdefault(buffer.allocation, stream) != stream or not is_work:
                 shared.add(buffer.allocation)
-    private = {n for n in streams.keys() - shared if allocations[n].memory is Memory.DEVICE}
-    users: dict[Hashable, set[int | None]] = defaultdict(set)
-    for number, stream in streams.items():
+    private = {n for n in first_streams.keys() - shared if allocations[n].memory is Memory.DEVICE}
+
+    pool_streams: dict[Hashable, int] = {}
+    pool_blocks: dict[Hashable, list[int]] = defaultdict(list)
+    unsettled_pools = set()
+    for number, stream in first_streams.items():
         if lease := allocations[number].lease:
-            is_late = lease.drop and last_calls[number] >= lease.drop.next_call
-            users[lease.pool].add(stream if number in private and not is_late else None)
-    pools = {pool for pool, each in users.items() if len(each) == 1 and None not in each}
-    return private, {n for n in private if (a := allocations[n].lease) and a.pool in pools}
+            pool_blocks[lease.pool].append(number)
+            is_used_late = lease.drop and last_calls[number] >= lease.drop.next_call
+            is_in_other_stream = pool_streams.setdefault(lease.pool, stream) != stream
+            if number not in private or is_used_late or is_in_other_stream:
+                unsettled_pools.add(lease.pool)
+    settled = {n for pool in pool_blocks.keys() - unsettled_pools for n in pool_blocks[pool]}
+    return private, settled

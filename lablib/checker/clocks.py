@@ -6,7 +6,7 @@ its threads has a clock of its own. Clocks are shared, so none is changed once i
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lablib.checker.model import Access
 from lablib.checker.rules import OBSERVED_RULES, Basis, HostWait, Rule, host_waits
 from lablib.programs.calls import WORK, Action
-from lablib.programs.model import DEFAULT_STREAM, Call, StreamInfo
+from lablib.programs.model import DEFAULT_STREAM, Call
 
 Clock = NDArray[np.int32]
 NEVER = -1
@@ -24,28 +24,41 @@ _join = np.maximum
 _NOTHING, _STAGED, _COMPLETE = HostWait.NOTHING, HostWait.STAGED, HostWait.COMPLETE
 
 
+def is_ordered_after(clock: Clock, stream: int, call: int) -> bool:
+    """Whether the call with this number, in this stream, is over by the time of `clock`."""
+    return clock.item(stream) >= call
+
+
+def follows_all(clock: Clock, calls: Mapping[int, int]) -> bool:
+    """Whether `clock` is ordered after each of the `calls`, which are given by their streams."""
+    for stream, call in calls.items():  # noqa: SIM110 (a generator is slower)
+        if not is_ordered_after(clock, stream, call):
+            return False
+    return True
+
+
 def starts_on_cpu(call: Call, access: Access) -> bool:
     """Whether only a wait by the CPU, and no wait in a stream, can hold the access back."""
     return not call.row.queued or (access.staged and call.row.takes_stream)
 
 
 class Clocks:
-    """The clocks at the latest call. `streams` may grow between two calls.
+    """The clocks at the latest call. `is_blocking` has an item for each stream, and may grow.
 
     `issued` is what the CPU knew as it made that call, and `host` is what it knows afterwards.
     `started` is what precedes the call's effect; queued work counts itself in.
     """
 
-    def __init__(self, streams: Sequence[StreamInfo], basis: Basis) -> None:
-        self._stream_infos = streams
+    def __init__(self, is_blocking: Sequence[bool], basis: Basis) -> None:
+        self._is_blocking = is_blocking
         self._host_waits = host_waits(basis)
-        idle = np.full(len(streams), NEVER, np.int32)
+        idle = np.full(len(is_blocking), NEVER, np.int32)
         self.issued = self.started = self.host = self._all_blocking = self._was_occupied = idle
-        self._streams = [idle] * len(streams)
+        self._streams = [idle] * len(is_blocking)
         self._events: dict[int, Clock] = {}
         self._last_queued = idle.copy()
         # What keeps a stream from looking idle to the driver: its own work and its event waits.
-        self._occupied = [idle] * len(streams)
+        self._occupied = [idle] * len(is_blocking)
         # What the stream synchronizations ought to wait for; drivers are seen to wait for less.
         self._promised_over = idle
         # What the CPU knew before it had threads, and what each has known from which call on.
@@ -54,8 +67,9 @@ class Clocks:
         self._thread = 0
 
     def add(self, index: int, call: Call, situation: str) -> None:
-        if call.stream >= len(self._streams):
-            self._widen(2 * call.stream)
+        """Move the clocks on to this call. `situation` names the rule that applies to it."""
+        if len(self._is_blocking) > len(self._streams):
+            self._widen(2 * len(self._is_blocking))
         if call.thread is not None:
             self._change_thread(index, call.thread, call.after)
         self._call, self._row = call, call.row
@@ -71,6 +85,21 @@ class Clocks:
         """What every thread knew to be over when the latest call was made."""
         return self.issued if self._shared is None else self._padded(self._shared)
 
+    @property
+    def promised_over(self) -> Clock:
+        """What the CPU would know to be over, if drivers kept every promise."""
+        return _join(self.host, self._promised_over)
+
+    def queued(self, stream: int | None = None, event: int | None = None) -> Clock:
+        """What an event, or else a stream, or else the whole device has to finish to be done."""
+        if event is not None:
+            return self._events.get(event, self.host)
+        if stream is None:
+            return self._last_queued
+        if stream == DEFAULT_STREAM:
+            return self._all_blocking
+        return self._streams[stream] if stream < len(self._streams) else self.host
+
     def before(self, access: Access) -> Clock:
         """What is over before an access of the latest call."""
         if access.inlined:
@@ -84,18 +113,20 @@ class Clocks:
 
     def departure(self, stream: int, first: Access, second: Access) -> Rule | None:
         """What drivers are seen to do, if only that lets the latest call overtake `first`."""
-        if self.started[stream] >= first.call:
+        if is_ordered_after(self.started, stream, first.call):
             if second.inlined:
                 return OBSERVED_RULES["small pinned upload"]
             if second.staged:
                 return OBSERVED_RULES["pageable source"]
-        if self._promised_over[stream] >= first.call:
+        if is_ordered_after(self._promised_over, stream, first.call):
             return OBSERVED_RULES["stream with only events"]
         return None
 
     def _change_thread(self, index: int, thread: int, after: Sequence[tuple[int, int]]) -> None:
-        """Makes `host` what this thread knows, from its own waits and from what it has heard."""
-        shared = self._shared = self.host if self._shared is None else self._shared
+        """Make `host` what this thread knows, from its own waits and from other threads."""
+        if self._shared is None:
+            self._shared = self.host
+        shared = self._shared
         past = self._threads.setdefault(self._thread, [(0, shared)])
         if past[-1][1] is not self.host:
             past.append((index, self.host))
@@ -111,7 +142,7 @@ class Clocks:
         return np.pad(clock, (0, missing), constant_values=NEVER) if missing else clock
 
     def _queue(self, index: int, call: Call) -> None:
-        stream, blocking = call.stream, not self._stream_infos[call.stream].non_blocking
+        stream, blocking = call.stream, self._is_blocking[call.stream]
         waits = self._row.waits_for is not None
         if waits and call.event not in self._events:
             return

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from lablib.checker.clocks import Clock
+from lablib.checker.clocks import Clock, is_ordered_after
 from lablib.checker.history import History
 from lablib.checker.model import Access, Conflict, Verdict
 from lablib.programs.model import Site
@@ -72,5 +72,5 @@ def _too_soon(earlier: Latest, access: Access, before: Clock) -> list[Conflict]:
     return [
         Conflict(Verdict.LIFETIME, first, access)
         for stream, first in earlier.items()
-        if first.call > before.item(stream)
+        if not is_ordered_after(before, stream, first.call)
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from lablib.checker.clocks import starts_on_cpu
+from lablib.checker.clocks import is_ordered_after, starts_on_cpu
 from lablib.checker.events import vain_record
 from lablib.checker.fixes.fixer import Fix, Fixer
 from lablib.checker.fixes.traced_fixer import TracedFixer
@@ -203,7 +203,10 @@ class Explainer:
         if first.staged and self._seen.host_wait(first.call) is not HostWait.NOTHING:
             return lucky[0]
         stream = self._calls[first.call].stream
-        return next((i for i in lucky if self._seen.issued[i + 1][stream] >= first.call), lucky[0])
+        for index in lucky:
+            if is_ordered_after(self._seen.issued[index + 1], stream, first.call):
+                return index
+        return lucky[0]
 
     def _broken_rule(self, first: Access, second: Access) -> str:
         """The situation whose rule best explains why nothing orders the two accesses."""

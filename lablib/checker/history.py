@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lablib.checker.clocks import Clock
+from lablib.checker.clocks import Clock, follows_all, is_ordered_after
 from lablib.checker.model import Access
 from lablib.programs.model import Region
 
@@ -65,7 +65,7 @@ class History:
         Each comes with its line, and the streams in the order of their first use. Without
         `every_stream`, an access may be left out if its line is already in the list.
         """
-        if len(self._newest) <= _FEW and self._all_precede(before):
+        if len(self._newest) <= _FEW and follows_all(before, self._newest):
             return []
         buffer = access.buffer
         lo, hi, strided = buffer.lo, buffer.hi, self._strided or buffer.strided
@@ -77,7 +77,7 @@ class History:
             found = [
                 (place, self._ranks[stream])
                 for _, end, place, stream, call, _, _, _ in self._by_start[first:past]
-                if lo < end and call > before.item(stream)
+                if lo < end and not is_ordered_after(before, stream, call)
                 if not strided or self._accesses[place].buffer.overlaps(buffer)
             ]
             if not found:
@@ -85,12 +85,6 @@ class History:
             latest = {rank: place for place, rank in sorted(found)}
             places = [latest[rank] for rank in sorted(latest)]
         return [(self._accesses[place], self._rows[place].line) for place in places]
-
-    def _all_precede(self, before: Clock) -> bool:
-        for stream, call in self._newest.items():  # noqa: SIM110 (a generator is slower)
-            if call > before.item(stream):
-                return False
-        return True
 
     def _search_all(self, buffer: Region, before: Clock, every_stream: bool) -> list[int]:
         starts, ends, ranks, streams, calls, lines, periods, widths = self._columns()
@@ -142,7 +136,7 @@ class History:
 
     def _forget(self, over: Clock) -> None:
         """Drop the accesses that are over, and those that their stream has repeated since."""
-        pending = (row for row in self._rows if row.call > over.item(row.stream))
+        pending = (row for row in self._rows if not is_ordered_after(over, row.stream, row.call))
         accesses = self._accesses
         kept = {
             (row.start, row.end, row.stream, row.period and accesses[row.place].buffer.layout): row

@@ -2,43 +2,39 @@
 
 from collections.abc import Iterator
 
-from lablib.checker.accesses import AccessAnalysis
-from lablib.checker.clocks import Clock, Clocks, starts_on_cpu
+from lablib.checker.clocks import Clock, is_ordered_after, starts_on_cpu
 from lablib.checker.conflicts import Conflicts
 from lablib.checker.model import Access, Conflict
-from lablib.checker.reuse import Reuse
 from lablib.checker.rules import Basis, HostWait, host_waits
+from lablib.checker.scan import Scan
 from lablib.programs.model import Program, Site
 
 
 class Ordering:
-    """Unlike `Analysis`, this keeps the clocks of every call, so any two can be compared.
+    """Keeps the clocks of every call of a scan, so that any two calls can be compared.
 
     `issued[i]` is what the CPU knows as it makes call `i`, and `issued[-1]` what it knows at the
     end. `started[i]` is what precedes the call's effect; queued work counts itself in.
     """
 
     def __init__(self, program: Program, basis: Basis = Basis.PROMISED) -> None:
-        analysis, clocks = AccessAnalysis(program.allocations), Clocks(program.streams, basis)
+        scan = Scan(program, basis)
+        clocks = scan.clocks
         self.program, self.calls = program, program.calls
-        self.situations, self.faults = analysis.situations, analysis.faults
-        self.issued, self.started = [clocks.host], list[Clock]()
+        self.situations, self.faults = scan.situations, scan.faults
+        self.issued = [clocks.host]
+        self.started: list[Clock] = []
         self._host_waits = host_waits(basis)
         self._accesses: list[tuple[Access, Site, Clock, int | None]] = []
         self._known_to_all: list[Clock] = []
         self._reuses: list[Conflict] = []
-        reuse = Reuse(program.allocations, self.faults)
-        for index, call in enumerate(self.calls):
-            accesses = analysis.add(call)
-            clocks.add(index, call, self.situations[index])
+        for call in self.calls:
+            for access, before, stream, reuses in scan.add(call):
+                self._accesses.append((access, call.site, before, stream))
+                self._reuses += reuses
             self.issued.append(clocks.host)
             self.started.append(clocks.started)
             self._known_to_all.append(clocks.known_to_all)
-            reuse.note(call)
-            for access in accesses:
-                timing = clocks.before(access), clocks.pending_in(access)
-                self._accesses.append((access, call.site, *timing))
-                self._reuses += reuse.use(access, call, *timing)
 
     def host_wait(self, index: int) -> HostWait | None:
         return self._host_waits.get(self.situations[index])
@@ -50,7 +46,7 @@ class Ordering:
         """Whether the work of two calls can be under way at the same time."""
         first, second = sorted((one, other))
         call = self.calls[first]
-        return call.row.queued and self.started[second].item(call.stream) < first
+        return call.row.queued and not is_ordered_after(self.started[second], call.stream, first)
 
     def conflicts(self, every_stream: bool = False) -> Iterator[Conflict]:
         """For each access, the latest one in each stream that it conflicts with."""

@@ -1,13 +1,12 @@
 """The checker's answer."""
 
-import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from lablib.checker.advice import needless_waits
-from lablib.checker.analysis import Analysis
+from lablib.checker.analysis import worst_findings
+from lablib.checker.collector import collector_paused
 from lablib.checker.findings import Finding
 from lablib.checker.hidden_waits import HiddenWait, hidden_waits, told_waits
 from lablib.checker.model import Verdict
@@ -28,25 +27,14 @@ MEANINGS = {
 }
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A check makes many tuples and no cycles, so collections only slow a long one down."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Report:
     """What CUDA promises about a program: a `verdict`, its `findings`, and `advice`."""
 
     def __init__(self, program: Program) -> None:
         self.program = require_program(program)
-        with _collector_paused():
-            found = Analysis.of(program, MAX_FINDINGS + 1).findings()
+        # A check makes many tuples and no cycles, so collections only slow a long one down.
+        with collector_paused():
+            found = worst_findings(program, MAX_FINDINGS + 1)
         self.findings, self._has_more = found[:MAX_FINDINGS], len(found) > MAX_FINDINGS
         faultless = Verdict.INCOMPLETE if program.gaps else Verdict.SAFE
         self.verdict = self.findings[0].verdict if self.findings else faultless
@@ -81,7 +69,7 @@ class Report:
             return f"Despite CUDA's promises: {self.verdict}. {broken}"
         return f"By CUDA's promises: {self.verdict}. {MEANINGS[self.verdict]}"
 
-    @_collector_paused()
+    @collector_paused()
     def __repr__(self) -> str:
         parts = [self.headline, *(self._by_fix() if self.program.traced else self._one_by_one())]
         if self._has_more:
@@ -94,7 +82,7 @@ class Report:
             parts.append("\n".join(f"Advice: {advice}" for advice in self.advice))
         return "\n\n".join(parts)
 
-    @_collector_paused()
+    @collector_paused()
     def as_data(self) -> dict[str, Any]:
         """What `lablib check --json` writes."""
         return {

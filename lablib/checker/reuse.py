@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from lablib.checker.clocks import Clock
+from lablib.checker.clocks import Clock, follows_all, is_ordered_after
 from lablib.checker.model import Access, Conflict, Faults, Verdict
 from lablib.programs.calls import FREES
 from lablib.programs.model import Allocation, Call, Lease
@@ -50,18 +50,18 @@ class Reuse:
         self._written: dict[int, Spans] = {}
         self._replayed: dict[Hashable, int] = {}
 
-    def note(self, call: Call) -> None:
-        """A pool that is sure to give one dropped block back to CUDA gives them all."""
-        if call.target is not None and call.op in FREES and not call.assumed:
-            self._freed.add(number := call.target.allocation)
+    def note_free(self, call: Call) -> None:
+        """Note what a call frees, if anything. A pool that frees one dropped block frees all."""
+        if call.op in FREES and not call.assumed:
+            number = call.subject.allocation
+            self._freed.add(number)
             if lease := self._allocations[number].lease:
                 self._pools[lease.pool].dropped.clear()
 
     def use(self, access: Access, call: Call, before: Clock, stream: int | None) -> list[Conflict]:
+        """Note an access to a pool's block, and return its conflicts with the other owners."""
         number = access.buffer.allocation
-        lease = self._allocations[number].lease
-        if lease is None:
-            return []
+        lease = self._lease(number)
         if lease.drop and lease.drop.emptied is not None and lease.drop.emptied <= access.call:
             problem = "{buffer} may have been freed, since it was dropped and its pool was emptied"
             self._faults.lifetime("pool reuse", access, problem, _KEEP_ALIVE, None)
@@ -71,13 +71,17 @@ class Reuse:
         pool, earlier = self._pools[lease.pool], []
         if (number, stream) not in self._first_uses:
             self._first_uses.add((number, stream))
-            earlier = [use for s, use in self._to_follow[number] if use.call > before.item(s)]
+            earlier = [
+                use
+                for used_in, use in self._to_follow[number]
+                if not is_ordered_after(before, used_in, use.call)
+            ]
             if access.verb == "writes" and self._is_all(access):
                 # Whatever does not follow this write races with it, which says more.
                 self._to_follow[number] = []
         is_late = number in self._reusable
         if is_late or pool.late_uses:
-            if any(newest > before.item(s) for s, newest in pool.newest.items()):
+            if not follows_all(before, pool.newest):
                 earlier += self._unordered(access, pool, before, stream)
             self._check_overwritten(access, lease, pool)
         pool.uses.append((access, stream))
@@ -119,7 +123,7 @@ class Reuse:
         return [
             other
             for other, pending_in in self._new_rivals(access, pool, stream, access.verb)
-            if pending_in is not None and other.call > before.item(pending_in)
+            if pending_in is not None and not is_ordered_after(before, pending_in, other.call)
             if "writes" in (access.verb, other.verb)
         ][-1:]
 

@@ -1,63 +1,45 @@
-"""One pass over a program's calls, under the promised rules or with the observed ones added."""
+"""The happens-before pass: what each call of a program accesses, and what precedes each access."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from lablib.checker.accesses import AccessAnalysis
-from lablib.checker.clocks import Clocks
-from lablib.checker.conflicts import Conflicts
-from lablib.checker.model import Conflict, Verdict
+from lablib.checker.clocks import Clock, Clocks
+from lablib.checker.model import Access, Conflict
 from lablib.checker.reuse import Reuse
-from lablib.checker.rules import Basis, Rule
-from lablib.programs.model import Allocation, Call, Site, StreamInfo
+from lablib.checker.rules import Basis
+from lablib.programs.model import Call, Program
+
+TimedAccess = tuple[Access, Clock, int | None, Sequence[Conflict]]
+"""An access, what is over before it, the stream in which it may stay pending, and its conflicts
+with the other owners of a pool's block. A named tuple would be slower to make."""
 
 
 class Scan:
-    """Keeps the first conflict of each pair of lines, for up to `limit` pairs of each verdict.
+    """Is given a program's calls in order, and keeps only the clocks at the latest one.
 
-    `conflicts` gives each with the observed behaviour that causes it, if there is one.
+    It passes over the pool blocks in `settled`, which are known to have no fault and no conflict.
     """
 
-    def __init__(
-        self,
-        allocations: Sequence[Allocation],
-        streams: Sequence[StreamInfo],
-        basis: Basis,
-        limit: int,
-    ) -> None:
-        self.calls: list[Call] = []
-        self.accesses = AccessAnalysis(allocations)
-        self.clocks = Clocks(streams, basis)
-        self.conflicts: dict[Conflict, Rule | None] = {}
-        self.private: set[int] = set()
-        """Allocations that are known to need no search for conflicts."""
-        self._pending = Conflicts()
-        self._reuse = Reuse(allocations, self.accesses.faults)
-        self._limit = limit
-        self._lines: dict[Verdict, set[frozenset[Site]]] = {verdict: set() for verdict in Verdict}
-        self._races = self._lines[Verdict.RACE]
+    def __init__(self, program: Program, basis: Basis, settled: Container[int] = ()) -> None:
+        self._allocations, self._settled = program.allocations, settled
+        self._accesses = AccessAnalysis(program.allocations, settled)
+        self.situations, self.faults = self._accesses.situations, self._accesses.faults
+        self.clocks = Clocks([not stream.non_blocking for stream in program.streams], basis)
+        self._reuse = Reuse(program.allocations, self.faults)
 
-    def add(self, call: Call) -> None:
-        accesses, clocks = self.accesses.add(call), self.clocks
-        clocks.add(len(self.calls), call, self.accesses.situations[-1])
-        self.calls.append(call)
-        self._reuse.note(call)
+    def add(self, call: Call) -> list[TimedAccess]:
+        index, clocks = len(self.situations), self.clocks
+        accesses = self._accesses.add(call)
+        clocks.add(index, call, self.situations[index])
+        if call.target is not None:
+            self._reuse.note_free(call)
+        timed: list[TimedAccess] = []
         for access in accesses:
-            if access.buffer.allocation in self.accesses.settled:
+            allocation = access.buffer.allocation
+            if allocation in self._settled:
                 continue
             before, stream = clocks.before(access), clocks.pending_in(access)
-            if access.buffer.allocation not in self.private:
-                wants_races = len(self._races) < self._limit
-                for conflict in self._pending.find(access, call.site, before, wants_races):
-                    self._keep(conflict)
-                if stream is not None:
-                    self._pending.add(access, call.site, stream, clocks.known_to_all)
-            for conflict in self._reuse.use(access, call, before, stream):
-                self._keep(conflict)
-
-    def _keep(self, conflict: Conflict) -> None:
-        verdict, first, second = conflict
-        earlier, kept = self.calls[first.call], self._lines[verdict]
-        lines = frozenset((earlier.site, self.calls[second.call].site))
-        if lines not in kept and len(kept) < self._limit:
-            kept.add(lines)
-            self.conflicts[conflict] = self.clocks.departure(earlier.stream, first, second)
+            is_pooled = self._allocations[allocation].lease is not None
+            reuses = self._reuse.use(access, call, before, stream) if is_pooled else ()
+            timed.append((access, before, stream, reuses))
+        return timed

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
 
-from lablib.checker.clocks import Clock
+from lablib.checker.clocks import Clock, is_ordered_after
 from lablib.checker.ordering import Ordering
 from lablib.checker.report import Report
 from lablib.checker.rules import OBSERVED_RULES, HostWait
@@ -130,7 +130,7 @@ class Layout:
         for index in range(source.call, step.call):
             call = calls[index]
             waits = call.op == "stream_wait_event" and call.stream == step.lane
-            if waits and started[index][source.lane] >= source.call:
+            if waits and is_ordered_after(started[index], source.lane, source.call):
                 return index
         return None
 
@@ -184,4 +184,4 @@ class Layout:
 def _precedes(first: Step, second: Step) -> bool:
     if first.lane == CPU:
         return first.call < second.call
-    return first is not second and second.clock[first.lane] >= first.call
+    return first is not second and is_ordered_after(second.clock, first.lane, first.call)
