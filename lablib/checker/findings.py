@@ -28,13 +28,15 @@ from lablib.programs.calls import Memory
 from lablib.programs.elements import elements
 from lablib.programs.listing import describe
 from lablib.programs.model import DEFAULT_STREAM, Program
+from lablib.programs.vocabulary import vocabulary
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`first` is the earlier access, and is None where one call is wrong by itself.
+    """One fault or conflict, with the rule that explains it.
 
-    `luck` is the seen behaviour that an unpromised program relies on, or that breaks a promise.
+    `first` is the earlier access, and is None where one call is wrong by itself. `observed` is
+    the drivers' behaviour that an unpromised program relies on, or that breaks a promise.
     """
 
     verdict: Verdict
@@ -43,7 +45,7 @@ class Finding:
     second: Access
     problem: str
     rule: Rule
-    luck: Rule | None
+    observed: Rule | None
     _item: Fault | Conflict = field(repr=False, compare=False)
     _fixer: Fixer = field(repr=False, compare=False)
 
@@ -74,7 +76,7 @@ class Finding:
 
     @cached_property
     def fix(self) -> Fix:
-        """Worked out, and checked on the edited source, when first asked for."""
+        """The best fix there is. It is found, and checked, when it is first asked for."""
         if self.checked_fix:
             return self.checked_fix
         fix = self.unchecked_fix or Fix(self.advice)
@@ -97,13 +99,13 @@ class Finding:
         return self._fixer.advice(self._item)
 
     def describe(self, with_fix: bool = True, checked: bool = True) -> str:
-        """Without `checked`, the fix is only the advice."""
+        """The finding as a report prints it. Without `checked`, the fix is only the advice."""
         lines = self._traced_opening() if self.program.traced else self._opening()
         prose = wrapped if self.program.traced else str
         lines.append(prose(f"  Rule: {self.rule.says}"))
-        if self.luck is not None:
+        if self.observed is not None:
             label = "Only seen" if self.verdict is Verdict.UNPROMISED else "But seen"
-            lines.append(prose(f"  {label}: {self.luck.says}"))
+            lines.append(prose(f"  {label}: {self.observed.says}"))
         if with_fix and checked and self.checked_fix:
             lines += f"  Fix: {self.checked_fix.text}", "  (Checked: this removes the finding.)"
         elif with_fix and checked and self.unchecked_fix:
@@ -129,8 +131,9 @@ class Finding:
             wrapped(f"{self.verdict}: {self.problem}{what}."),
             *access_lines(self.program, self.accesses),
         ]
-        did = underneath(self.program, self.accesses)
-        return lines + [wrapped(f"  Underneath: {did}")] * bool(did)
+        if library_steps := underneath(self.program, self.accesses):
+            lines.append(wrapped(f"  Underneath: {library_steps}"))
+        return lines
 
     def __str__(self) -> str:
         return self.describe()
@@ -160,22 +163,23 @@ class Explainer:
         return CACHING_ALLOCATOR if on_device else PINNED_ALLOCATOR
 
     def conflict(self, conflict: Conflict, departure: Rule | None) -> Finding:
-        """`departure` is the observed behaviour that breaks the order of the two, if any."""
+        """Explain a conflict. `departure` is the observed behaviour that causes it, if any."""
         verdict, first, second = conflict
         earlier, later = (noun(self._program, access.call) for access in (first, second))
         problem = f"the {later} may come before the {earlier} is over"
         if earlier == later:
             problem = f"one {later} may begin before an earlier one is over"
-        if is_reuse := first.buffer.allocation != second.buffer.allocation:
-            pool = "allocator" if self._program.uses_torch else "pool"
+        is_reuse = first.buffer.allocation != second.buffer.allocation
+        if is_reuse:
+            pool = vocabulary(self._program).pool
             both = both_owners(self._program, conflict)
             problem = f"the {pool} may give {both} the same memory, and {problem}"
         if verdict is Verdict.UNPROMISED:
-            cover = self._lucky_call(first, second)
-            luck = OBSERVED_RULES[self._situations[cover]]
-            if cover not in (first.call, second.call):
-                problem += f", unless line {self._calls[cover].site.line} waits"
-            return self._finding(conflict, problem, PROMISES[luck.situation], luck)
+            wait = self._observed_wait(first, second)
+            observed = OBSERVED_RULES[self._situations[wait]]
+            if wait not in (first.call, second.call):
+                problem += f", unless line {self._calls[wait].site.line} waits"
+            return self._finding(conflict, problem, PROMISES[observed.situation], observed)
         if is_reuse:
             return self._finding(conflict, problem, self._pool_rule(conflict.accesses), None)
         situation = departure.situation if departure else self._broken_rule(first, second)
@@ -183,12 +187,12 @@ class Explainer:
         return self._finding(conflict, problem, rule, departure)
 
     def _finding(
-        self, item: Fault | Conflict, problem: str, rule: Rule, luck: Rule | None
+        self, item: Fault | Conflict, problem: str, rule: Rule, observed: Rule | None
     ) -> Finding:
         first = item.earlier if isinstance(item, Fault) else item.first
         second = item.accesses[-1]
         return Finding(
-            item.verdict, self._program, first, second, problem, rule, luck, item, self._fixer
+            item.verdict, self._program, first, second, problem, rule, observed, item, self._fixer
         )
 
     @cached_property
@@ -196,17 +200,17 @@ class Explainer:
         so_far = replace(self._program, calls=self._calls[: max(self._blamed) + 1])
         return Ordering(so_far, Basis.SEEN)
 
-    def _lucky_call(self, first: Access, second: Access) -> int:
+    def _observed_wait(self, first: Access, second: Access) -> int:
         """The first unpromised wait after which the earlier access is over."""
         span = range(first.call, second.call + 1)
-        lucky = [index for index in span if self._situations[index] in OBSERVED_RULES]
+        waits = [index for index in span if self._situations[index] in OBSERVED_RULES]
         if first.staged and self._seen.host_wait(first.call) is not HostWait.NOTHING:
-            return lucky[0]
+            return waits[0]
         stream = self._calls[first.call].stream
-        for index in lucky:
+        for index in waits:
             if is_ordered_after(self._seen.issued[index + 1], stream, first.call):
                 return index
-        return lucky[0]
+        return waits[0]
 
     def _broken_rule(self, first: Access, second: Access) -> str:
         """The situation whose rule best explains why nothing orders the two accesses."""

@@ -4,10 +4,11 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from lablib.checker.traced import api_name, is_upload, where, wrapped
+from lablib.checker.traced import api_name, where, wrapped
 from lablib.programs.calls import COPIES, FREES, Memory
 from lablib.programs.listing import stream_name
 from lablib.programs.model import Call, Program, Site
+from lablib.programs.vocabulary import vocabulary
 from lablib.units import MiB
 
 _SHOWN = 10
@@ -50,54 +51,56 @@ class HiddenWait(NamedTuple):
 
 def hidden_waits(program: Program) -> dict[Site, HiddenWait]:
     calls = program.calls
-    registered = {c.subject.allocation for c in calls if c.op == "host_register"}
-    reasons: dict[Site, dict[object, str]] = defaultdict(dict)
+    registered = {call.subject.allocation for call in calls if call.op == "host_register"}
+    reasons: dict[Site, dict[tuple[str, str], str]] = defaultdict(dict)
     times: Counter[Site] = Counter()
     for index, call in enumerate(calls):
         if call.site.line and (call.hidden or _is_slow_upload(program, call, registered)):
             following = calls[index + 1 : index + 2]
             if call.op in COPIES and any(c.hidden and c.row.waits_for for c in following):
-                continue
-            site = call.site._replace(callers=())
+                continue  # The library's own wait, which comes next, is reported instead.
+            site, kind = call.site._replace(callers=()), (call.op, call.api)
             times[site] += 1
-            if (kind := (call.op, call.api)) not in reasons[site]:
+            if kind not in reasons[site]:
                 reasons[site][kind] = _reason(program, call, calls[index - 1])
     return {
-        site: HiddenWait(" ".join(dict.fromkeys(told.values())), times[site])
-        for site, told in reasons.items()
+        site: HiddenWait(" ".join(dict.fromkeys(by_kind.values())), times[site])
+        for site, by_kind in reasons.items()
     }
 
 
 def _is_slow_upload(program: Program, call: Call, registered: set[int]) -> bool:
-    return (
-        is_upload(program, call)
-        and program.memory_of(source := call.reads[0]) is Memory.PAGEABLE
-        and source.allocation not in registered
-        and len(source) > _LARGEST_UPLOAD_WITHOUT_WAIT
-    )
+    if call.op != "memcpy_async" or program.direction(call) != "upload":
+        return False
+    (source,) = call.reads
+    is_pageable = program.memory_of(source) is Memory.PAGEABLE
+    is_large = len(source) > _LARGEST_UPLOAD_WITHOUT_WAIT
+    return is_pageable and is_large and source.allocation not in registered
 
 
 def _reason(program: Program, call: Call, previous: Call) -> str:
-    stream = stream_name(program, call.stream)
-    library = "PyTorch" if program.uses_torch else "CuPy"
-    anyway = ", even with non_blocking=True" if program.uses_torch else ", blocking or not"
+    stream, words = stream_name(program, call.stream), vocabulary(program)
     if call.op in FREES:
-        return f"{library} calls {call.row.function}, which is seen to wait for every stream."
-    if is_upload(program, call):
-        return f"A large upload from pageable memory is seen to wait for {stream}{anyway}."
+        function = call.row.function
+        return f"{words.library} calls {function}, which is seen to wait for every stream."
     if call.op in COPIES:
-        return f"A download into pageable memory is seen to wait for {stream}{anyway}."
-    key = f"{'upload' if is_upload(program, previous) else 'download'}: {call.api}"
+        copy = "A large upload from" if program.direction(call) == "upload" else "A download into"
+        return f"{copy} pageable memory is seen to wait for {stream}, {words.despite_options}."
+    follows_upload = previous.op == "memcpy_async" and program.direction(previous) == "upload"
+    key = f"upload: {call.api}" if follows_upload else f"download: {call.api}"
     reason = next(reason for pattern, reason in _REASONS if re.search(f"{pattern}$", key))
-    return reason.format(api=api_name(call), library=library, stream=stream)
+    return reason.format(api=api_name(call), library=words.library, stream=stream)
 
 
-def told_waits(waits: dict[Site, HiddenWait]) -> str:
-    """Of many lines, those that wait most often are told."""
+def describe_waits(waits: dict[Site, HiddenWait]) -> str:
+    """The part of a report that lists the waits. Of many, it shows the most frequent."""
     shown = sorted(waits, key=lambda site: -waits[site].times)[:_SHOWN]
     lines = ["The CPU waits without being asked to:"]
-    for site in filter(shown.__contains__, waits):
-        reason, times = waits[site]
-        lines.append(f"  {where(site)}{f' ({times:,} times)' * (times > 1)}: {site.text}")
-        lines.append(wrapped(f"    {reason}"))
-    return "\n".join(lines + [f"  ... and {len(waits) - _SHOWN:,} more"] * (len(waits) > _SHOWN))
+    for site, (reason, times) in waits.items():
+        if site in shown:
+            count = f" ({times:,} times)" if times > 1 else ""
+            lines.append(f"  {where(site)}{count}: {site.text}")
+            lines.append(wrapped(f"    {reason}"))
+    if len(waits) > _SHOWN:
+        lines.append(f"  ... and {len(waits) - _SHOWN:,} more")
+    return "\n".join(lines)

@@ -1,17 +1,11 @@
 """What a report calls each call."""
 
-from lablib.programs.calls import COPIES, Memory
 from lablib.programs.model import Program
-
-_COPIES = {(False, True): "upload", (True, False): "download"}
 
 
 def noun(program: Program, index: int) -> str:
     call = program.calls[index]
-    if call.op not in COPIES:
-        return call.row.noun
-    source, target = (program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers)
-    return _COPIES.get((source, target), "copy")
+    return program.direction(call) or call.row.noun
 
 
 def on_line(program: Program, index: int) -> str:

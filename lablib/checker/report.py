@@ -8,7 +8,7 @@ from lablib.checker.advice import needless_waits
 from lablib.checker.analysis import worst_findings
 from lablib.checker.collector import collector_paused
 from lablib.checker.findings import Finding
-from lablib.checker.hidden_waits import HiddenWait, hidden_waits, told_waits
+from lablib.checker.hidden_waits import HiddenWait, describe_waits, hidden_waits
 from lablib.checker.model import Verdict
 from lablib.checker.traced import both_lines
 from lablib.programs.model import Program, Site, require_program
@@ -16,7 +16,7 @@ from lablib.units import counted
 
 MAX_FINDINGS = 10
 _CALLS_FIXED = 20_000
-"""Checking a fix builds the whole program again, so a report checks this many calls' worth."""
+"""How many calls a report may build again to check its fixes. Each fix builds them all."""
 MEANINGS = {
     Verdict.ERROR: "A call fails, faults or is undefined.",
     Verdict.LIFETIME: "Memory is used outside its life.",
@@ -64,20 +64,21 @@ class Report:
 
     @property
     def headline(self) -> str:
-        if self.verdict is not Verdict.UNPROMISED and self.findings and self.findings[0].luck:
+        if self.verdict is not Verdict.UNPROMISED and self.findings and self.findings[0].observed:
             broken = "The drivers we measured break the rule that should order this."
             return f"Despite CUDA's promises: {self.verdict}. {broken}"
         return f"By CUDA's promises: {self.verdict}. {MEANINGS[self.verdict]}"
 
     @collector_paused()
     def __repr__(self) -> str:
-        parts = [self.headline, *(self._by_fix() if self.program.traced else self._one_by_one())]
+        parts = [self.headline]
+        parts += self._by_fix() if self.program.traced else self._one_by_one()
         if self._has_more:
             parts.append(f"Only the first {MAX_FINDINGS} findings are shown.")
         for reason, site in self.program.gaps[:MAX_FINDINGS]:
             parts.append(f"Not followed: {reason}\n  {site.file}, line {site.line}: {site.text}")
         if self._waits:
-            parts.append(told_waits(self._waits))
+            parts.append(describe_waits(self._waits))
         if self.advice:
             parts.append("\n".join(f"Advice: {advice}" for advice in self.advice))
         return "\n\n".join(parts)
@@ -96,8 +97,10 @@ class Report:
         }
 
     def _one_by_one(self) -> Iterator[str]:
+        """Each finding in full. In a long program, only the first ones get a checked fix."""
         fixed = max(1, _CALLS_FIXED // max(1, len(self.program)))
-        yield from (f.describe(checked=n < fixed) for n, f in enumerate(self.findings))
+        for number, finding in enumerate(self.findings):
+            yield finding.describe(checked=number < fixed)
         if fixed < len(self.findings):
             yield (
                 f"The program is long, so edits were sought for only {counted(fixed, 'finding')}. "
@@ -105,7 +108,7 @@ class Report:
             )
 
     def _by_fix(self) -> Iterator[str]:
-        """One missing wait often gives many findings, so only the first of them is told in full."""
+        """The findings in groups that share a fix. Only the first of each is given in full."""
         groups: dict[object, list[Finding]] = {}
         for finding in self.findings:
             calls = [self.program.calls[access.call] for access in finding.accesses]
@@ -142,5 +145,7 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
 
 
 def _place(site: Site) -> dict[str, Any]:
-    callers = [{"file": caller.file, "line": caller.line} for caller in site.callers]
-    return {"file": site.file, "line": site.line} | ({"callers": callers} if callers else {})
+    place: dict[str, Any] = {"file": site.file, "line": site.line}
+    if site.callers:
+        place["callers"] = [{"file": caller.file, "line": caller.line} for caller in site.callers]
+    return place

@@ -8,11 +8,12 @@ from pathlib import Path
 from lablib.checker.clocks import starts_on_cpu
 from lablib.checker.dialects import TORCH
 from lablib.checker.model import Access, Conflict
-from lablib.checker.nouns import noun, on_line
-from lablib.programs.calls import CALLS, COPIES, Action, Memory
+from lablib.checker.nouns import on_line
+from lablib.programs.calls import CALLS, Action, Memory
 from lablib.programs.elements import array_name
 from lablib.programs.listing import stream_name
 from lablib.programs.model import DEFAULT_STREAM, Call, Program, Site
+from lablib.programs.vocabulary import vocabulary
 
 _CALLERS_SHOWN, _WIDTH = 3, 96
 _UPLOADS = {
@@ -23,7 +24,7 @@ _UPLOADS = {
 
 
 def file_name(file: str) -> str:
-    """A notebook's cell has a file name that means nothing to its author."""
+    """A file's name without its folder, or "" for a notebook's cell, whose name says nothing."""
     return "" if file.startswith("<") or "ipykernel_" in file else Path(file).name
 
 
@@ -41,38 +42,35 @@ def both_lines(sites: Sequence[Site]) -> str:
 
 
 def both_owners(program: Program, conflict: Conflict) -> str:
-    """The two that a pool may give one block. What one line makes twice gets one name."""
+    """Names the two arrays that a pool may give one block, as in "x and a later x"."""
     numbers = [access.buffer.allocation for access in conflict.accesses]
     old, new = (array_name(program, number) for number in numbers)
     one, other = (program.allocations[number].site for number in numbers)
-    is_one_attribute = "." in old and old.partition(".")[2] == new.partition(".")[2]
-    if (
-        new == old
-        or is_one_attribute
-        or (one and one == other and one.text.startswith(f"{old} = "))
-    ):
+    is_same_attribute = "." in old and old.partition(".")[2] == new.partition(".")[2]
+    is_same_assignment = one and one == other and one.text.startswith(f"{old} = ")
+    if new == old or is_same_attribute or is_same_assignment:
         new = f"a later {'one' if ' ' in old else old}"
     return f"{old} and {new}"
 
 
 def access_lines(program: Program, accesses: Sequence[Access]) -> Iterator[str]:
-    """Each access with the lines that led to it. Those that led to both are told once."""
+    """Each access with the lines that led to it. Those that led to both are shown once."""
     calls = [program.calls[access.call] for access in accesses]
     width = max(len(where(call.site)) for call in calls)
-    ways = [_callers(call.site) for call in calls]
-    shared = [caller for caller in ways[0] if len(ways) > 1 and caller in ways[1]]
-    for access, call, way in zip(accesses, calls, ways, strict=True):
+    stacks = [_callers(call.site) for call in calls]
+    shared = [caller for caller in stacks[0] if len(stacks) > 1 and caller in stacks[1]]
+    for access, call, stack in zip(accesses, calls, stacks, strict=True):
         yield f"  {where(call.site):<{width}}  {access.verb + ':':<7} {call.site.text}"
         if call.captured:
             yield f"    captured at {where(call.captured)}: {call.captured.text}"
-        for caller in [caller for caller in way if caller not in shared][:_CALLERS_SHOWN]:
+        for caller in [caller for caller in stack if caller not in shared][:_CALLERS_SHOWN]:
             yield f"    called from {where(caller)}: {caller.text}"
     for caller in shared[:_CALLERS_SHOWN]:
         yield f"    both called from {where(caller)}: {caller.text}"
 
 
 def _callers(site: Site) -> list[Site]:
-    """A comprehension is called from its own line, which is not worth telling."""
+    """The other lines that led to this one, each once. A comprehension calls from its own line."""
     return list(dict.fromkeys((site._replace(callers=()), *site.callers)))[1:]
 
 
@@ -92,76 +90,92 @@ def api_name(call: Call) -> str:
 def underneath(program: Program, accesses: Sequence[Access]) -> str:
     """What the library did for these accesses, and what became of a dropped block."""
     calls = [program.calls[access.call] for access in accesses]
-    told = [_did(program, a, a is accesses[0]) for a in accesses if program.calls[a.call].api]
-    old, *new = sorted({access.buffer.allocation for access in accesses})
-    if new:
-        told.append(_dropped(program, old))
+    sentences = []
+    for access, call in zip(accesses, calls, strict=True):
+        if call.api:
+            sentences.append(_library_step(program, access, is_first=access is accesses[0]))
+    allocations = {access.buffer.allocation for access in accesses}
+    is_reuse = len(allocations) > 1
+    if is_reuse:
+        sentences.append(_dropped(program, min(allocations)))
     queued = [call for call in calls if call.row.queued]
-    if program.uses_torch and len({call.stream == DEFAULT_STREAM for call in queued}) > 1:
-        told += ["PyTorch's side streams are non-blocking."] * (not new)
-        if any(call.thread and call.stream == DEFAULT_STREAM for call in queued):
-            told.append("A new thread starts on the default stream, whichever its maker was on.")
+    in_default_stream = [call for call in queued if call.stream == DEFAULT_STREAM]
+    if program.uses_torch and in_default_stream and len(in_default_stream) < len(queued):
+        if not is_reuse:
+            sentences.append("PyTorch's side streams are non-blocking.")
+        if any(call.thread for call in in_default_stream):
+            sentences.append(
+                "A new thread starts on the default stream, whichever its maker was on."
+            )
     if any(access.buffer in program.calls[access.call].workspace for access in accesses):
-        told.append("Such a call may also use workspace that the library provides.")
+        sentences.append("Such a call may also use workspace that the library provides.")
     if any(call.assumed for call in calls):
-        told.append(
+        sentences.append(
             "Which elements the kernel touches is assumed: it may read all of each array, "
             "and write each that is not const."
         )
-    return " ".join(dict.fromkeys(filter(None, told)))
+    return " ".join(dict.fromkeys(filter(None, sentences)))
 
 
 def _dropped(program: Program, allocation: int) -> str:
+    """Says where a block was dropped, and where it went."""
     made = program.allocations[allocation]
-    if not (made.lease and (drop := made.lease.drop)):
+    lease = made.lease
+    if lease is None or lease.drop is None:
         return ""
-    goes = (
-        f"The last reference to {array_name(program, allocation)} goes during line {drop.site.line}"
-    )
-    if made.lease.stream is None:
+    name, line = array_name(program, allocation), lease.drop.site.line
+    goes = f"The last reference to {name} goes during line {line}"
+    if lease.stream is None:
         memory = "device" if made.memory is Memory.DEVICE else "pinned"
         return f"{goes}, and its block returns to the {memory} pool at once."
-    home = stream_name(program, made.lease.stream)
-    named = [stream_name(program, s) for s, _ in drop.awaited if s != made.lease.stream]
-    only = f" record_stream has named only {' and '.join(named)}." * bool(named)
-    return f"{goes}, and its block goes back to {home}, which allocated it.{only}"
+    home = stream_name(program, lease.stream)
+    text = f"{goes}, and its block goes back to {home}, which allocated it."
+    named = [stream_name(program, s) for s, _ in lease.drop.awaited if s != lease.stream]
+    if named:
+        text += f" record_stream has named only {' and '.join(named)}."
+    return text
 
 
-def _did(program: Program, access: Access, is_first: bool) -> str:
+def _library_step(program: Program, access: Access, is_first: bool) -> str:
+    """Says what the library did to make this access."""
     call = program.calls[access.call]
-    who, on = api_name(call), f" on {stream_name(program, call.stream)}" * call.row.queued
+    api = api_name(call)
+    on = f" on {stream_name(program, call.stream)}" if call.row.queued else ""
     if call.captured:
-        return f"{who} queues the captured work{on}, with the addresses that it had at the capture."
+        return f"{api} queues the captured work{on}, with the addresses that it had at the capture."
     if call.op == "launch":
         if call.api.endswith((".backward", "autograd.grad")):
             return f"The backward pass queues a kernel{on}, where its forward operation ran."
-        return f"{who} queues a kernel{on}."
-    if call.row.action is Action.HOST_CODE and not on:
-        return f"{who} uses the host memory during the call."
-    more = _UPLOADS.get(call.api, "") * (is_upload(program, call) and access.verb == "reads")
-    if call.api in ("ndarray.get", "cupy.asnumpy") and call.op in COPIES:
-        more = ", and waits for it afterwards only if blocking is true"
-    elif is_first and call.api.startswith("torch.") and noun(program, access.call).endswith("load"):
+        return f"{api} queues a kernel{on}."
+    if call.row.action is Action.HOST_CODE and not call.row.queued:
+        return f"{api} uses the host memory during the call."
+    if api == call.row.function:
+        return f"{api} goes{on}." if call.row.queued else ""
+    return f"{api} calls {call.row.function}{on}{_copy_remark(program, access, is_first)}."
+
+
+def _copy_remark(program: Program, access: Access, is_first: bool) -> str:
+    """A clause on whether the library waits for its copy, or "" if there is nothing to say."""
+    call = program.calls[access.call]
+    direction = program.direction(call)
+    if direction and call.api in ("ndarray.get", "cupy.asnumpy"):
+        return ", and waits for it afterwards only if blocking is true"
+    if is_first and call.api.startswith("torch.") and direction in ("upload", "download"):
         is_waited_for = any(c.hidden for c in program.calls[access.call + 1 : access.call + 2])
-        more = "" if is_waited_for else ", and does not wait for it, since non_blocking is true"
-    if who == call.row.function:
-        return on and f"{who} goes{on}."
-    return f"{who} calls {call.row.function}{on}{more}."
-
-
-def is_upload(program: Program, call: Call) -> bool:
-    if call.op != "memcpy_async":
-        return False
-    return [program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers] == [False, True]
+        return "" if is_waited_for else ", and does not wait for it, since non_blocking is true"
+    if call.op == "memcpy_async" and direction == "upload" and access.verb == "reads":
+        return _UPLOADS.get(call.api, "")
+    return ""
 
 
 def is_replayed_late(program: Program, accesses: Sequence[Access]) -> bool:
     """Whether a graph uses a block that has been dropped."""
-    leases = ((a.call, program.allocations[a.buffer.allocation].lease) for a in accesses)
-    return any(
-        program.calls[index].captured and lease and lease.drop and lease.drop.next_call <= index
-        for index, lease in leases
-    )
+    for access in accesses:
+        lease = program.allocations[access.buffer.allocation].lease
+        is_dropped = lease and lease.drop and lease.drop.next_call <= access.call
+        if is_dropped and program.calls[access.call].captured:
+            return True
+    return False
 
 
 def needs_record_stream(program: Program, conflict: Conflict) -> bool:
@@ -198,7 +212,7 @@ def advice(program: Program, conflict: Conflict) -> str:
 
 
 def _stream_code(program: Program, call: Call) -> str:
-    """A stream that has no name in the user's code is described, in brackets."""
+    """The code for a call's stream. One without a name is described, in brackets."""
     name = program.streams[call.stream].name
     if call.stream == DEFAULT_STREAM:
         return TORCH.spell("default_stream")
@@ -207,7 +221,7 @@ def _stream_code(program: Program, call: Call) -> str:
 
 def in_cuda_words(program: Program, text: str) -> str:
     """A remedy that is written for the `cuda` object, in the words of a traced program."""
-    if program.uses_torch:
-        text = text.replace("array", "tensor").replace("a graph or a pointer", "a graph")
+    words = vocabulary(program)
+    text = text.replace("array", words.array).replace("a graph or a pointer", words.address_holder)
     text = text.replace('Leave the kind at "default"', "Pass cudaMemcpyDefault as the kind")
     return re.sub(r"\bcuda\.(\w+)", lambda m: CALLS[m[1]].function if m[1] in CALLS else m[0], text)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lablib.errors import BadType, BadValue
-from lablib.programs.calls import CALLS, Action, CallType, Memory
+from lablib.programs.calls import CALLS, COPIES, Action, CallType, Memory
 
 DEFAULT_STREAM = 0
 
@@ -264,6 +264,15 @@ class CallList:
 
     def memory_of(self, buffer: Region) -> Memory:
         return self.allocations[buffer.allocation].memory
+
+    def direction(self, call: Call) -> str:
+        """For a copy, "upload", "download" or else "copy". For any other call, ""."""
+        if call.op not in COPIES:
+            return ""
+        from_device, to_device = (self.memory_of(end) is Memory.DEVICE for end in call.buffers)
+        if from_device == to_device:
+            return "copy"
+        return "upload" if to_device else "download"
 
     def whole(self, buffer: Region) -> Region:
         """All of the allocation that a buffer lies in."""

@@ -9,7 +9,7 @@ from lablib.checker.clocks import Clock, is_ordered_after
 from lablib.checker.ordering import Ordering
 from lablib.checker.report import Report
 from lablib.checker.rules import OBSERVED_RULES, HostWait
-from lablib.programs.calls import HOST_WAITS, QUEUED, Action, Memory
+from lablib.programs.calls import HOST_WAITS, QUEUED, Action
 from lablib.programs.elements import is_unnamed
 from lablib.programs.listing import folded, kernel_line
 from lablib.programs.model import Call, Program
@@ -50,14 +50,11 @@ def noun(program: Program, call: Call) -> str:
     """What an engineer calls it: upload, download, kernel."""
     if call.row.action is Action.HOST_CODE:
         return call.row.noun
-    if call.row.action is not Action.COPY:
-        return _NOUNS.get(call.row.action, call.op)
-    leaves, arrives = (program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers)
-    return "copy" if arrives == leaves else "upload" if arrives else "download"
+    return program.direction(call) or _NOUNS.get(call.row.action, call.op)
 
 
 def _is_shown(call: Call) -> bool:
-    """Set-up and device pointers get no box, and events are drawn as arrows."""
+    """Whether a call gets a box. Set-up and device pointers get none, and events are arrows."""
     row = call.row
     is_an_arrow = row.queued and row.action in (Action.RECORD, Action.WAIT)
     is_after_the_end = bool(call.api) and not call.site.line
@@ -69,13 +66,16 @@ def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
 
     Of a line's many blocking copies, as in `model.cuda()`, only the last is kept, without names.
     """
+    if not program.traced:
+        return dict(enumerate(program.calls))
     calls: dict[int, Call] = {}
     for line, group in groupby(enumerate(program.calls), lambda p: kernel_line(program, p[1])):
         run = dict(group)
         if line:
-            run = dict.fromkeys(blamed & run.keys() or [max(run)], folded(program, [*run.values()]))
+            kept = blamed & run.keys() or {max(run)}
+            run = dict.fromkeys(kept, folded(program, list(run.values())))
         calls |= run
-    for index, call in list(calls.items()) if program.traced else ():
+    for index, call in list(calls.items()):
         before = program.calls[max(index - 3, 0) : index]
         is_repeat = program.uses_torch and [each.op for each in before] == _COPY_WAIT_COPY
         if is_repeat and before[1] == call and not blamed & {index - 3, index - 2}:

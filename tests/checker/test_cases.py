@@ -779,7 +779,7 @@ def test_case(function, verdict, rule):
     assert report.verdict == verdict, report
     assert schedules.verdict(program) == verdict
     if rule is not None:
-        assert (report.findings[0].luck or report.findings[0].rule).situation == rule
+        assert (report.findings[0].observed or report.findings[0].rule).situation == rule
     if verdict not in ("error", "safe"):
         assert schedules.verdict(report.findings[0].fix.program) == "safe", report
 
@@ -789,7 +789,7 @@ def test_the_cases_reach_every_row_of_the_rule_table():
     for case in CASES:
         program = build(case.values[0])
         reached.update(Ordering(program).situations)
-        reached.update((f.luck or f.rule).situation for f in lablib.check(program).findings)
+        reached.update((f.observed or f.rule).situation for f in lablib.check(program).findings)
     assert reached - {""} == {rule.situation for rule in RULES}
 
 

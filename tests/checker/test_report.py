@@ -67,7 +67,7 @@ def test_an_unpromised_finding_names_the_luck_that_decides_it():
         cuda.host_read(data)
 
     finding = next(f for f in check(lucky).findings if f.buffer == "data")
-    assert finding.luck == OBSERVED_RULES["cudaFree"]
+    assert finding.observed == OBSERVED_RULES["cudaFree"]
     assert "Only seen: cudaFree waits for every stream." in str(finding)
 
 

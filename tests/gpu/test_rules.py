@@ -217,7 +217,7 @@ def test_a_safe_program_never_goes_wrong(name):
 def test_the_checker_names_the_observed_rule(situation):
     program, verdict = OBSERVED[situation]
     report = lablib.check(program)
-    assert (report.verdict, report.findings[0].luck) == (verdict, OBSERVED_RULES[situation])
+    assert (report.verdict, report.findings[0].observed) == (verdict, OBSERVED_RULES[situation])
 
 
 @pytest.mark.gpu
