@@ -26,8 +26,6 @@ __all__ = ["Cuda", "Event", "Stream", "Watch", "build_again", "program"]
 
 P = ParamSpec("P")
 
-_SHORT_NAMES = {"n": "size", "b": "buffer", "s": "stream", "e": "event"}
-"""Keywords that the calls accept as well as the full names."""
 _TIME_FOR_THREADS_S = 0.02
 
 
@@ -118,16 +116,12 @@ def _without_cuda(function: Callable[..., object], name: str) -> inspect.Signatu
 
 
 def _checked(method: Callable[..., object]) -> Callable[..., object]:
-    """Check a call's caller, let it take the short keywords, and explain unfit arguments."""
+    """Wrap a call, so that it checks its caller and explains arguments that do not fit."""
     signature = inspect.Signature(list(inspect.signature(method).parameters.values())[1:])
-    full = {short: name for short, name in _SHORT_NAMES.items() if name in signature.parameters}
 
     @functools.wraps(method)
     def call(cuda: Cuda, /, *args: object, **kwargs: object) -> object:
         cuda._recorder.admit(method.__name__)
-        for short in kwargs.keys() & full.keys():
-            if full[short] not in kwargs:
-                kwargs[full[short]] = kwargs.pop(short)
         try:
             return method(cuda, *args, **kwargs)
         except mistakes.WrongType as wrong:

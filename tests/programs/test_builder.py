@@ -207,14 +207,7 @@ def test_a_method_on_a_stream_points_to_the_call():
         lablib.program(lambda cuda: cuda.stream().synchronize())()
 
 
-def test_the_short_keywords_work_as_the_full_ones_do():
-    def short(cuda):
-        data, queue, done = cuda.malloc(n=8), cuda.stream(), cuda.event()
-        cuda.memset_async(b=data, s=queue)
-        cuda.event_record(e=done)
-        cuda.stream_wait_event(s=queue, e=done)
-        cuda.stream_synchronize(s=queue)
-
+def test_the_calls_take_their_arguments_by_keyword():
     def full(cuda):
         data, queue, done = cuda.malloc(size=8), cuda.stream(), cuda.event()
         cuda.memset_async(buffer=data, stream=queue)
@@ -222,7 +215,6 @@ def test_the_short_keywords_work_as_the_full_ones_do():
         cuda.stream_wait_event(stream=queue, event=done)
         cuda.stream_synchronize(stream=queue)
 
-    assert build(short).shape() == build(full).shape()
     assert build(full).calls[-1].stream == 1
 
 
