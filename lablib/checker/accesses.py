@@ -12,8 +12,6 @@ from lablib.programs.model import DEFAULT_STREAM, Allocation, Call, Region
 
 # Python 3.11 is slow to look up the members of an enum, and every access asks for these.
 _DEVICE, _PAGEABLE = Memory.DEVICE, Memory.PAGEABLE
-_OPPOSITE_KIND = {True: "device_to_host", False: "host_to_device"}
-"""For an upload, and for a download."""
 
 
 def wait_situation(call: Call) -> str:
@@ -42,8 +40,10 @@ class AccessAnalysis:
 
     def add(self, call: Call) -> list[Access]:
         """The call's accesses to memory that is still allocated."""
-        row, self._accesses = call.row, []
-        self.situations.append(self._visit(len(self.situations), call, row) or row.rule or "")
+        self._accesses = []
+        row = call.row
+        situation = self._visit(len(self.situations), call, row)
+        self.situations.append(situation or row.rule or "")
         return self._accesses
 
     def _has_only_settled(self, call: Call) -> bool:
@@ -81,6 +81,7 @@ class AccessAnalysis:
         return None
 
     def _manage(self, access: Access, call: Call, row: CallType) -> str | None:
+        """Note a call that allocates, frees, registers, unregisters or maps its target."""
         allocation = self._allocations[access.buffer.allocation]
         if row.needs_host_pointer:
             arguments.check_host_pointer(self.faults, access, f"cuda.{call.op}")
@@ -113,13 +114,15 @@ class AccessAnalysis:
         source = Access(index, "reads", read, inlined=inlined)
         target = Access(index, "writes", written)
         declared = ("", "") if call.kind == "default" else call.kind.split("_to_")
-        swapped = from_device != to_device and call.kind == _OPPOSITE_KIND[to_device]
+        opposite_kind = "device_to_host" if to_device else "host_to_device"
+        swapped = from_device != to_device and call.kind == opposite_kind
         ends = (
             self._copy_end(source, declared[0], swapped),
             self._copy_end(target, declared[1], swapped),
         )
         arguments.check_ends_apart(self.faults, source, target)
-        if ends == ("device", "device") and not ((from_device and to_device) or row.takes_stream):
+        has_host_end = not (from_device and to_device)
+        if ends == ("device", "device") and has_host_end and not row.takes_stream:
             return "device to device, one end mapped"
         return " to ".join(ends) if "device" in ends else "host to host"
 

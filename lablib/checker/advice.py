@@ -30,7 +30,8 @@ def needless_waits(program: Program) -> list[str]:
         group = groups.pop()
         if trials.changes_nothing({*needless, *group}):
             needless += group
-        elif half := len(group) // 2:
+        elif len(group) > 1:
+            half = len(group) // 2
             groups += group[half:], group[:half]
     return [
         f"The {CALLS[op].cuda_name} on line {site.line} is needless: "
@@ -40,13 +41,20 @@ def needless_waits(program: Program) -> list[str]:
 
 
 def _candidates(program: Program) -> list[Wait]:
-    """A wait that ends the program delays nothing, and one before a clock reading has a purpose."""
+    """The waits to try, widest first.
+
+    A wait that ends the program delays nothing, and one before a clock reading has a purpose.
+    """
     calls = program.calls
     last = max((index for index, call in enumerate(calls) if not call.row.waits_for), default=0)
-    for_a_clock, reading_is_next = set(), False
+    for_a_clock = set()
+    reading_is_next = False
     for call in reversed(calls):
-        reading_is_next = _reads_the_clock(call) or (reading_is_next and call.op not in WORK)
-        if reading_is_next and call.op in HOST_WAITS:
+        if _reads_the_clock(call):
+            reading_is_next = True
+        elif call.op in WORK:
+            reading_is_next = False
+        elif reading_is_next and call.op in HOST_WAITS:
             for_a_clock.add((call.site, call.op))
     waits = dict.fromkeys((call.site, call.op) for call in calls[:last] if call.row.waits_for)
     widest_first = sorted(waits, key=lambda wait: CALLS[wait[1]].waits_for != "device")
@@ -62,6 +70,7 @@ class _Trials:
         self.calls_checked = 0
 
     def changes_nothing(self, left_out: Container[Wait]) -> bool:
+        """Whether the program has no conflict without these waits, and times the same work."""
         if self._expected is None:
             is_timed = any(map(_reads_the_clock, self._program.calls))
             self._expected = list(self._outcomes(())) if is_timed else []
@@ -88,4 +97,5 @@ class _Trials:
 
 
 def _reads_the_clock(call: Call) -> bool:
+    """Whether a call is `host_work(0)`, by which a program stands for reading the time."""
     return call.op in HOST_WORK and not call.ms and not call.buffers

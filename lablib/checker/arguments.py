@@ -26,7 +26,10 @@ def check_ends_apart(faults: Faults, source: Access, target: Access) -> None:
 
 
 def check_kind(faults: Faults, access: Access, actual: str, declared: str, swapped: bool) -> None:
-    """This end of a copy is `actual` memory, and the kind has `declared` it host or device."""
+    """Check one end of a copy, which is `actual` memory, against what the kind has `declared`.
+
+    `swapped` says that the kind is that of a copy in the opposite direction.
+    """
     if declared == "host" and actual in (Memory.PAGEABLE, "registered"):
         check_host_pointer(faults, access, "the host end of a copy")
     if declared == "device" and access.buffer.alias:

@@ -53,12 +53,14 @@ class Clocks:
         self._is_blocking = is_blocking
         self._host_waits = host_waits(basis)
         idle = np.full(len(is_blocking), NEVER, np.int32)
-        self.issued = self.started = self.host = self._all_blocking = self._was_occupied = idle
+        self.issued = self.started = self.host = idle
         self._streams = [idle] * len(is_blocking)
+        self._all_blocking = idle
         self._events: dict[int, Clock] = {}
         self._last_queued = idle.copy()
         # What keeps a stream from looking idle to the driver: its own work and its event waits.
         self._occupied = [idle] * len(is_blocking)
+        self._was_occupied = idle
         # What the stream synchronizations ought to wait for; drivers are seen to wait for less.
         self._promised_over = idle
         # What the CPU knew before it had threads, and what each has known from which call on.
@@ -142,6 +144,7 @@ class Clocks:
         return np.pad(clock, (0, missing), constant_values=NEVER) if missing else clock
 
     def _queue(self, index: int, call: Call) -> None:
+        """Put a call into its stream, after all that the rules order before it."""
         stream, blocking = call.stream, self._is_blocking[call.stream]
         waits = self._row.waits_for is not None
         if waits and call.event not in self._events:
@@ -179,7 +182,7 @@ class Clocks:
         if self._host_wait is HostWait.BLOCKING_STREAMS:
             return self._all_blocking
         if self._row.waits_for == "event":
-            return self._events.get(call.event, self.host)
+            return self.queued(event=call.event)
         if self._row.waits_for == "stream":
             self._promised_over = _join(self._promised_over, self._streams[call.stream])
             awaited = self._occupied[call.stream].copy()
@@ -188,6 +191,7 @@ class Clocks:
         return self.host
 
     def _widen(self, width: int) -> None:
+        """Make room for new streams in the stored clocks."""
         padding = np.full(width - len(self._streams), NEVER, np.int32)
 
         def wider(clock: Clock) -> Clock:

@@ -28,7 +28,7 @@ class Conflicts:
         self._pin_users: dict[int, Latest] = defaultdict(dict)
 
     def find(self, access: Access, site: Site, before: Clock, races: bool = True) -> list[Conflict]:
-        """At most one conflict of each kind for each stream: the latest."""
+        """The conflicts of a new access: for each stream, the latest one of each kind."""
         allocation, verb = access.buffer.allocation, access.verb
         if verb == "unregisters":
             return _too_soon(self._pin_users.pop(access.pins[0], {}), access, before)
@@ -69,6 +69,7 @@ class Conflicts:
 
 
 def _too_soon(earlier: Latest, access: Access, before: Clock) -> list[Conflict]:
+    """The `earlier` accesses that must be over for the memory's life to be right, and are not."""
     return [
         Conflict(Verdict.LIFETIME, first, access)
         for stream, first in earlier.items()

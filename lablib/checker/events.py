@@ -9,7 +9,7 @@ from lablib.programs.model import Program
 
 
 def vain_record(program: Program, first: Access, second: Access) -> int | None:
-    """A call that records an event in the first access's stream, which the second waits for."""
+    """The record in the first access's stream that was meant to order the two, if there is one."""
     stream = program.calls[first.call].stream
     records: dict[int, list[int]] = defaultdict(list)
     for index, call in enumerate(program.calls):

@@ -18,7 +18,7 @@ _FEW = 32
 
 
 class _Row(NamedTuple):
-    """`place` is the row's index in the order of the calls."""
+    """One access. `place` is its index in the order of the calls, and the last two its window."""
 
     start: int
     end: int
@@ -31,11 +31,15 @@ class _Row(NamedTuple):
 
 
 class History:
-    """`lines` holds the numbers of the source lines that its accesses came from."""
+    """Finds the pending accesses that overlap a new one.
+
+    `lines` holds the numbers of the source lines that its accesses came from.
+    """
 
     def __init__(self) -> None:
         self.lines: set[int] = set()
         self._ranks: dict[int, int] = {}
+        """Numbers the streams in the order of their first use."""
         self._newest: dict[int, int] = {}
         self._strided = False
         self._clear(_FEW)
@@ -49,7 +53,7 @@ class History:
         self._widest = self._in_array = 0
 
     def add(self, access: Access, stream: int, line: int, over: Clock) -> None:
-        """`over` is what the CPU has waited for, which no later call can conflict with."""
+        """Add an access. `over` is what the CPU has waited for, which may be forgotten."""
         if len(self._rows) == self._capacity:
             self._forget(over)
         self.lines.add(line)
@@ -87,6 +91,7 @@ class History:
         return [(self._accesses[place], self._rows[place].line) for place in places]
 
     def _search_all(self, buffer: Region, before: Clock, every_stream: bool) -> list[int]:
+        """The places of the rows that `unordered` returns, found with NumPy."""
         starts, ends, ranks, streams, calls, lines, periods, widths = self._columns()
         lo, hi = buffer.lo, buffer.hi
         (places,) = ((starts < hi) & (lo < ends) & (calls > before.take(streams))).nonzero()
@@ -136,12 +141,12 @@ class History:
 
     def _forget(self, over: Clock) -> None:
         """Drop the accesses that are over, and those that their stream has repeated since."""
-        pending = (row for row in self._rows if not is_ordered_after(over, row.stream, row.call))
-        accesses = self._accesses
-        kept = {
-            (row.start, row.end, row.stream, row.period and accesses[row.place].buffer.layout): row
-            for row in pending
-        }.values()
+        latest = {}
+        for row in self._rows:
+            if not is_ordered_after(over, row.stream, row.call):
+                layout = self._accesses[row.place].buffer.layout if row.period else None
+                latest[row.start, row.end, row.stream, layout] = row
+        kept, accesses = latest.values(), self._accesses
         if len(kept) == len(self._rows):
             self._capacity, self._array, self._in_array = 2 * len(kept), None, 0
             return

@@ -13,6 +13,7 @@ class Lifetimes:
         self.freed: dict[int, Access] = {}
 
     def check_alive(self, access: Access) -> bool:
+        """Whether the buffer is still allocated. If it is not, that is a fault."""
         freed = self.freed.get(access.buffer.allocation)
         if freed is None:
             return True
@@ -29,7 +30,7 @@ class Lifetimes:
         return False
 
     def free(self, access: Access, op: str) -> Access | None:
-        """The access to the whole allocation, or None if the call fails."""
+        """Free a buffer. Returns the access to its whole allocation, or None if the call fails."""
         number = access.buffer.allocation
         memory, size = self._allocations[number].memory, self._allocations[number].size
         if number in self.freed:

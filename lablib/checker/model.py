@@ -8,7 +8,7 @@ from lablib.programs.model import Program, Region
 
 
 class Verdict(StrEnum):
-    """Worst first."""
+    """What the checker concludes, worst first."""
 
     ERROR = "error"
     LIFETIME = "lifetime"
@@ -68,9 +68,12 @@ class Fault(NamedTuple):
         return (self.earlier, self.access) if self.earlier else (self.access,)
 
     def with_names(self, program: Program) -> "Fault":
+        """The same fault, with the buffers' names filled in."""
         buffers = [buffer_name(program, access.buffer) for access in self.accesses]
-        is_twin = len({a.buffer.allocation for a in self.accesses}) > len(set(buffers))
-        names = {"earlier": "another " * is_twin + buffers[0], "buffer": buffers[-1]}
+        names = {"earlier": buffers[0], "buffer": buffers[-1]}
+        allocations = {access.buffer.allocation for access in self.accesses}
+        if len(allocations) > 1 and buffers[0] == buffers[-1]:
+            names["earlier"] = f"another {buffers[0]}"
         return self._replace(
             problem=self.problem.format_map(names), remedy=self.remedy.format_map(names)
         )
@@ -85,10 +88,11 @@ class Faults(list[Fault]):
         remedy: str,
         earlier: Access | None = None,
     ) -> None:
-        """`problem` is a sentence about the buffer, without its subject."""
+        """Add an error. `problem` is a sentence about the buffer, without its subject."""
         self.append(Fault(Verdict.ERROR, situation, access, "{buffer} " + problem, remedy, earlier))
 
     def lifetime(
         self, situation: str, access: Access, problem: str, remedy: str, earlier: Access | None
     ) -> None:
+        """Add a use of memory outside its life. `problem` is a whole sentence."""
         self.append(Fault(Verdict.LIFETIME, situation, access, problem, remedy, earlier))

@@ -11,7 +11,7 @@ from lablib.programs.model import Region
 
 
 class Registrations:
-    """A pin is the access that registered a range."""
+    """Follows the registered ranges. A pin is the access that registered one."""
 
     def __init__(self, lifetimes: Lifetimes, faults: Faults) -> None:
         self._lifetimes, self._faults = lifetimes, faults
@@ -37,7 +37,7 @@ class Registrations:
             insort(self._pins[access.buffer.allocation], access, key=_start)
 
     def unregister(self, access: Access) -> Access | None:
-        """The access to the whole range, or None if the call fails or the memory is gone."""
+        """End a registration. Returns the access to its range, unless it fails or is freed."""
         pins = self.pins(access.buffer[:1])
         if not pins:
             remedy = "Remove the call, or register the range first."
@@ -50,7 +50,8 @@ class Registrations:
             return None
         ranges = self._pins[pin.buffer.allocation]
         del ranges[bisect_left(ranges, pin.buffer.lo, key=_start)]
-        access = self._ended_by[pin.call] = access._replace(buffer=pin.buffer, pins=(pin.call,))
+        access = access._replace(buffer=pin.buffer, pins=(pin.call,))
+        self._ended_by[pin.call] = access
         return None if pin.buffer.allocation in self._lifetimes.freed else access
 
     def release(self, access: Access) -> None:
@@ -67,7 +68,10 @@ class Registrations:
             self._faults.error("reach", access, problem, remedy)
 
     def use_on_gpu(self, access: Access, one_range: bool) -> Access | None:
-        """The access with its pins, or None if the memory or the device pointer is gone."""
+        """Check the GPU's use of pageable memory, which `one_range` confines to one registration.
+
+        Returns the access with its pins, or None if the memory or the device pointer is gone.
+        """
         buffer = access.buffer
         fetched = self._pins_of_pointer.get(buffer.lookup) if buffer.alias else None
         pins = _overlapping(fetched, buffer) if fetched else self.pins(buffer)

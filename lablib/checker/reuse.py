@@ -18,6 +18,8 @@ _KEEP_ALIVE = "Keep every array alive for as long as a graph or a pointer uses i
 
 
 class _Pool:
+    """The uses of one pool's blocks."""
+
     def __init__(self) -> None:
         self.dropped: dict[int, Access] = {}
         """Each stream's last use of any dropped block."""
@@ -26,6 +28,7 @@ class _Pool:
         self.late_uses: list[tuple[Access, int | None]] = []
         """Those of blocks that may already have a new owner."""
         self.newest: dict[int, int] = {}
+        """Each stream's last call that uses a block."""
 
     def note_dropped(self, stream: int, use: Access) -> None:
         if stream not in self.dropped or self.dropped[stream].call <= use.call:
@@ -33,22 +36,30 @@ class _Pool:
 
 
 class Reuse:
-    """Is given every call with its accesses, in program order."""
+    """Finds the conflicts between the owners of a block. It is given the accesses in order."""
 
     def __init__(self, allocations: Sequence[Allocation], faults: Faults) -> None:
         self._allocations, self._faults = allocations, faults
         self._pools: dict[Hashable, _Pool] = defaultdict(_Pool)
         self._taken = 0
+        """How many of the allocations have been made so far."""
         self._drops: dict[int, list[int]] = defaultdict(list)
+        """For each allocation, the blocks that were dropped just before it was made."""
         self._reusable: set[int] = set()
         self._freed: set[int] = set()
         self._last_uses: dict[int, dict[int, Access]] = defaultdict(dict)
+        """For each block, its last use in each stream."""
         self._to_follow: dict[int, list[tuple[int, Access]]] = {}
+        """For each block, the earlier owners' uses that it must follow, with their streams."""
         self._late_uses_before: dict[int, int] = {}
+        """For each block, how many late uses its pool had when it was taken."""
         self._first_uses: set[tuple[int, int | None]] = set()
         self._compared: dict[tuple[int, int | None, str, bool], int] = {}
+        """How many uses each search of `_new_rivals` has been through."""
         self._written: dict[int, Spans] = {}
+        """For each block, the call that last wrote each byte."""
         self._replayed: dict[Hashable, int] = {}
+        """For each pool, how many of its uses have been entered in `_written`."""
 
     def note_free(self, call: Call) -> None:
         """Note what a call frees, if anything. A pool that frees one dropped block frees all."""
@@ -102,6 +113,7 @@ class Reuse:
         return not buffer.strided and len(buffer) == self._allocations[buffer.allocation].size
 
     def _take(self, number: int) -> None:
+        """Return the blocks that were dropped before this allocation, and then make it."""
         for dropped in self._drops.pop(number, ()):
             old = self._lease(dropped)
             self._reusable.add(dropped)
@@ -120,15 +132,17 @@ class Reuse:
     def _unordered(
         self, access: Access, pool: _Pool, before: Clock, stream: int | None
     ) -> list[Access]:
-        return [
+        """The latest conflicting use of a block that may be the same memory, as a list."""
+        unordered = [
             other
             for other, pending_in in self._new_rivals(access, pool, stream, access.verb)
             if pending_in is not None and not is_ordered_after(before, pending_in, other.call)
             if "writes" in (access.verb, other.verb)
-        ][-1:]
+        ]
+        return unordered[-1:]
 
     def _check_overwritten(self, access: Access, lease: Lease, pool: _Pool) -> None:
-        """A read is wrong if a block that may be the same one was written since this one was."""
+        """Report a read if a block that may be the same one was written since this one was."""
         for write, _ in pool.uses[self._replayed.get(lease.pool, 0) :]:
             if write.verb == "writes":
                 spans = self._written.setdefault(write.buffer.allocation, Spans(-1))
@@ -157,7 +171,8 @@ class Reuse:
         key = number, stream, purpose, is_late
         known = 0 if is_late else self._late_uses_before[number]
         after = bisect_right(uses, since, key=lambda use: use[0].call)
-        first, self._compared[key] = max(self._compared.get(key, known), after), len(uses)
+        first = max(self._compared.get(key, known), after)
+        self._compared[key] = len(uses)
         for use in uses[first:]:
             old, new = sorted((number, use[0].buffer.allocation))
             lease = self._lease(old)

@@ -21,8 +21,9 @@ class HostWait(Enum):
 
 
 class Rule(NamedTuple):
-    """`host_wait` is None for a rule about the order of queued work, not about a call's return.
+    """What holds in one situation, and where that is written or was seen.
 
+    `host_wait` is None for a rule about the order of queued work, not about a call's return.
     `entry` is the section or function entry of `source` that the rule rests on. Where the
     documents can be read both ways, `two_readings` is set and `says` tells which we take.
     """

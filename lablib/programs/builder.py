@@ -52,7 +52,8 @@ def program(function: Callable[Concatenate[Cuda, P], object]) -> Callable[P, Pro
                 kept = weakref.ref(cuda)
                 del cuda
                 _refuse_late_threads(kept, threads)
-        if runs_once := runs_once or guard.first_effect:
+        runs_once = runs_once or guard.first_effect
+        if runs_once:
             return replace(recorder.program(name, None), runs_once=runs_once)
         return recorder.program(name, origin)
 
@@ -74,12 +75,12 @@ def build_again(origin: Origin, name: str, watch: Watch | None = None) -> Progra
 
 
 def _refuse(effect: Effect) -> None:
-    """`except Exception` in the learner's code must not swallow this."""
+    """End a repeated build before its effect, in a way that `except Exception` cannot catch."""
     raise SystemExit(f"A build that is repeated {effect.does}.")
 
 
 def _refuse_late_threads(kept: Callable[[], Cuda | None], threads: set[threading.Thread]) -> None:
-    """If `cuda` outlives its function, a thread that nobody waited for may be about to use it.
+    """Refuse a program whose `cuda` outlives it, in reach of a thread that nobody waited for.
 
     One of the `threads` that were there before, such as a pool's, gets a moment to make its call.
     """

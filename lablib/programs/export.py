@@ -57,7 +57,7 @@ def _comment(text: str) -> str:
 
 
 def _identifiers(names: Iterable[str], prefix: str) -> list[str]:
-    """The prefix keeps a name such as `new` or `free` clear of C++'s own."""
+    """A distinct C++ name for each. The prefix keeps `new` or `free` clear of C++'s own."""
     taken: dict[str, None] = {}
     for name in names:
         identifier = f"{prefix}_{re.sub('[^0-9A-Za-z]+', '_', name).strip('_')}"

@@ -47,7 +47,10 @@ _guards: list[Guard] = []
 
 
 class Effect(NamedTuple):
-    """`does` completes "the code ...". `path` is the file that is changed, if it is a file."""
+    """One thing that a run does outside its process.
+
+    `does` completes "the code ...". `path` is the file that is changed, if it is a file.
+    """
 
     does: str
     path: Path | None = None
@@ -78,7 +81,7 @@ class Guard:
         return self
 
     def __exit__(self, *error: object) -> None:
-        """A thread that the run leaves running stays under its guard."""
+        """Deal with temporary files. A thread that the run leaves running stays watched."""
         threads = {thread for thread in threading.enumerate() if thread.ident not in self._others}
         self._left_running = threads - {threading.current_thread()}
         _guards[:] = filter(Guard._is_needed, _guards)
@@ -101,7 +104,7 @@ class Guard:
 
     @contextmanager
     def looking_away(self) -> Iterator[None]:
-        """What the current thread does meanwhile is not the run's doing."""
+        """Ignore what the current thread does meanwhile, as it is not the run's doing."""
         self._excused.add(threading.get_ident())
         try:
             yield
@@ -111,7 +114,7 @@ class Guard:
     def _is_needed(self) -> bool:
         return self._left_running is None or any(t.is_alive() for t in self._left_running)
 
-    def _hear(self, event: str, args: tuple[Any, ...], caller: FrameType) -> None:
+    def _handle(self, event: str, args: tuple[Any, ...], caller: FrameType) -> None:
         if threading.get_ident() in self._excused:
             return
         if self._left_running is not None:
@@ -129,6 +132,7 @@ class Guard:
                 self.note(effect)
 
     def _effect(self, event: str, args: tuple[Any, ...], module: object) -> Effect | None:
+        """The effect that an event announces, if any. `module` is the one that raised it."""
         if event == "sqlite3.connect" and args[0] == ":memory:":
             return None
         if event not in _ON_PATHS:
@@ -140,26 +144,27 @@ class Guard:
             return None
         if event == "open" and not args[2] & _WRITING:
             return Effect(f"reads the pipe {args[0]}") if _is_pipe(args[0]) else None
-        for path in map(_resolved, reversed(args[:2] if event == "os.rename" else args[:1])):
+        only_changes_metadata = event in ("os.chmod", "os.utime")
+        keeps_contents = only_changes_metadata or (event == "open" and not args[2] & os.O_TRUNC)
+        names = (args[1], args[0]) if event == "os.rename" else (args[0],)
+        for path in map(_resolved, names):
             is_temporary = any(map(path.is_relative_to, self._temporaries))
             if not is_temporary and not (event == "os.mkdir" and path.is_dir()):
-                keeps = event in ("os.chmod", "os.utime") or (
-                    event == "open" and not args[2] & os.O_TRUNC
-                )
-                return Effect(f"{_ON_PATHS[event]} {path.name}", path, path.exists() and not keeps)
+                destroys = path.exists() and not keeps_contents
+                return Effect(f"{_ON_PATHS[event]} {path.name}", path, destroys)
         return None
 
 
 @cache
 def _listen() -> None:
-    """Python cannot take an audit hook away again, so one serves all runs."""
+    """Install the audit hook. Python cannot take one away again, so it serves all runs."""
     sys.addaudithook(_hook)
 
 
 def _hook(event: str, args: tuple[Any, ...]) -> None:
     if event not in _FREQUENT and _guards:
         for guard in _guards[::-1]:
-            guard._hear(event, args, sys._getframe().f_back or sys._getframe())
+            guard._handle(event, args, sys._getframe().f_back or sys._getframe())
 
 
 @cache
@@ -168,7 +173,7 @@ def _is_harmless(event: str) -> bool:
 
 
 def _is_importing(frame: FrameType | None) -> bool:
-    """What an installed package does as it is imported happens once, since it stays imported."""
+    """Whether an installed package is being imported. What it does then happens only once."""
     while frame and not is_own(frame.f_code.co_filename):
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return True

@@ -21,18 +21,19 @@ def buffer_name(program: CallList, buffer: Region) -> str:
 
 
 def stream_name(program: CallList, stream: int) -> str:
-    """As it is said in a sentence."""
+    """A stream's name as it stands in a sentence."""
     name = program.streams[stream].name
     return f"the {name}" if name.endswith("default stream") else name
 
 
 def folded(program: CallList, calls: list[Call]) -> Call:
     """The kernels of one traced line as one, without the arrays that only link them."""
-    reads, writes = (
-        tuple(dict.fromkeys(b for used in each for b in used if not is_unnamed(program, b)))
-        for each in ([call.reads for call in calls], [call.writes for call in calls])
+    reads = dict.fromkeys(buffer for call in calls for buffer in call.reads)
+    writes = dict.fromkeys(buffer for call in calls for buffer in call.writes)
+    return calls[-1]._replace(
+        reads=tuple(buffer for buffer in reads if not is_unnamed(program, buffer)),
+        writes=tuple(buffer for buffer in writes if not is_unnamed(program, buffer)),
     )
-    return calls[-1]._replace(reads=reads, writes=writes)
 
 
 def describe(program: CallList, call: Call) -> str:
@@ -43,7 +44,7 @@ def describe(program: CallList, call: Call) -> str:
 
 
 def is_sleep(call: Call) -> bool:
-    """PyTorch's busy kernel counts clock cycles, so how long it takes is not known."""
+    """Whether a call is PyTorch's busy kernel, which counts cycles and so has no known time."""
     return call.api == "torch.cuda._sleep"
 
 
@@ -58,10 +59,12 @@ def _arguments(program: CallList, call: Call) -> list[str]:
     if row.timed:
         return [] if is_sleep(call) else [f"{call.ms:g} ms"]
     if row.action is Action.ALLOCATE:
-        flags = ["cudaHostAllocMapped"] * (program.memory_of(call.subject) is Memory.MAPPED)
+        flags = ["cudaHostAllocMapped"] if program.memory_of(call.subject) is Memory.MAPPED else []
         return [*names, format_size(len(call.subject)), *flags]
     if row.action is Action.COPY:
-        return [f"{names[1]} <- {names[0]}", *[COPY_KINDS[call.kind]] * (call.kind != "default")]
+        source, target = names
+        ends = f"{target} <- {source}"
+        return [ends] if call.kind == "default" else [ends, COPY_KINDS[call.kind]]
     if row.action in (Action.KERNEL, Action.HOST_CODE) and row.queued:
         verbs = ["reads"] * len(call.reads) + ["writes"] * len(call.writes)
         uses = [f"{verb} {name}" for verb, name in zip(verbs, names, strict=True)]
@@ -69,7 +72,7 @@ def _arguments(program: CallList, call: Call) -> list[str]:
             return [*uses[:2], f"{len(uses) - 3} more", uses[-1]]
         return uses
     if call.op == "stream":
-        return [stream.name, *["non-blocking"] * stream.non_blocking]
+        return [stream.name, "non-blocking"] if stream.non_blocking else [stream.name]
     if call.op == "event" or "event" in row.argument_names:
         return [program.events[call.event]]
     return [stream.name] if row.waits_for == "stream" else names
@@ -80,8 +83,12 @@ def listing(program: CallList) -> str:
     lines = [f"Program {program.name}, {len(program):,} calls"]
     left = len(program)
     for call, count in islice(_rows(program), _LISTED):
-        notes = f", {count} kernels" * (count > 1) + ", an unasked wait" * call.hidden
-        lines.append(f"  line {call.site.line:<3} {describe(program, call)}{notes}")
+        line = f"  line {call.site.line:<3} {describe(program, call)}"
+        if count > 1:
+            line += f", {count} kernels"
+        if call.hidden:
+            line += ", an unasked wait"
+        lines.append(line)
         left -= count
     if left:
         lines.append(f"  ... and {left:,} more")
@@ -99,5 +106,7 @@ def _rows(program: CallList) -> Iterator[tuple[Call, int]]:
 
 
 def kernel_line(program: CallList, call: Call) -> object:
-    """What a traced line's kernels have in common, and False for any other call."""
-    return program.traced and call.op == "launch" and (call.site, call.stream, call.captured)
+    """What a traced line's kernels have in common, and None for any other call."""
+    if program.traced and call.op == "launch":
+        return call.site, call.stream, call.captured
+    return None

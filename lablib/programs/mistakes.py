@@ -208,7 +208,8 @@ def located(caller: FrameType) -> Iterator[None]:
             raise
         frame, line = learners[-1]
         text = linecache.getline(frame.f_code.co_filename, line).strip()
-        mistake.cause = f"Line {line}{f', `{text}`' if text else ''}: {mistake.cause}"
+        place = f"Line {line}, `{text}`" if text else f"Line {line}"
+        mistake.cause = f"{place}: {mistake.cause}"
         mistake.args = (f"{mistake.cause} {mistake.remedy}",)
         raise mistake.with_traceback(error.__traceback__) from None
 
@@ -218,6 +219,7 @@ def _module(frame: FrameType) -> str:
 
 
 def _explained(error: Exception) -> LabError | None:
+    """An error in the course's words, or None if it has nothing to do with `cuda`."""
     if isinstance(error, LabError):
         return error
     if isinstance(error, NameError) and error.name == "cuda":

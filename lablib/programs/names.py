@@ -56,7 +56,7 @@ class Names:
         self._give(wanted)
 
     def _give(self, identity: Identity, name: str = "") -> str:
-        """A handle keeps the first name that it is given, which may be one such as `buffer2`."""
+        """Name a handle, unless it has a name, and return it. The default is such as `buffer2`."""
         if identity not in self._names:
             name = name or f"{identity[0]}{identity[1]}"
             self._taken[name] += 1
@@ -74,7 +74,7 @@ def expressions(variables: dict[str, object]) -> Iterator[tuple[str, object]]:
 
 
 def _variables(frame: FrameType) -> list[tuple[str, object]]:
-    """In source order: `f_locals` puts last those that a closure or a comprehension uses."""
+    """A frame's variables in source order. `f_locals` puts those that a closure uses last."""
     places = _first_assignments(frame.f_code)
     return sorted(frame.f_locals.items(), key=lambda item: places.get(item[0], -1))
 
@@ -90,6 +90,7 @@ def _first_assignments(code: CodeType) -> dict[str, int]:
 
 
 def _flatten(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
+    """The items and attributes inside a value, and then the value, each with its expression."""
     if depth and not issubclass(type(value), ModuleType):  # isinstance would load a lazy module.
         for suffix, item in islice(_members(value), _ITEMS_SEARCHED):
             yield from _flatten(name + suffix, item, depth - 1)

@@ -37,8 +37,9 @@ Variable = tuple[dict[str, Any], str] | tuple[object, str]
 
 @dataclass(frozen=True)
 class Origin:
-    """`values` is a pickle of the call and then of each variable, as they were at the time.
+    """All that it takes to call a function again as it was called before.
 
+    `values` is a pickle of the call and then of each variable, as they were at the time.
     `shared` holds the objects that the pickle refers to and does not copy. For an edited program,
     `texts` and `codes` replace the text of its files and the code of its functions.
     """
@@ -104,7 +105,10 @@ class NotCopied(Exception):
 
 
 def remember(function: Callable[..., object], args: object, kwargs: object) -> Origin:
-    """Raises `NotCopied` if the function can reach what cannot be copied, such as an open file."""
+    """Copy a call's arguments, and the variables that its function can reach.
+
+    Raises `NotCopied` if one of them cannot be copied, such as an open file.
+    """
     values = io.BytesIO()
     pickler = _Pickler(values)
     try:
@@ -155,6 +159,7 @@ class _Pickler(pickle.Pickler):
         return self._numbers[id(value)]
 
     def _is_shared(self, value: Any) -> bool:
+        """Whether both runs use this very object. Raises if it cannot be copied either."""
         if isinstance(value, BuiltinFunctionType):
             if not isinstance(value.__self__, ModuleType | type | None):
                 return False
@@ -190,9 +195,10 @@ class _Pickler(pickle.Pickler):
                     self.variables.append((value, name))
             for base in value.__bases__:
                 self.persistent_id(base)
-        elif isinstance(value, FunctionType) and not str(value.__module__).startswith("lablib."):
-            is_users = is_own(value.__code__.co_filename)
-            self.variables += _variables_of(value) if is_users else ()
+        elif isinstance(value, FunctionType):
+            is_lablibs = str(value.__module__).startswith("lablib.")
+            if not is_lablibs and is_own(value.__code__.co_filename):
+                self.variables += _variables_of(value)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -238,7 +244,7 @@ def _names_in(code: CodeType) -> dict[str, set[str]]:
 
 
 def _variables_of(function: FunctionType) -> Iterator[Variable]:
-    """Those that it names, with those of the learner's modules that it reaches."""
+    """The variables that a function names, and those that it reaches in the learner's modules."""
     names, scope = _names_in(function.__code__), function.__globals__
     for module in names["IMPORT"]:
         _require_audited(module)

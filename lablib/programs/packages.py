@@ -22,7 +22,10 @@ _NOT_AUDITED = "atexit curses dbm multiprocessing scipy.io shelve tkinter turtle
 
 @cache
 def is_own(file: str) -> bool:
-    """Everything but Python's library, installed packages and lablib apart from its course."""
+    """Whether a file is the user's: not part of Python, of an installed package or of lablib.
+
+    The course's own labs count as the user's.
+    """
     if file.startswith("<"):
         return not file.startswith("<frozen")
     path = Path(file).resolve()
@@ -35,7 +38,7 @@ def is_own(file: str) -> bool:
 
 @cache
 def _has_torch(folder: Path) -> bool:
-    """`pip install --target` puts PyTorch and what it needs into a folder of any name."""
+    """Whether a folder holds PyTorch. `pip install --target` may give it any name."""
     return os.path.exists(folder / "torch" / "_tensor.py")  # noqa: PTH110
 
 

@@ -76,29 +76,33 @@ class Region:
 
     def overlaps(self, other: Region) -> bool:
         """Whether the two have a byte in common."""
-        if not (overlap := self.bounds_overlap(other)) or not (self.strided or other.strided):
-            return overlap
-        (one, width), (two, other_width) = self.window, other.window
-        period = math.gcd(one, two)
-        if width <= (other.lo - self.lo) % period <= period - other_width:
-            return False
+        bounds_overlap = self.bounds_overlap(other)
+        if not bounds_overlap or not (self.strided or other.strided):
+            return bounds_overlap
+        (period, width), (other_period, other_width) = self.window, other.window
+        common_period = math.gcd(period, other_period)
+        other_start = (other.lo - self.lo) % common_period
+        if other_start >= width and other_start + other_width <= common_period:
+            return False  # In every period, the other's bytes lie in this one's gap.
         return self == other or bool(np.shares_memory(self._as_array(), other._as_array()))
 
     @property
     def window(self) -> tuple[int, int]:
+        """The period and the width of its bytes. Without gaps, the period is 0."""
         return self.strided or (0, self.hi - self.lo)
 
     def _as_array(self) -> Any:
         """An array at a made-up address, for NumPy to compare. It must never be read."""
-        offset, shape, strides, itemsize, _ = (
-            self.layout if self.strided and self.layout else (self.lo, (len(self),), (1,), 1, None)
-        )
-        interface: dict[str, Any] = {
-            "data": (4096 + offset, True),
-            "shape": shape,
-            "strides": strides,
+        layout = Layout(self.lo, (len(self),), (1,), 1, None)
+        if self.strided and self.layout:
+            layout = self.layout
+        interface = {
+            "data": (4096 + layout.offset, True),
+            "shape": layout.shape,
+            "strides": layout.strides,
+            "typestr": f"|V{layout.itemsize}",
+            "version": 3,
         }
-        interface |= {"typestr": f"|V{itemsize}", "version": 3}
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
@@ -137,7 +141,10 @@ class Lease(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    """Only a traced program has the last three. No call allocates a block that has a lease."""
+    """One block of memory.
+
+    Only a traced program gives the last three fields. No call allocates a block that has a lease.
+    """
 
     name: str
     size: int

@@ -40,7 +40,7 @@ _CURRENT: ContextVar[Recorder] = ContextVar("recorder")
 
 
 class Recorder:
-    """`watch` is given the learner's frames at each call, innermost first."""
+    """Collects the calls. `watch` is given the learner's frames at each, innermost first."""
 
     def __init__(self, watch: Watch | None = None) -> None:
         self._watch = watch
@@ -80,7 +80,7 @@ class Recorder:
             raise error
 
     def add(self, op: str, **fields: Any) -> None:
-        """The keywords are the fields of `Call`, with the values that the learner gave."""
+        """Add a call. The keywords are fields of `Call`, with the values that the learner gave."""
         for name, value in fields.items():
             fields[name] = self._checked(name, value)
         self._append(op, **fields)

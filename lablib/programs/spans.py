@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 
 
 class Spans:
-    """Run `i` starts at `starts[i]`, lasts to the next start, and holds `values[i]`."""
+    """A list of runs. Run `i` lasts from `starts[i]` to the next, and holds `values[i]`."""
 
     __slots__ = ("starts", "values")
 

@@ -29,8 +29,8 @@ _KERNEL: dict[str, Any] = _PLAIN | {"facecolor": "#dedede"}
 _WAITING: dict[str, Any] = _PLAIN | {"facecolor": "#ece7fa", "edgecolor": _WAIT}
 _MAY_WAIT: dict[str, Any] = _PLAIN | {"edgecolor": _WAIT, "linestyle": ":", "linewidth": 1.2}
 _MOST_NAMED = 4
-"""A line of PyTorch that uses more tensors than this is told by its text."""
-_TOLD = 6
+"""A line of PyTorch that uses more tensors than this is labelled with its text."""
+_LISTED = 6
 """The most items in one of the lists that are given in words."""
 
 Point = tuple[float, float]
@@ -38,7 +38,7 @@ Point = tuple[float, float]
 
 @view
 def order(report: Report, title: str = "", note: str = "") -> Drawing:
-    """`note` is one more sentence for the heading."""
+    """Draw the order that CUDA allows. `note` is one more sentence for the heading."""
     layout = Layout(report, most_streams=3) if PAGE.get().is_terse else Layout(report)
     program = report.program
     title = f"{title or f'The order of {program.name}'}: {report.verdict}"
@@ -72,14 +72,14 @@ def order(report: Report, title: str = "", note: str = "") -> Drawing:
             fontsize=8,
             columnspacing=1.4,
         )
-    told = [
+    alt_text = [
         f"{title}. What CUDA allows, not a measurement.",
         f"Lanes: {', '.join(_lane_name(program, lane) for lane in layout.lanes)}.",
         _listed("Waits", _waits(layout)),
         _listed("Findings", [_finding_lines(finding.lines) for finding in report.findings]),
         sentences[1],
     ]
-    return figure, " ".join(filter(None, told))
+    return figure, " ".join(filter(None, alt_text))
 
 
 def memory_kind(program: Program, copy: Call) -> str:
@@ -126,13 +126,15 @@ class _Chart:
         """
         mine, theirs = (self._program.calls[each.call].buffers for each in (source, step))
         shared = any(one.overlaps(other) for one in mine for other in theirs)
-        return source.works and source.lane == CPU != step.lane and shared
+        return source.works and source.lane == CPU and step.lane != CPU and shared
 
     def _left(self, lane: int) -> float:
         return _MARGIN + self._pitch * self._layout.lanes.index(lane)
 
     def _side(self, step: Step, direction: int) -> float:
-        return self._left(step.lane) + self._width * (direction > 0)
+        """The x of a box's right side for a `direction` of 1, and of its left side for -1."""
+        left = self._left(step.lane)
+        return left + self._width if direction > 0 else left
 
     def _outline(self, step: Step, **look: Any) -> Rectangle:
         corner = self._left(step.lane), step.top * _ROW + _GAP / 2
@@ -151,8 +153,10 @@ class _Chart:
 
     def _box(self, step: Step) -> None:
         call = self._program.calls[step.call]
-        look = _WAITING if step.waits else _PLAIN if step.lane == CPU else _KERNEL
-        if step.may_wait:
+        look = _PLAIN if step.lane == CPU else _KERNEL
+        if step.waits:
+            look = _WAITING
+        elif step.may_wait:
             look = _MAY_WAIT
             self.legend["drivers wait, unpromised"] = Patch(**look)
         if step.works and call.op in COPIES:
@@ -166,16 +170,16 @@ class _Chart:
         if call.op in HOST_WAITS and self._layout.waits_for_nothing(step):
             label = label.replace("waits for", "nothing pending in")
         is_tall = step.bottom - step.top > 1
-        label = textwrap.fill(label, self._room, max_lines=2 + is_tall, placeholder="…")
-        x, y = (
-            self._left(step.lane) + 0.13,
-            (step.top + 0.5 + 0.15 * (label.count("\n") > 1)) * _ROW,
-        )
+        label = textwrap.fill(label, self._room, max_lines=3 if is_tall else 2, placeholder="…")
+        middle = step.top + 0.5
+        if len(label.splitlines()) > 2:
+            middle += 0.15
+        x, y = self._left(step.lane) + 0.13, middle * _ROW
         colour = INK if step.works else _WAIT
         _write(self._axes, x, y, label, size=self._size, color=colour, linespacing=1)
 
     def _arrow(self, source: Step, step: Step) -> None:
-        """It keeps to the gaps between rows and between lanes, so that it crosses no box."""
+        """Draw an arrow between two steps, along the gaps, so that it crosses no box."""
         direction = 1 if step.lane > source.lane else -1
         queued = source.lane == CPU
         colour = _QUEUED if queued else _WAIT
@@ -189,7 +193,8 @@ class _Chart:
         if step.waits and step.bottom == source.bottom and source.lane == lanes[1]:
             points = [(self._side(source, direction), row * _ROW), points[-1]]
         width = 0.9 if queued else 1.4
-        self._line(points, arrowstyle="-|>", color=colour, linewidth=width, zorder=3 - queued / 2)
+        zorder = 2.5 if queued else 3
+        self._line(points, arrowstyle="-|>", color=colour, linewidth=width, zorder=zorder)
         name = "then queued" if queued else "must finish first"
         self.legend[name] = Line2D([], [], color=colour, linewidth=width, marker=">", markersize=4)
         if not queued and step.lane != CPU:
@@ -207,7 +212,7 @@ class _Chart:
         self._axes.add_artist(FancyArrowPatch(path=Path(points), mutation_scale=8, **look))
 
     def _mark_findings(self, report: Report) -> None:
-        """Every finding's calls get its number, and the first finding's are joined as well."""
+        """Put each finding's number on its calls, and join those of the first finding."""
         by_call = {step.call: step for step in reversed(self._layout.steps)}
         numbers: dict[Step, list[int]] = {}
         for number, finding in enumerate(report.findings, 1):
@@ -255,20 +260,7 @@ def _label(program: Program, call: Call, step: Step) -> str:
         return ", ".join(dict.fromkeys(_buffer_name(program, buffer) for buffer in buffers))
 
     if not step.works:
-        verb = "waits" if step.waits else "may wait"
-        if call.api.endswith((".done", "Query", ".query")):
-            is_event = call.row.waits_for == "event"
-            polled = program.events[call.event] if is_event else program.streams[call.stream].name
-            return f"finds {polled} done"
-        if call.hidden and call.row.waits_for:
-            return f"unasked, waits for {program.streams[call.stream].name}"
-        if call.row.waits_for == "stream":
-            return f"waits for {program.streams[call.stream].name}"
-        if call.row.waits_for == "event":
-            return f"waits for {program.events[call.event]}"
-        return (
-            "waits for the GPU" if call.row.waits_for else f"{verb} in {api_name(call) or call.op}"
-        )
+        return _wait_label(program, call, step)
     if is_sleep(call):
         return "busy"
     is_many = not 0 < len(call.buffers) <= _MOST_NAMED or call.api.endswith(".backward")
@@ -289,6 +281,19 @@ def _label(program: Program, call: Call, step: Step) -> str:
     return f"{what} {names(call.buffers)}"
 
 
+def _wait_label(program: Program, call: Call, step: Step) -> str:
+    waits_for, stream = call.row.waits_for, program.streams[call.stream].name
+    awaited = program.events[call.event] if waits_for == "event" else stream
+    if call.api.endswith((".done", "Query", ".query")):
+        return f"finds {awaited} done"
+    if not waits_for:
+        verb = "waits" if step.waits else "may wait"
+        return f"{verb} in {api_name(call) or call.op}"
+    if call.hidden:
+        return f"unasked, waits for {stream}"
+    return "waits for the GPU" if waits_for == "device" else f"waits for {awaited}"
+
+
 def _buffer_name(program: Program, buffer: Region) -> str:
     allocation = program.allocations[buffer.allocation]
     if is_unnamed(program, buffer):
@@ -304,10 +309,12 @@ def _overlaps(layout: Layout) -> str:
         return "The program queues no work, and touches no memory."
     program = layout.program
     pairs = (sorted(noun(program, program.calls[s.call]) for s in p) for p in layout.overlaps())
-    told = _listed("May overlap", [" with ".join(pair) for pair in pairs])
-    if told and any(step.may_wait for step in layout.steps):
-        told += " Drivers are seen to wait in the dotted calls, which costs overlap."
-    return told or f"Nothing {'shown ' * bool(layout.left_out)}may overlap."
+    text = _listed("May overlap", [" with ".join(pair) for pair in pairs])
+    if not text:
+        return "Nothing shown may overlap." if layout.left_out else "Nothing may overlap."
+    if any(step.may_wait for step in layout.steps):
+        text += " Drivers are seen to wait in the dotted calls, which costs overlap."
+    return text
 
 
 def _left_out(layout: Layout, report: Report) -> str:
@@ -338,5 +345,6 @@ def _finding_lines(lines: tuple[int, ...]) -> str:
 
 def _listed(heading: str, items: list[str]) -> str:
     items = list(dict.fromkeys(items))
-    more = [f"and {len(items) - _TOLD} more"] * (len(items) > _TOLD)
-    return f"{heading}: {'; '.join(items[:_TOLD] + more)}." if items else ""
+    if len(items) > _LISTED:
+        items[_LISTED:] = [f"and {len(items) - _LISTED} more"]
+    return f"{heading}: {'; '.join(items)}." if items else ""

@@ -87,10 +87,11 @@ def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
 
 
 class Layout:
-    """Each step starts as early as CUDA allows, and lasts until the first step that must follow.
+    """Places a program's steps in lanes and rows.
 
-    So two steps that share a row may overlap. Of a long program, it holds the calls that are
-    nearest to the first finding, or else to the start.
+    Each step starts as early as CUDA allows, and lasts until the first step that must follow. So
+    two steps that share a row may overlap. Of a long program, it holds the calls that are nearest
+    to the first finding, or else to the start.
     """
 
     def __init__(self, report: Report, most_streams: int = MAX_STREAMS) -> None:
@@ -139,6 +140,7 @@ class Layout:
         return call.stream if call.op in QUEUED else CPU
 
     def _choose(self, wanted: list[int], focus: list[int]) -> list[int]:
+        """Those of the `wanted` calls that fit in a picture, and are nearest to the `focus`."""
         centres = [bisect_left(wanted, index) for index in focus] or [0]
         near = {p for c in centres for p in range(c - MAX_CALLS, c + MAX_CALLS)}
         chosen: list[int] = []
