@@ -31,8 +31,8 @@ def is_ordered_after(clock: Clock, stream: int, call: int) -> bool:
 
 def follows_all(clock: Clock, calls: Mapping[int, int]) -> bool:
     """Whether `clock` is ordered after each of the `calls`, which are given by their streams."""
-    for stream, call in calls.items():  # noqa: SIM110 (a generator is slower)
-        if not is_ordered_after(clock, stream, call):
+    for stream, call in calls.items():  # noqa: SIM110 (a generator, or a call, is slower)
+        if clock.item(stream) < call:
             return False
     return True
 
