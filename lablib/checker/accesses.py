@@ -1,6 +1,6 @@
 """What each call accesses, and which row of the rule table applies to it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from lablib.checker import arguments
 from lablib.checker.lifetimes import Lifetimes
@@ -8,26 +8,31 @@ from lablib.checker.model import Access, Faults
 from lablib.checker.registrations import Registrations
 from lablib.checker.rules import SMALL_UPLOAD
 from lablib.programs.calls import Action, CallType, Memory
-from lablib.programs.model import Allocation, Call, Region
+from lablib.programs.model import DEFAULT_STREAM, Allocation, Call, Region
 
 # Python 3.11 is slow to look up the members of an enum, and every access asks for these.
 _DEVICE, _PAGEABLE = Memory.DEVICE, Memory.PAGEABLE
-_OPPOSITE_KIND = {True: "device_to_host", False: "host_to_device"}
-"""For an upload, and for a download."""
+
+
+def wait_situation(call: Call) -> str:
+    """The name of the rule for a call by which the CPU waits."""
+    row = call.row
+    if row.waits_for == "stream" and call.stream == DEFAULT_STREAM:
+        return f"{row.rule}, default stream"
+    return row.rule or ""
 
 
 class AccessAnalysis:
-    """Is given the calls in program order. `allocations` may grow between two calls.
+    """Finds the accesses and faults of each call. It is given the calls in program order.
 
-    `situations[i]` names the rule that applies to call `i`, or is "".
+    `situations[i]` names the rule that applies to call `i`, or is "". A kernel or a fill that
+    uses only `settled` allocations is passed over.
     """
 
-    def __init__(self, allocations: Sequence[Allocation]) -> None:
+    def __init__(self, allocations: Sequence[Allocation], settled: Container[int]) -> None:
         self.situations: list[str] = []
         self.faults = Faults()
-        self.settled: set[int] = set()
-        """Pool blocks that are known to be free of faults and conflicts, and so are passed over."""
-        self._allocations = allocations
+        self._allocations, self._settled = allocations, settled
         self._lifetimes = Lifetimes(allocations, self.faults)
         self._registrations = Registrations(self._lifetimes, self.faults)
         self._recorded: set[int] = set()
@@ -35,13 +40,15 @@ class AccessAnalysis:
 
     def add(self, call: Call) -> list[Access]:
         """The call's accesses to memory that is still allocated."""
-        row, self._accesses = call.row, []
-        self.situations.append(self._visit(len(self.situations), call, row) or row.rule or "")
+        self._accesses = []
+        row = call.row
+        situation = self._visit(len(self.situations), call, row)
+        self.situations.append(situation or row.rule or "")
         return self._accesses
 
     def _has_only_settled(self, call: Call) -> bool:
         for buffer in call.reads + call.writes + call.workspace:
-            if buffer.allocation not in self.settled:
+            if buffer.allocation not in self._settled:
                 return False
         return True
 
@@ -49,11 +56,11 @@ class AccessAnalysis:
         """Note what a call does, and return its situation where that depends on its arguments."""
         action = row.action
         if action is Action.WAIT:
-            if call.stream or row.waits_for == "device":
-                return None
-            if row.waits_for == "stream":
-                return f"{row.rule}, default stream"
-            return "unrecorded event" if row.queued and call.event not in self._recorded else None
+            if not row.queued:
+                return wait_situation(call)
+            if call.stream == DEFAULT_STREAM and call.event not in self._recorded:
+                return "unrecorded event"
+            return None
         if action is Action.COPY:
             return f"{row.rule}, {self._copy(index, call, row)}"
         if action is Action.HOST_CODE:
@@ -74,6 +81,7 @@ class AccessAnalysis:
         return None
 
     def _manage(self, access: Access, call: Call, row: CallType) -> str | None:
+        """Note a call that allocates, frees, registers, unregisters or maps its target."""
         allocation = self._allocations[access.buffer.allocation]
         if row.needs_host_pointer:
             arguments.check_host_pointer(self.faults, access, f"cuda.{call.op}")
@@ -106,13 +114,15 @@ class AccessAnalysis:
         source = Access(index, "reads", read, inlined=inlined)
         target = Access(index, "writes", written)
         declared = ("", "") if call.kind == "default" else call.kind.split("_to_")
-        swapped = from_device != to_device and call.kind == _OPPOSITE_KIND[to_device]
+        opposite_kind = "device_to_host" if to_device else "host_to_device"
+        swapped = from_device != to_device and call.kind == opposite_kind
         ends = (
             self._copy_end(source, declared[0], swapped),
             self._copy_end(target, declared[1], swapped),
         )
         arguments.check_ends_apart(self.faults, source, target)
-        if ends == ("device", "device") and not ((from_device and to_device) or row.takes_stream):
+        has_host_end = not (from_device and to_device)
+        if ends == ("device", "device") and has_host_end and not row.takes_stream:
             return "device to device, one end mapped"
         return " to ".join(ends) if "device" in ends else "host to host"
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lablib.checker.clocks import Clock
+from lablib.checker.clocks import Clock, follows_all, is_ordered_after
 from lablib.checker.model import Access
 from lablib.programs.model import Region
 
@@ -18,7 +18,7 @@ _FEW = 32
 
 
 class _Row(NamedTuple):
-    """`place` is the row's index in the order of the calls."""
+    """One access. `place` is its index in the order of the calls, and the last two its window."""
 
     start: int
     end: int
@@ -31,11 +31,15 @@ class _Row(NamedTuple):
 
 
 class History:
-    """`lines` holds the numbers of the source lines that its accesses came from."""
+    """Finds the pending accesses that overlap a new one.
+
+    `lines` holds the numbers of the source lines that its accesses came from.
+    """
 
     def __init__(self) -> None:
         self.lines: set[int] = set()
         self._ranks: dict[int, int] = {}
+        """Numbers the streams in the order of their first use."""
         self._newest: dict[int, int] = {}
         self._strided = False
         self._clear(_FEW)
@@ -49,7 +53,7 @@ class History:
         self._widest = self._in_array = 0
 
     def add(self, access: Access, stream: int, line: int, over: Clock) -> None:
-        """`over` is what the CPU has waited for, which no later call can conflict with."""
+        """Add an access. `over` is what the CPU has waited for, which may be forgotten."""
         if len(self._rows) == self._capacity:
             self._forget(over)
         self.lines.add(line)
@@ -65,7 +69,7 @@ class History:
         Each comes with its line, and the streams in the order of their first use. Without
         `every_stream`, an access may be left out if its line is already in the list.
         """
-        if len(self._newest) <= _FEW and self._all_precede(before):
+        if len(self._newest) <= _FEW and follows_all(before, self._newest):
             return []
         buffer = access.buffer
         lo, hi, strided = buffer.lo, buffer.hi, self._strided or buffer.strided
@@ -77,7 +81,7 @@ class History:
             found = [
                 (place, self._ranks[stream])
                 for _, end, place, stream, call, _, _, _ in self._by_start[first:past]
-                if lo < end and call > before.item(stream)
+                if lo < end and not is_ordered_after(before, stream, call)
                 if not strided or self._accesses[place].buffer.overlaps(buffer)
             ]
             if not found:
@@ -86,13 +90,8 @@ class History:
             places = [latest[rank] for rank in sorted(latest)]
         return [(self._accesses[place], self._rows[place].line) for place in places]
 
-    def _all_precede(self, before: Clock) -> bool:
-        for stream, call in self._newest.items():  # noqa: SIM110 (a generator is slower)
-            if call > before.item(stream):
-                return False
-        return True
-
     def _search_all(self, buffer: Region, before: Clock, every_stream: bool) -> list[int]:
+        """The places of the rows that `unordered` returns, found with NumPy."""
         starts, ends, ranks, streams, calls, lines, periods, widths = self._columns()
         lo, hi = buffer.lo, buffer.hi
         (places,) = ((starts < hi) & (lo < ends) & (calls > before.take(streams))).nonzero()
@@ -142,12 +141,12 @@ class History:
 
     def _forget(self, over: Clock) -> None:
         """Drop the accesses that are over, and those that their stream has repeated since."""
-        pending = (row for row in self._rows if row.call > over.item(row.stream))
-        accesses = self._accesses
-        kept = {
-            (row.start, row.end, row.stream, row.period and accesses[row.place].buffer.layout): row
-            for row in pending
-        }.values()
+        latest = {}
+        for row in self._rows:
+            if not is_ordered_after(over, row.stream, row.call):
+                layout = self._accesses[row.place].buffer.layout if row.period else None
+                latest[row.start, row.end, row.stream, layout] = row
+        kept, accesses = latest.values(), self._accesses
         if len(kept) == len(self._rows):
             self._capacity, self._array, self._in_array = 2 * len(kept), None, 0
             return

@@ -26,8 +26,6 @@ __all__ = ["Cuda", "Event", "Stream", "Watch", "build_again", "program"]
 
 P = ParamSpec("P")
 
-_SHORT_NAMES = {"n": "size", "b": "buffer", "s": "stream", "e": "event"}
-"""Keywords that the calls accept as well as the full names."""
 _TIME_FOR_THREADS_S = 0.02
 
 
@@ -54,7 +52,8 @@ def program(function: Callable[Concatenate[Cuda, P], object]) -> Callable[P, Pro
                 kept = weakref.ref(cuda)
                 del cuda
                 _refuse_late_threads(kept, threads)
-        if runs_once := runs_once or guard.first_effect:
+        runs_once = runs_once or guard.first_effect
+        if runs_once:
             return replace(recorder.program(name, None), runs_once=runs_once)
         return recorder.program(name, origin)
 
@@ -76,12 +75,12 @@ def build_again(origin: Origin, name: str, watch: Watch | None = None) -> Progra
 
 
 def _refuse(effect: Effect) -> None:
-    """`except Exception` in the learner's code must not swallow this."""
+    """End a repeated build before its effect, in a way that `except Exception` cannot catch."""
     raise SystemExit(f"A build that is repeated {effect.does}.")
 
 
 def _refuse_late_threads(kept: Callable[[], Cuda | None], threads: set[threading.Thread]) -> None:
-    """If `cuda` outlives its function, a thread that nobody waited for may be about to use it.
+    """Refuse a program whose `cuda` outlives it, in reach of a thread that nobody waited for.
 
     One of the `threads` that were there before, such as a pool's, gets a moment to make its call.
     """
@@ -118,16 +117,12 @@ def _without_cuda(function: Callable[..., object], name: str) -> inspect.Signatu
 
 
 def _checked(method: Callable[..., object]) -> Callable[..., object]:
-    """Check a call's caller, let it take the short keywords, and explain unfit arguments."""
+    """Wrap a call, so that it checks its caller and explains arguments that do not fit."""
     signature = inspect.Signature(list(inspect.signature(method).parameters.values())[1:])
-    full = {short: name for short, name in _SHORT_NAMES.items() if name in signature.parameters}
 
     @functools.wraps(method)
     def call(cuda: Cuda, /, *args: object, **kwargs: object) -> object:
         cuda._recorder.admit(method.__name__)
-        for short in kwargs.keys() & full.keys():
-            if full[short] not in kwargs:
-                kwargs[full[short]] = kwargs.pop(short)
         try:
             return method(cuda, *args, **kwargs)
         except mistakes.WrongType as wrong:

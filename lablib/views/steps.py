@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
 
-from lablib.checker.clocks import Clock
+from lablib.checker.clocks import Clock, is_ordered_after
 from lablib.checker.ordering import Ordering
 from lablib.checker.report import Report
 from lablib.checker.rules import OBSERVED_RULES, HostWait
-from lablib.programs.calls import HOST_WAITS, QUEUED, Action, Memory
+from lablib.programs.calls import HOST_WAITS, QUEUED, Action
 from lablib.programs.elements import is_unnamed
 from lablib.programs.listing import folded, kernel_line
 from lablib.programs.model import Call, Program
@@ -50,14 +50,11 @@ def noun(program: Program, call: Call) -> str:
     """What an engineer calls it: upload, download, kernel."""
     if call.row.action is Action.HOST_CODE:
         return call.row.noun
-    if call.row.action is not Action.COPY:
-        return _NOUNS.get(call.row.action, call.op)
-    leaves, arrives = (program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers)
-    return "copy" if arrives == leaves else "upload" if arrives else "download"
+    return program.direction(call) or _NOUNS.get(call.row.action, call.op)
 
 
 def _is_shown(call: Call) -> bool:
-    """Set-up and device pointers get no box, and events are drawn as arrows."""
+    """Whether a call gets a box. Set-up and device pointers get none, and events are arrows."""
     row = call.row
     is_an_arrow = row.queued and row.action in (Action.RECORD, Action.WAIT)
     is_after_the_end = bool(call.api) and not call.site.line
@@ -69,13 +66,16 @@ def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
 
     Of a line's many blocking copies, as in `model.cuda()`, only the last is kept, without names.
     """
+    if not program.traced:
+        return dict(enumerate(program.calls))
     calls: dict[int, Call] = {}
     for line, group in groupby(enumerate(program.calls), lambda p: kernel_line(program, p[1])):
         run = dict(group)
         if line:
-            run = dict.fromkeys(blamed & run.keys() or [max(run)], folded(program, [*run.values()]))
+            kept = blamed & run.keys() or {max(run)}
+            run = dict.fromkeys(kept, folded(program, list(run.values())))
         calls |= run
-    for index, call in list(calls.items()) if program.traced else ():
+    for index, call in list(calls.items()):
         before = program.calls[max(index - 3, 0) : index]
         is_repeat = program.uses_torch and [each.op for each in before] == _COPY_WAIT_COPY
         if is_repeat and before[1] == call and not blamed & {index - 3, index - 2}:
@@ -87,10 +87,11 @@ def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
 
 
 class Layout:
-    """Each step starts as early as CUDA allows, and lasts until the first step that must follow.
+    """Places a program's steps in lanes and rows.
 
-    So two steps that share a row may overlap. Of a long program, it holds the calls that are
-    nearest to the first finding, or else to the start.
+    Each step starts as early as CUDA allows, and lasts until the first step that must follow. So
+    two steps that share a row may overlap. Of a long program, it holds the calls that are nearest
+    to the first finding, or else to the start.
     """
 
     def __init__(self, report: Report, most_streams: int = MAX_STREAMS) -> None:
@@ -130,7 +131,7 @@ class Layout:
         for index in range(source.call, step.call):
             call = calls[index]
             waits = call.op == "stream_wait_event" and call.stream == step.lane
-            if waits and started[index][source.lane] >= source.call:
+            if waits and is_ordered_after(started[index], source.lane, source.call):
                 return index
         return None
 
@@ -139,6 +140,7 @@ class Layout:
         return call.stream if call.op in QUEUED else CPU
 
     def _choose(self, wanted: list[int], focus: list[int]) -> list[int]:
+        """Those of the `wanted` calls that fit in a picture, and are nearest to the `focus`."""
         centres = [bisect_left(wanted, index) for index in focus] or [0]
         near = {p for c in centres for p in range(c - MAX_CALLS, c + MAX_CALLS)}
         chosen: list[int] = []
@@ -184,4 +186,4 @@ class Layout:
 def _precedes(first: Step, second: Step) -> bool:
     if first.lane == CPU:
         return first.call < second.call
-    return first is not second and second.clock[first.lane] >= first.call
+    return first is not second and is_ordered_after(second.clock, first.lane, first.call)
