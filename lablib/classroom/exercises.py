@@ -187,7 +187,7 @@ class Examples:
         for arguments, expected, hint in self.cases:
             outcome = call(arguments)
             if outcome.failure or not _agrees(outcome.value, expected):
-                if (outcome.failure or "").startswith("raises TypeError"):
+                if outcome.failure and outcome.failure.error == "TypeError":
                     hint = f"It is called with {len(arguments)} arguments, by position."
                 elif outcome.value is None and not outcome.failure:
                     hint = f"Does it return its answer? {hint}"

@@ -46,7 +46,7 @@ def rehearsal(files: Mapping[Path, bytes]) -> Iterator[Runner]:
             nonlocal call
             call = call or process.enter_context(guard.apart(serve, _LIMITS))
             outcome = call(request)
-            if outcome.failure and not outcome.failure.startswith("raises"):
+            if outcome.failure and outcome.failure.kind != "raises":
                 process.close()  # It has ended, or is still at work.
                 call = None
             return outcome

@@ -6,10 +6,7 @@ import gc
 import inspect
 import io
 import linecache
-import os
 import pickle
-import queue
-import signal
 import sys
 import threading
 from typing import IO, Any, NamedTuple
@@ -17,6 +14,7 @@ from typing import IO, Any, NamedTuple
 from lablib import progress
 from lablib.errors import LabError
 from lablib.jobs import Job
+from lablib.jobs.child import connect
 from lablib.live.failures import cannot_launch, explain
 from lablib.plain import plain
 
@@ -50,10 +48,8 @@ class _Channel(io.TextIOBase):
 
 
 def serve() -> None:
-    channel = _Channel(os.fdopen(os.dup(1), "wb"))
-    inbox = os.fdopen(os.dup(0), "rb")
-    os.dup2(2, 1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that input() cannot swallow a job.
+    jobs, replies = connect()
+    channel = _Channel(replies)
     faulthandler.disable()
     with contextlib.suppress(ImportError):
         import resource
@@ -61,8 +57,6 @@ def serve() -> None:
         if sys.platform != "win32":  # Crashes are expected here, and must leave no core file.
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     progress.listeners.append(lambda fraction: channel.send("progress", fraction))
-    jobs: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_receive, args=(inbox, jobs), daemon=True).start()
     while True:
         packed = jobs.get()
         try:
@@ -72,16 +66,6 @@ def serve() -> None:
             channel.send("failed", error)
         except BaseException as error:
             channel.send("failed", explain(error, __file__))
-
-
-def _receive(inbox: IO[bytes], jobs: queue.Queue[bytes]) -> None:
-    """Pass jobs on, and end the process, even in mid-job, once the client has gone."""
-    with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
-        while True:
-            jobs.put(pickle.load(inbox))
-    if sys.platform != "win32" and os.getpgrp() == os.getpid():
-        os.killpg(os.getpid(), signal.SIGKILL)
-    os._exit(0)
 
 
 def _perform(job: Job) -> Outcome:

@@ -3,16 +3,15 @@
 import linecache
 import os
 import pickle
-import subprocess
-import sys
-import tempfile
+import time
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from lablib.checker.report import Report
 from lablib.errors import NoRoom
 from lablib.jobs import Job
+from lablib.jobs.child import connect
+from lablib.jobs.process import Child, start_server
 from lablib.programs.model import Gap, Program
 from lablib.units import format_size
 
@@ -30,38 +29,40 @@ class Preview(NamedTuple):
 def preview(job: Job) -> Preview:
     """What the code prints and returns is dropped: a stand-in's values are no measurement."""
     cells = {file: entry for file, entry in linecache.cache.items() if entry[1:2] == (None,)}
-    paths = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     try:
-        with tempfile.TemporaryDirectory(prefix="lablib-") as folder:
-            reply = Path(folder, "reply")
-            subprocess.run(
-                [sys.executable, "-P", "-c", f"import {__name__} as child; child._serve()"],
-                input=pickle.dumps((job, cells, reply, SECONDS)),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": paths},
-                timeout=_PATIENCE,
-                check=True,
-            )
-            return Preview(*pickle.loads(reply.read_bytes()))
-    except subprocess.TimeoutExpired:
-        why = f"tracing it took more than {_PATIENCE} s"
-    except (subprocess.CalledProcessError, FileNotFoundError):
-        why = "the process that traced it crashed or exited"
-    except OSError as error:
-        why = f"no process can be started to trace it ({error})"
-    return Preview(f"There is no verdict: {why}.")
+        child = start_server(__name__, os.environ)
+    except (OSError, RuntimeError) as error:  # RuntimeError is for want of threads.
+        return Preview(f"There is no verdict: no process can be started to trace it ({error}).")
+    try:
+        child.send(pickle.dumps((job, cells, SECONDS)))
+        return _await(child)
+    except EOFError:
+        return Preview("There is no verdict: the process that traced it crashed or exited.")
+    finally:
+        child.kill()
 
 
-def _serve() -> None:
-    job, cells, reply, seconds = pickle.load(sys.stdin.buffer)
-    linecache.cache.update(cells)
-    try:
-        answer = _trace(job, seconds)
-    except Exception as error:
-        answer = Preview(f"There is no verdict: tracing failed ({type(error).__name__}: {error}).")
-    reply.write_bytes(pickle.dumps(answer))
-    os._exit(0)  # A thread that the code left running must not hold the answer up.
+def _await(child: Child) -> Preview:
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        if reply := child.receive(seconds=0.1):
+            return Preview(*reply)
+    return Preview(f"There is no verdict: tracing it took more than {_PATIENCE} s.")
+
+
+def serve() -> None:
+    """Runs in the child, until the parent ends it."""
+    requests, replies = connect()
+    while True:
+        job, cells, seconds = pickle.loads(requests.get())
+        linecache.cache.update(cells)
+        try:
+            answer = _trace(job, seconds)
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+            answer = Preview(f"There is no verdict: tracing failed ({problem}).")
+        replies.write(pickle.dumps(answer))
+        replies.flush()
 
 
 def _trace(job: Job, seconds: float) -> Preview:

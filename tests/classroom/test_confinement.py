@@ -151,7 +151,7 @@ def test_a_reply_runs_no_code_in_the_grader(machine):
     [
         ("while True: pass", guard.ENDLESS),
         ("time.sleep(60)", guard.ENDLESS),
-        ("eaten = b'x' * 2**26; time.sleep(60)", "takes too much memory"),
+        ("eaten = b'x' * 2**26; time.sleep(60)", guard.TOO_MUCH_MEMORY),
     ],
 )
 def test_the_limits_hold_and_no_process_is_left(machine, code, failure):

@@ -17,6 +17,7 @@ from lablib.classroom.grading.submissions import printable, read_upload
 from lablib.classroom.grading.tasks import Task
 from lablib.classroom.grading.work import Answer, Marked, Work, answers_to, unused, work_on
 from lablib.classroom.marking import guard
+from lablib.classroom.marking.child import Failure
 from lablib.classroom.marking.rubric import SAFE, VALUES
 from lablib.errors import LabError
 from lablib.installation import brief, shortened
@@ -114,11 +115,17 @@ class Marker:
             raise LabError(f"{lab.name} cannot be marked here. {error.cause}", error.remedy)
         if isinstance(finding := outcome.value, Finding):
             return finding._replace(hint=finding.hint and printable(finding.hint))
-        did = {
-            guard.ENDLESS: f"was stopped at the limit of {limits.cpu_seconds:g} s",
-            "takes too much memory": f"was stopped at {format_size(limits.memory)} of memory",
-        }.get(str(outcome.failure), outcome.failure)
-        return Finding({}, printable(f"Your answer {did}."))
+        return Finding({}, printable(f"Your answer {_in_words(outcome.failure, limits)}."))
+
+
+def _in_words(failure: Failure | None, limits: guard.Limits) -> str:
+    if failure is None:
+        return "gives no result"
+    if failure.kind == "time":
+        return f"was stopped at the limit of {limits.cpu_seconds:g} s"
+    if failure.kind == "memory":
+        return f"was stopped at {format_size(limits.memory)} of memory"
+    return failure.text
 
 
 def _kept_back(lab: Source, task: Task | OwnTest) -> Files:

@@ -1,41 +1,52 @@
-"""The process in which a learner's function is tried. It runs as a script, to start quickly.
+"""Tries a learner's function in a child process, and says how it failed.
 
-It reads pickles from its input: the module search path, the function, and then arguments. It
-answers the function and each set of arguments with a pickled (value, failure, printed text).
+`serve` is sent to that process by value, so this file must import nothing of lablib.
 """
 
-import _thread
 import contextlib
 import io
-import os
 import pickle
+import queue
 import reprlib
-import signal
-import sys
 import textwrap
-import time
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any, Literal, NamedTuple
 
 MAX_PRINTED = 2000
 MAX_REPLY = 1 << 20
 
 
-def attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, str | None]:
+class Failure(NamedTuple):
+    """`text` completes "Your function ...". `error` names the exception of one that `raises`."""
+
+    kind: Literal["raises", "exits", "recursion", "input", "memory", "time", "bad value"]
+    text: str
+    error: str = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+ENDLESS = Failure("time", "does not return. Look for a loop that never ends with these values")
+TOO_MUCH_MEMORY = Failure("memory", "takes too much memory")
+
+
+def attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Failure | None]:
     """The function's value, or else what it did in place of returning one."""
     try:
         return function(*arguments), None
     except SystemExit:
-        return None, "exits, where it should return its answer"
+        return None, Failure("exits", "exits, where it should return its answer")
     except RecursionError:
-        return None, "calls itself without end"
+        return None, Failure("recursion", "calls itself without end")
     except MemoryError:
-        return None, "takes too much memory"
+        return None, TOO_MUCH_MEMORY
     except EOFError:
-        return None, "asks for input, where it should use its arguments"
+        return None, Failure("input", "asks for input, where it should use its arguments")
     except BaseException as error:  # The learner's own function may raise anything.
+        name = type(error).__name__
         message = textwrap.shorten(str(error)[:1000], 200, placeholder=" …")
-        return None, f"raises {type(error).__name__}: {message}".rstrip(":. ")
+        return None, Failure("raises", f"raises {name}: {message}".rstrip(":. "), name)
 
 
 def describe(value: Any) -> str:
@@ -46,38 +57,24 @@ def describe(value: Any) -> str:
         return "a huge number"
 
 
-def _reply(value: Any, failure: str | None, printed: str) -> bytes:
+def _reply(value: Any, failure: Failure | None, printed: str) -> bytes:
+    """The failure goes as a plain tuple, since a reply from a sandbox may hold only plain data."""
     with contextlib.suppress(Exception):
-        if len(reply := pickle.dumps((value, failure, printed))) < MAX_REPLY:
+        reply = pickle.dumps((value, failure and tuple(failure), printed))
+        if len(reply) < MAX_REPLY:
             return reply
-    return pickle.dumps((None, f"gives {describe(value)}", printed))
+    failure = Failure("bad value", f"gives {describe(value)}")
+    return pickle.dumps((None, tuple(failure), printed))
 
 
-def _end_with(parent: int) -> None:
-    """A parent that is killed cannot end this process, which leads a group of its own."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
-
-
-def serve() -> None:
-    if sys.platform != "win32":
-        _thread.start_new_thread(_end_with, (os.getppid(),))
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nowhere, 0)
-    os.dup2(nowhere, 1)
-    sys.path[:] = pickle.load(requests)
-    function = pickle.load(requests)
+def serve(requests: queue.SimpleQueue[bytes], replies: IO[bytes]) -> None:
+    """Replies once it has loaded the function, and then to each set of arguments."""
+    function = pickle.loads(requests.get())
     reply = _reply(None, None, "")
     while True:
         replies.write(reply)
         replies.flush()
-        arguments = pickle.load(requests)
+        arguments = pickle.loads(requests.get())
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             value, failure = attempt(function, arguments)
         reply = _reply(value, failure, printed.getvalue()[:MAX_PRINTED])
-
-
-if __name__ == "__main__":
-    serve()

@@ -1,7 +1,5 @@
 """A process and all that it starts: what they use, and how they are ended."""
 
-import os
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -23,7 +21,7 @@ class Usage(NamedTuple):
 
 
 class Family:
-    """The process must lead a group of its own."""
+    """It also finds the processes that have left the group of the first."""
 
     def __init__(self, pid: int) -> None:
         self._leader = psutil.Process(pid)
@@ -68,9 +66,6 @@ class Family:
         for process in self._cpu_seconds:
             with suppress(psutil.Error):
                 process.kill()
-        if sys.platform != "win32":  # A process whose parent has ended is still in the group.
-            with suppress(OSError):
-                os.killpg(self._leader.pid, signal.SIGKILL)
 
 
 def _wants_a_core(process: psutil.Process) -> bool:

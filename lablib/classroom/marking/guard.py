@@ -5,7 +5,6 @@ import inspect
 import os
 import pickle
 import queue
-import subprocess
 import sys
 import threading
 import time
@@ -19,8 +18,17 @@ import cloudpickle
 from IPython.core.autocall import ExitAutocall
 
 from lablib import jobs
-from lablib.classroom.marking import child
+from lablib.classroom.marking.child import (
+    ENDLESS,
+    TOO_MUCH_MEMORY,
+    Failure,
+    attempt,
+    describe,
+    serve,
+)
 from lablib.classroom.marking.family import Family
+from lablib.jobs import child as script
+from lablib.jobs.process import Child
 from lablib.tracing.stopwatch import Stopwatch
 from lablib.tracing.threads import Isolated
 from lablib.units import MiB
@@ -33,21 +41,21 @@ MEMORY = 512 * MiB
 _POLL_SECONDS = 0.02
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 """A library's idle threads would use processor time, and more of it on a busy machine."""
-ENDLESS = "does not return. Look for a loop that never ends with these values"
+_ENDS_PYTHON = Failure("exits", "ends Python, where it should return its answer")
 
 Function = Callable[..., Any]
 
 
 class Outcome(NamedTuple):
-    """`failure` completes "Your function ...", and is None if it returned `value`."""
+    """`failure` is None if the function returned `value`."""
 
     value: Any
-    failure: str | None = None
+    failure: Failure | None = None
     printed: str = ""
 
     def told(self, hint: str = "") -> str:
         """What the function did, then the hint, then what it printed."""
-        did = self.failure or f"gives {child.describe(self.value)}"
+        did = self.failure or f"gives {describe(self.value)}"
         printed = f"\nIt printed:\n{self.printed.rstrip()}" if self.printed else ""
         return f"your function {did}. {hint}".rstrip() + printed
 
@@ -115,27 +123,51 @@ def plain_exit(function: Function) -> Iterator[None]:
 def apart(function: Function, limits: Limits, sandbox: Sandbox | None = None) -> Iterator[Caller]:
     """Gives a way to call `function` in a process, which is ended with all that it has started."""
     dumps = jobs.pickled if inspect.isfunction(function) else cloudpickle.dumps
-    request = pickle.dumps(list(map(os.path.abspath, sys.path))) + dumps(function)
+    pickled = dumps(function)
     command, environment = (sandbox.command, sandbox.environment) if sandbox else ([], os.environ)
-    with subprocess.Popen(
-        [*command, sys.executable, "-P", child.__file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=environment | _ONE_THREAD,
-        start_new_session=True,
-    ) as process:
-        assert process.stdin and process.stdout
-        load = partial(pickle.load, process.stdout)
-        if sandbox:
-            load = partial(_load_only, sandbox.classes, process.stdout)
-        family = Family(process.pid)
-        running = _Child(family, process.stdin, load, limits)
+    child = Child(
+        [*command, sys.executable, "-P", script.__file__],
+        environment | _ONE_THREAD,
+        partial(_load_outcome, sandbox),
+    )
+    with contextlib.ExitStack() as ending:
+        ending.callback(child.kill)
+        family = Family(child.process.pid)
+        ending.callback(family.kill)
+        child.send(pickle.dumps(list(map(os.path.abspath, sys.path))))
+        child.send(jobs.pickled(serve))
+        if _ask(child, family, pickled, _TO_START._replace(cancelled=limits.cancelled)).failure:
+            raise ChildProcessError("The function could not be loaded.")
+        family.count()
+        yield lambda arguments: _ask(child, family, pickle.dumps(arguments), limits)
+
+
+def _ask(child: Child, family: Family, request: bytes, limits: Limits) -> Outcome:
+    """Sends a request, and waits for its outcome for as long as the limits allow."""
+    before = family.usage()
+    child.send(request)
+    while True:
         try:
-            running.start(request)
-            yield running.call
-        finally:
-            family.kill()
+            outcome: Outcome | None = child.receive(_POLL_SECONDS)
+        except EOFError:
+            return Outcome(None, _ENDS_PYTHON)
+        if outcome:
+            return outcome
+        if limits.cancelled and limits.cancelled.is_set():
+            raise CancelledError
+        now = family.usage()
+        if now.memory - before.memory > limits.memory:
+            return Outcome(None, TOO_MUCH_MEMORY)
+        if now.cpu_seconds - before.cpu_seconds > limits.cpu_seconds:
+            return Outcome(None, ENDLESS)
+        if now.wait_seconds - before.wait_seconds > limits.wait_seconds:
+            return Outcome(None, ENDLESS)
+
+
+def _load_outcome(sandbox: Sandbox | None, replies: IO[bytes]) -> Outcome:
+    reply = _load_only(sandbox.classes, replies) if sandbox else pickle.load(replies)
+    value, failure, printed = reply
+    return Outcome(value, Failure(*failure) if failure else None, printed)
 
 
 def _load_only(classes: Sequence[type], replies: IO[bytes]) -> Any:
@@ -147,46 +179,6 @@ def _load_only(classes: Sequence[type], replies: IO[bytes]) -> Any:
             return partial(allowed[module, name])  # Given the class, a pickle could change it.
 
     return Unpickler(replies).load()
-
-
-class _Child:
-    def __init__(
-        self, family: Family, requests: IO[bytes], load_reply: Callable[[], Any], limits: Limits
-    ) -> None:
-        self._family, self._requests, self._limits = family, requests, limits
-        self._replies: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, args=(load_reply,), daemon=True).start()
-
-    def start(self, request: bytes) -> None:
-        if self._ask(request, _TO_START).failure:
-            raise ChildProcessError("The function could not be loaded.")
-        self._family.count()
-
-    def call(self, arguments: tuple[Any, ...]) -> Outcome:
-        return self._ask(pickle.dumps(arguments), self._limits)
-
-    def _ask(self, request: bytes, limits: Limits) -> Outcome:
-        before, cancelled = self._family.usage(), self._limits.cancelled
-        self._requests.write(request)
-        self._requests.flush()
-        while True:
-            with contextlib.suppress(queue.Empty):
-                return self._replies.get(timeout=_POLL_SECONDS)
-            if cancelled and cancelled.is_set():
-                raise CancelledError
-            now = self._family.usage()
-            if now.memory - before.memory > limits.memory:
-                return Outcome(None, "takes too much memory")
-            if now.cpu_seconds - before.cpu_seconds > limits.cpu_seconds:
-                return Outcome(None, ENDLESS)
-            if now.wait_seconds - before.wait_seconds > limits.wait_seconds:
-                return Outcome(None, ENDLESS)
-
-    def _listen(self, load_reply: Callable[[], Any]) -> None:
-        with contextlib.suppress(Exception):
-            while True:
-                self._replies.put(Outcome(*load_reply()))
-        self._replies.put(Outcome(None, "ends Python, where it should return its answer"))
 
 
 def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
@@ -202,7 +194,7 @@ def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
 
     def run() -> None:
         sys.settrace(watch)
-        outcomes.put(Outcome(*child.attempt(function, arguments)))
+        outcomes.put(Outcome(*attempt(function, arguments)))
 
     stopwatch = Stopwatch()
     Isolated(target=run, daemon=True).start()
