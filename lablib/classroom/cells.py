@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lablib.classroom.statements import Definition, Statement, as_python, statements
+from lablib.classroom.statements import Definition, Statement, statements
 from lablib.errors import LabError
 
 TAGS = {
@@ -28,8 +28,6 @@ TAGS = {
 """Each tag, and the type of cell that may have it. docs/writing-a-lab.md says what they mean."""
 
 _TAG_FOR_METHOD = {"ask": "question", "reveal": "reveal", "mark": "exercise"}
-
-__all__ = ["TAGS", "BrokenLab", "Cell", "as_python", "cells_of", "read_notebook"]
 
 
 class BrokenLab(LabError):
@@ -55,7 +53,7 @@ class Cell:
 
     @cached_property
     def statements(self) -> list[Statement]:
-        return statements(self.source) if self.type == "code" else []
+        return statements(self.source, self.place) if self.type == "code" else []
 
 
 def read_notebook(path: Path) -> Any:

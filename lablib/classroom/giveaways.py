@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from lablib.classroom import rehearsal
 from lablib.classroom.cells import BrokenLab
-from lablib.classroom.released_code import Code, Placed, Script
+from lablib.classroom.released_code import Code, Script
 from lablib.classroom.solutions import has_a_placeholder
+from lablib.classroom.statements import Statement
 from lablib.installation import shortened
 
 REMEDY = (
@@ -24,7 +25,7 @@ class Answer(NamedTuple):
     code: Code
     end: int
     value: ast.expr
-    statement: Placed
+    statement: Statement
 
     @property
     def script(self) -> Script:
@@ -73,13 +74,12 @@ def _marked(release: Sequence[Code]) -> list[Marked]:
     found: dict[tuple[object, ...], Marked] = {}
     for code in release:
         for index, statement in enumerate(code.statements):
-            for name, call in statement.calls("mark"):
+            for name, answer in statement.markings:
                 exercise = ast.parse(name, mode="eval").body
-                given = [*call.args, *(keyword.value for keyword in call.keywords)]
-                if given and (needed := code.needed(exercise, index)):
+                if needed := code.needed(exercise, index):
                     new = Marked(shortened(name, 60), code.script(exercise, index))
                     marked = found.setdefault((name, *needed), new)
-                    marked.answers.append(Answer(code, index, given[0], statement))
+                    marked.answers.append(Answer(code, index, answer, statement))
     return list(found.values())
 
 

@@ -9,14 +9,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from lablib.classroom.statements import statements
+from lablib.classroom.writefile import written
 
 LINK = re.compile(
     r"`+[^`]*`+|(?P<image>!?)\[(?P<label>[^\]]*)\]\(<?(?![a-z]+:|#)"
     r"(?P<target>(?<=<)[^>#]+|[^)#\s]*[./][^)#\s]*|solutions)[^)]*\)"
 )
 """A link to a file in Markdown, or else code, which is matched so that it is passed over."""
-WRITEFILE = re.compile(r"""\s*%%(?:write)?file +(-a +|--append +)?["']?([^"'\n]+?)["']? *\n""")
-"""The first line of a cell that writes a file: whether it appends, and the file's name."""
 _HTML_LINK = re.compile(r"""(?:src|href)=(?:"([^"#]*)|'([^'#]*)|([^\s>#]+))""")
 _HTML_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 _COMMENT = re.compile(r"(?m)(^|\s)#(?! *include).*|^\s*//.*")
@@ -55,7 +54,7 @@ def linked(prose: str) -> list[Path]:
 
 def written_by(sources: Iterable[str]) -> set[Path]:
     """The files that these cells make anew."""
-    return {Path(found[2]) for found in map(WRITEFILE.match, sources) if found and not found[1]}
+    return {Path(file.path) for file in map(written, sources) if file and not file.appends}
 
 
 def is_named(entry: str, is_folder: bool, code: str, prose: str) -> bool:

@@ -2,20 +2,17 @@
 
 import ast
 import json
-import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from IPython.core import getipython
-
 from lablib.classroom.cells import BrokenLab, Cell, cells_of
 from lablib.classroom.course import SHIPPED, Course, Lab
 from lablib.classroom.statements import (
-    as_python,
+    Statement,
     names_read,
     needed_for,
     run_code,
@@ -44,14 +41,22 @@ def load_lesson(file: str) -> Any:
 def evaluate(lab: Lab, expression: str) -> Any:
     """Its value at the end of the instructor's notebook. Only what it depends on is run."""
     every = [s for cell in cells_of(lab.notebook, lab.path.name) for s in cell.statements]
-    return run_script(script(needed_for(names_read(ast.parse(expression)), every), expression))
+    return _value_after(every, expression)
+
+
+def _value_after(statements: Sequence[Statement], expression: str) -> Any:
+    needed = needed_for(names_read(ast.parse(expression)), statements)
+    return run_script(script(needed, expression))
 
 
 def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], Any]:
     """A function that evaluates `call` among the definitions of the lab with this number."""
 
     def unedited(name: str) -> Any:
-        found = _definitions(course.lab(lab)).get(name)
+        definitions = _definitions(course.lab(lab))
+        if not any(name in statement.sets for statement in definitions):
+            return None
+        found = _value_after(definitions, name)
         return identity(vars(found)["__wrapped__"]) if isinstance(found, Experiment) else None
 
     ORIGINALS[course, lab] = unedited
@@ -59,7 +64,7 @@ def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], An
     def value() -> Any:
         original = course.lab(lab)
         try:
-            return eval(call, _definitions(original))
+            return _value_after(_definitions(original), call)
         except NameError as error:
             raise BrokenLab(
                 f"{original.path.name}: in {call}, {error}.",
@@ -70,16 +75,17 @@ def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], An
 
 
 @cache
-def _definitions(lab: Lab) -> dict[str, Any]:
-    scope: dict[str, Any] = {"__name__": "__main__", "get_ipython": getipython.get_ipython}
+def _definitions(lab: Lab) -> list[Statement]:
+    """An experiment's cell defines it first and then runs it, so it is cut after its last `def`."""
+    found: list[Statement] = []
     for cell in _shipped_cells(lab) if lab.is_shipped else lab.cells:
-        if {"set-up", "experiment"} & set(cell.tags):
-            file = f"<{lab.path.parent / cell.place}>"  # An experiment's key comes from its source.
-            source = as_python(cell.source)
-            linecache.cache[file] = (0, None, source.splitlines(keepends=True), file)
-            kept = _defining(cell, ast.parse(source).body)
-            exec(compile(ast.Module(kept, []), file, "exec"), scope)
-    return scope
+        if "set-up" in cell.tags:
+            found += cell.statements
+        elif "experiment" in cell.tags:
+            numbered = enumerate(cell.statements, 1)
+            ends = [end for end, each in numbered if isinstance(each.node, ast.FunctionDef)]
+            found += cell.statements[: max(ends, default=0)]
+    return [statement for statement in found if not isinstance(statement.node, ast.Expr)]
 
 
 def _shipped_cells(lab: Lab) -> list[Cell]:
@@ -87,11 +93,3 @@ def _shipped_cells(lab: Lab) -> list[Cell]:
     saved = json.loads(lab.path.read_bytes())["cells"]
     cells = [SimpleNamespace(**cell | {"source": "".join(cell["source"])}) for cell in saved]
     return cells_of(SimpleNamespace(cells=cells), lab.path.name)
-
-
-def _defining(cell: Cell, statements: list[ast.stmt]) -> list[ast.stmt]:
-    """An experiment's cell defines it first and then runs it, so it is cut after its last `def`."""
-    if "set-up" not in cell.tags:
-        ends = (n for n, node in enumerate(statements, 1) if isinstance(node, ast.FunctionDef))
-        statements = statements[: max(ends, default=0)]
-    return [node for node in statements if not isinstance(node, ast.Expr)]

@@ -10,8 +10,8 @@ from typing import Any
 import nbformat
 
 from lablib.classroom.cells import Cell
-from lablib.classroom.naming import WRITEFILE
 from lablib.classroom.statements import Statement, names_read, needed_for, script, statements
+from lablib.classroom.writefile import written, written_by
 
 _FENCED = re.compile(r"(?ms)^```[ \w]*\n(.*?)^```")
 
@@ -24,20 +24,12 @@ class Script:
     pieces: tuple[tuple[int, str], ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Placed(Statement):
-    """`file` is the lesson or the module that holds it, and None for a cell."""
-
-    place: str
-    file: Path | None
-
-
 @dataclass(frozen=True)
 class Code:
     """A module, or a notebook with each of its lessons in the place that loads it."""
 
     path: Path
-    statements: list[Placed]
+    statements: list[Statement]
 
     def needed(self, value: ast.expr, end: int, looks_below: bool = False) -> list[Statement]:
         """What an expression needs of the first `end` statements, or else of those below."""
@@ -64,7 +56,7 @@ def notebooks_in(files: Mapping[Path, bytes]) -> dict[Path, Any]:
 def code_in(files: Mapping[Path, bytes], labs: Collection[Path]) -> list[Code]:
     """These notebooks, the modules that their cells write, and all other modules."""
     modules = {
-        name: _placed(content.decode("utf-8-sig", "replace"), name.as_posix(), name)
+        name: statements(content.decode("utf-8-sig", "replace"), name.as_posix(), name)
         for name, content in files.items()
         if name.suffix == ".py"
     }
@@ -84,12 +76,10 @@ def _cells(notebook: Any, name: Path) -> Iterator[Cell]:
         yield Cell(f"{name.as_posix()}, cell {number}", cell.source, cell.cell_type)
 
 
-def _placed(source: str, place: str, file: Path | None = None) -> list[Placed]:
-    return [Placed(s.node, s.lines, s.code, place, file) for s in statements(source)]
-
-
-def _with_lessons(cell: Cell, folder: Path, modules: dict[Path, list[Placed]]) -> Iterator[Placed]:
-    for statement in _placed(cell.source, cell.place) if cell.type == "code" else ():
+def _with_lessons(
+    cell: Cell, folder: Path, modules: dict[Path, list[Statement]]
+) -> Iterator[Statement]:
+    for statement in cell.statements:
         if statement.lesson:
             lesson = modules.get(folder / statement.lesson, [])
             yield from (replace(each, place=cell.place) for each in lesson)
@@ -97,27 +87,29 @@ def _with_lessons(cell: Cell, folder: Path, modules: dict[Path, list[Placed]]) -
             yield statement
 
 
-def _quoted(cells: list[Cell], name: Path, run: list[Placed]) -> Iterator[Code]:
+def _quoted(cells: list[Cell], name: Path, run: list[Statement]) -> Iterator[Code]:
     """Code that a notebook holds and does not run. It may use the notebook's imports."""
     imports = [statement for statement in run if statement.is_import]
     for cell in cells:
         if cell.type != "code":
             blocks = _FENCED.findall(cell.source) or [cell.source]
-        elif magic := WRITEFILE.match(cell.source):
-            blocks = [cell.source[magic.end() :]]
+        elif file := written(cell.source):
+            blocks = [file.text]
         else:
             continue
-        yield Code(name, [*imports, *(s for b in blocks for s in _placed(b, cell.place))])
+        yield Code(name, [*imports, *(s for b in blocks for s in statements(b, cell.place))])
 
 
 def written_modules(files: Mapping[Path, bytes]) -> dict[Path, bytes]:
     """What the notebooks' `%%writefile` cells make, as a learner has it after running them."""
-    written: dict[Path, bytes] = {}
+    modules: dict[Path, bytes] = {}
     for name, notebook in notebooks_in(files).items():
-        for cell in notebook.cells:
-            magic = WRITEFILE.match(cell.source)
-            if magic and re.fullmatch(r"(\w+/)*\w+\.py", magic[2]):
-                path = name.parent / magic[2]
-                before = written.get(path, files.get(path, b"")) if magic[1] else b""
-                written[path] = before + f"{cell.source[magic.end() :]}\n".encode()
-    return written
+        before = {
+            path.relative_to(name.parent).as_posix(): content
+            for path, content in {**files, **modules}.items()
+            if path.is_relative_to(name.parent)
+        }
+        for path, content in written_by(notebook, before).items():
+            if path.endswith(".py"):
+                modules[name.parent / path] = content
+    return modules

@@ -14,8 +14,8 @@ from typing import Any
 from lablib.classroom import naming, rehearsal
 from lablib.classroom.cells import BrokenLab
 from lablib.classroom.giveaways import refuse_giveaways
-from lablib.classroom.released_code import Code, Placed, code_in, notebooks_in
-from lablib.classroom.statements import names_read, statements
+from lablib.classroom.released_code import Code, code_in, notebooks_in
+from lablib.classroom.statements import Statement, names_read, reached_from, statements
 
 _MAKERS = ("examples", "choices")
 _LESSON = r"lessons/\w+-[0-9a-f]{8}\.py"
@@ -64,7 +64,7 @@ def _computed(release: Sequence[Code], graded: bool, run: rehearsal.Runner) -> d
     return computed
 
 
-def _made(statement: Placed) -> ast.expr | None:
+def _made(statement: Statement) -> ast.expr | None:
     """The value that it names, or the exercise that it makes and marks at once."""
     match statement.node:
         case ast.Expr(ast.Call(ast.Attribute(ast.Call() as value, "mark"))):
@@ -78,14 +78,14 @@ def _made(statement: Placed) -> ast.expr | None:
     return None
 
 
-def _may_hold_answers(code: Code, statement: Placed) -> bool:
+def _may_hold_answers(code: Code, statement: Statement) -> bool:
     """Whether it is in a lesson, or in a module that uses `examples` or `choices`."""
     if code.path.suffix == ".ipynb":
         return statement.file is not None
     return any(_calls_of_makers(code, each) for each in code.statements)
 
 
-def _calls_of_makers(code: Code, statement: Placed) -> list[tuple[str, ast.Call]]:
+def _calls_of_makers(code: Code, statement: Statement) -> list[tuple[str, ast.Call]]:
     """Each call of `examples` or `choices`, under whatever name it was imported."""
     makers: dict[str, str] = {}
     for each in code.statements:
@@ -107,13 +107,8 @@ def _orphans(
     spare = {s for code, s in every if _may_hold_answers(code, s) and s.node not in computed}
     modules = {part for code in release for part in code.path.with_suffix("").parts}
     spare -= {s for s in spare if s.packages - modules}  # An answer may count on such an import.
-
-    def needed(names: set[str]) -> set[Placed]:
-        found = {s for s in spare if (s.sets | s.changes) & names}
-        more = names.union(*(_mentioned(statement.node) for statement in found))
-        return found if more == names else needed(more)
-
-    helpers = needed(set().union(*map(_mentioned, computed)))
+    gives = {statement: statement.sets | statement.changes for statement in spare}
+    helpers = reached_from(set().union(*map(_mentioned, computed)), gives, _mentioned)
     quoted = re.findall(r"`([^`]+)`", "\n".join(map(naming.prose_of, notebooks)))
     wanted = set(re.findall(r"\w+", " ".join(quoted)))
     for _, statement in every:
@@ -121,7 +116,8 @@ def _orphans(
             wanted |= _mentioned(ast.parse(computed[statement.node])) - {*_MAKERS}
         elif statement not in helpers:
             wanted |= _mentioned(statement.node)
-    return {s.node for s in helpers} - {s.node for s in needed(wanted)}
+    kept = reached_from(wanted, gives, _mentioned)
+    return {s.node for s in helpers} - {s.node for s in kept}
 
 
 def _mentioned(tree: ast.AST) -> set[str]:

@@ -4,11 +4,12 @@ import ast
 import io
 import linecache
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _OTHER_LANGUAGE = re.compile(r"\s*%%(?!time|capture|prun)")
@@ -25,13 +26,34 @@ def as_python(source: str) -> str:
     return "".join(ipython.TransformerManager().do_token_transforms(f"{source}\n".splitlines(True)))
 
 
+class Marking(NamedTuple):
+    """The two sides of `exercise.mark(answer)`."""
+
+    exercise: str
+    answer: ast.expr
+
+    @property
+    def name(self) -> str:
+        return self.exercise.rpartition(".")[2]
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """`lines` count from 0, and include decorators. `code` is plain Python."""
+    """`lines` count from 0, and include decorators. `code` is plain Python.
+
+    `place` names it in a message. `file` is the lesson or module of a release that holds it.
+    """
 
     node: ast.stmt
     lines: range
     code: str
+    place: str = ""
+    file: Path | None = None
+
+    @cached_property
+    def meaning(self) -> str:
+        """The same for statements that differ only in layout and comments."""
+        return ast.dump(self.node)
 
     @property
     def is_import(self) -> bool:
@@ -77,6 +99,14 @@ class Statement:
             if node.func.attr == method and "nvtx" not in ast.unparse(node.func)
         ]
 
+    @property
+    def markings(self) -> list[Marking]:
+        found = []
+        for exercise, call in self.calls("mark"):
+            if arguments := [*call.args, *(keyword.value for keyword in call.keywords)]:
+                found.append(Marking(exercise, arguments[0]))
+        return found
+
     def _top_level(self) -> Iterator[ast.AST]:
         nodes: list[ast.AST] = [self.node]
         for node in nodes:
@@ -85,7 +115,7 @@ class Statement:
                 nodes += ast.iter_child_nodes(node)
 
 
-def statements(source: str) -> list[Statement]:
+def statements(source: str, place: str = "", file: Path | None = None) -> list[Statement]:
     """There are none in a cell that is not Python."""
     try:
         code = "" if _OTHER_LANGUAGE.match(source) else as_python(source)
@@ -96,7 +126,7 @@ def statements(source: str) -> list[Statement]:
     for node in nodes:
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]) - 1
         text = "\n".join(lines[first : node.end_lineno])
-        found.append(Statement(node, range(first, node.end_lineno or 0), text))
+        found.append(Statement(node, range(first, node.end_lineno or 0), text, place, file))
     return found
 
 
@@ -151,14 +181,26 @@ def needed_for(names: Iterable[str], earlier: Sequence[Statement]) -> list[State
                 if isinstance(statement.node, ast.Assign | Definition):
                     now -= statement.sets
                 now |= statement.uses | statement.changes
-        used = {name for s in kept if _has_function(s) for name in s.uses}
+        used = {name for s in kept if has_function(s.node) for name in s.uses}
         if used <= called:
             return kept[::-1]
         called |= used
 
 
-def _has_function(statement: Statement) -> bool:
-    return any(isinstance(node, Definition | ast.Lambda) for node in ast.walk(statement.node))
+def has_function(tree: ast.AST) -> bool:
+    return any(isinstance(node, Definition | ast.Lambda) for node in ast.walk(tree))
+
+
+def reached_from(
+    names: set[str], gives: Mapping[Statement, set[str]], uses: Callable[[ast.AST], set[str]]
+) -> set[Statement]:
+    """The statements that give one of the names, or a name that those use, in whatever order."""
+    while True:
+        found = {statement for statement, given in gives.items() if given & names}
+        more = names.union(*(uses(statement.node) for statement in found))
+        if more == names:
+            return found
+        names = more
 
 
 def script(kept: Iterable[Statement], expression: str) -> list[tuple[int, str]]:

@@ -15,7 +15,14 @@ from typing import Any
 
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.solutions import MARK, marks_in, with_marks, without_solution
-from lablib.classroom.statements import Definition, Statement, names_read, needed_for, script
+from lablib.classroom.statements import (
+    Definition,
+    Statement,
+    names_read,
+    needed_for,
+    reached_from,
+    script,
+)
 
 _KINDS = ("Question", "Exercise")
 _IMPORT = "from lablib.classroom import load_lesson"
@@ -74,15 +81,11 @@ def _helpers(
     """Those of the plain statements that the hidden ones need, and that no visible one needs."""
     imported = {name for statement in given if statement.is_import for name in statement.sets}
     gives = {s: s.sets | (s.changes - imported) for s in plain}
-
-    def needed(names: set[str]) -> set[Statement]:
-        found = {s for s in plain if gives[s] & names}
-        more = names.union(*(statement.uses for statement in found))
-        return found if more == names else needed(more)
-
-    helpers = needed({name for statement in hidden for name in statement.uses})
+    used = {name for statement in hidden for name in statement.uses}
+    helpers = reached_from(used, gives, names_read)
     others = [statement for statement in given if statement not in helpers]
-    return helpers - needed({name for statement in others for name in _shown(statement, hidden)})
+    shown = {name for statement in others for name in _shown(statement, hidden)}
+    return helpers - reached_from(shown, gives, names_read)
 
 
 def _refuse_needed_solutions(

@@ -6,27 +6,15 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from lablib.classroom import statements
+from lablib.classroom.statements import Statement as Statement
+from lablib.classroom.statements import has_function, names_read, needed_for, statements
 
 _NEW_STATEMENT = re.compile(r"(?!(?:else|elif|except|finally)\b)[A-Za-z_@]")
 _DEFINED = re.compile(r"^(?:def +(\w+)|(\w+) *=(?!=))", re.MULTILINE)
-
-
-@dataclass(frozen=True, eq=False)
-class Statement(statements.Statement):
-    """`place` names its cell. One that Python cannot read still sets the name that it meant to."""
-
-    place: str
-
-    @cached_property
-    def meaning(self) -> str:
-        """The same for statements that differ only in layout and comments."""
-        return ast.dump(self.node)
 
 
 def with_side_effects(code: Sequence[Statement]) -> list[Statement]:
@@ -59,8 +47,7 @@ class Value(NamedTuple):
     @property
     def has_function(self) -> bool:
         trees = [*(statement.node for statement in self.statements), ast.parse(self.expression)]
-        nodes = (node for tree in trees for node in ast.walk(tree))
-        return any(isinstance(node, statements.Definition | ast.Lambda) for node in nodes)
+        return any(map(has_function, trees))
 
 
 def value_of(
@@ -74,9 +61,8 @@ def value_of(
     imported = {name for statement in imports for name in statement.sets}
     spare = [each for each in spare if each.is_import or not each.sets & imported]
     moved = [statement for statement in below if not statement.sets & vars(builtins).keys()]
-    names = statements.names_read(expression)
-    needed = statements.needed_for(names, [*spare, *imports, *moved, *above])
-    return Value(cast(list[Statement], needed), ast.unparse(expression))
+    needed = needed_for(names_read(expression), [*spare, *imports, *moved, *above])
+    return Value(needed, ast.unparse(expression))
 
 
 def code_of(notebook: Any, lessons: Path | None = None) -> list[Statement]:
@@ -94,9 +80,12 @@ def code_of(notebook: Any, lessons: Path | None = None) -> list[Statement]:
 
 
 def read_cell(source: str, place: str) -> Iterator[Statement]:
-    """A syntax error costs only the top-level statement that it is in."""
-    if (found := _parsed(source)) or source.lstrip().startswith("%%"):
-        yield from (Statement(s.node, s.lines, s.code, place) for s in found)
+    """A syntax error costs only the top-level statement that it is in.
+
+    That statement still sets the name that it meant to.
+    """
+    if (found := _parsed(source, place)) or source.lstrip().startswith("%%"):
+        yield from found
         return
     lines = source.split("\n")
     starts = [
@@ -106,15 +95,15 @@ def read_cell(source: str, place: str) -> Iterator[Statement]:
     ]
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
         part = "\n".join(lines[start:end])
-        found = _parsed("\n" * start + part)
-        yield from (Statement(s.node, s.lines, s.code, place) for s in found)
+        found = _parsed("\n" * start + part, place)
+        yield from found
         if not found and (names := list(map("".join, _DEFINED.findall(part)))):
             node = ast.Assign([ast.Name(name, ast.Store()) for name in names], ast.Constant(part))
             yield Statement(node, range(start, end), part, place)
 
 
-def _parsed(source: str) -> list[statements.Statement]:
+def _parsed(source: str, place: str) -> list[Statement]:
     # IPython and Python raise errors of many types for text that is far from being code.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        return statements.statements(source)
+        return statements(source, place)
     return []

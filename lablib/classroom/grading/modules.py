@@ -5,19 +5,14 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from lablib.classroom.grading.code import Value
+from lablib.classroom.writefile import written_by as written_by
 
 Files = Mapping[str, bytes]
 """By their paths from the notebook."""
 
 _LESSON = "lessons/*-????????.py"
-_WRITEFILE = re.compile(
-    r"\s*%%(?:writefile|file) +(?P<append>(?:-a|--append) +)?['\"]?(?:\./)?"
-    r"(?P<path>(?:\w[\w.-]{0,60}/){0,9}\w[\w.-]{0,60})['\"]? *\n(?P<text>.*)",
-    re.DOTALL,
-)
 
 
 def files_for_code(folder: Path) -> Files:
@@ -41,16 +36,6 @@ def fill(folder: Path, files: Files) -> None:
         with suppress(FileExistsError, IsADirectoryError, NotADirectoryError):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-
-
-def written_by(notebook: Any) -> Files:
-    """What its `%%writefile` cells leave in its folder, if they are run from top to bottom."""
-    files: dict[str, bytes] = {}
-    for cell in notebook.cells:
-        if cell.cell_type == "code" and (magic := _WRITEFILE.fullmatch(cell.source)):
-            before = files.get(magic["path"], b"") if magic["append"] else b""
-            files[magic["path"]] = before + magic["text"].removesuffix("\n").encode() + b"\n"
-    return files
 
 
 def needed_by(value: Value, files: Files) -> Files:

@@ -10,17 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from lablib.classroom.exercises import Exercise
-from lablib.classroom.grading.code import (
-    Statement,
-    Value,
-    code_of,
-    read_cell,
-    value_of,
-    with_side_effects,
-)
+from lablib.classroom.grading.code import Value, code_of, read_cell, value_of, with_side_effects
 from lablib.classroom.grading.submissions import Submitted
 from lablib.classroom.marking.child import attempt
-from lablib.classroom.statements import run_code
+from lablib.classroom.statements import Statement, run_code
 
 _PARTIAL = re.compile(r"The test gives (\S+) of its \S+ points\.\Z")
 

@@ -15,8 +15,10 @@ import nbformat
 
 from lablib.classroom.copies import as_bytes
 from lablib.classroom.grading.archives import CHECKPOINTS, is_litter, members_of
-from lablib.classroom.grading.code import Statement, code_of
-from lablib.classroom.grading.modules import Files, written_by
+from lablib.classroom.grading.code import code_of
+from lablib.classroom.grading.modules import Files
+from lablib.classroom.statements import Statement
+from lablib.classroom.writefile import written_by
 from lablib.units import MiB, counted, format_size
 from lablib.views.choices import Choice, saved_in
 

@@ -4,28 +4,10 @@ import ast
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from lablib.classroom.grading.code import Statement, Value, code_of, value_of, with_side_effects
-
-
-class Marking(NamedTuple):
-    """The two sides of `exercise.mark(answer)`."""
-
-    exercise: str
-    answer: ast.expr
-
-    @property
-    def name(self) -> str:
-        return self.exercise.rpartition(".")[2]
-
-
-def markings(statement: Statement) -> list[Marking]:
-    return [
-        Marking(exercise, answer)
-        for exercise, call in statement.calls("mark")
-        for answer in [*call.args, *(keyword.value for keyword in call.keywords)][:1]
-    ]
+from lablib.classroom.grading.code import Value, code_of, value_of, with_side_effects
+from lablib.classroom.statements import Marking, Statement
 
 
 @dataclass(frozen=True)
@@ -79,7 +61,7 @@ class Task:
         for place, statement in enumerate(code):
             if (lesson := statement.lesson) and lesson not in places - own - namesakes:
                 is_this = lesson not in namesakes
-            yield from ((place, m, is_this and m.name == name) for m in markings(statement))
+            yield from ((place, m, is_this and m.name == name) for m in statement.markings)
 
     def likely_answers(self, code: list[Statement]) -> Iterator[Value]:
         """The learner's own functions that have the starter's parameters."""
@@ -133,7 +115,7 @@ def tasks_of(notebook: Any, folder: Path, released: Sequence[Statement] = ()) ->
         if "exercise" in cell.metadata.get("tags", [])
     }
     for place, statement in enumerate(code):
-        for marking in markings(statement) if statement.place in tagged else ():
+        for marking in statement.markings if statement.place in tagged else ():
             exercise = value_of(ast.parse(marking.exercise, mode="eval").body, code[:place])
             starter = value_of(marking.answer, code[:place])
             task = Task(
