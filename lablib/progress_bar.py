@@ -15,6 +15,10 @@ _PATIENCE_S = 0.5
 _sink: ContextVar[Sink | None] = ContextVar("sink", default=None)
 
 
+class Notice(str):
+    """A label that is also written to a log, where no bar is drawn."""
+
+
 def bar_html(label: str, fraction: float | None) -> str:
     value = "" if fraction is None else f' value="{fraction:.2f}"'
     return f"<progress{value}></progress> {html.escape(label)}" if label else ""
@@ -70,5 +74,5 @@ def _terminal_sink(label: str, fraction: float | None) -> None:
     if sys.stderr.isatty():
         bar = "" if fraction is None else f"[{'#' * round(20 * fraction):<20}] "
         print(f"\r\x1b[K{bar}{label}", end="", file=sys.stderr, flush=True)
-    elif label.startswith("Waiting"):
+    elif isinstance(label, Notice):
         print(label, file=sys.stderr, flush=True)

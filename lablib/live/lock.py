@@ -12,8 +12,9 @@ from pathlib import Path
 
 from lablib import settings
 from lablib.errors import LabError
+from lablib.progress_bar import Notice
 
-WAITING = "Waiting for the GPU: another measurement has its turn."
+WAITING = Notice("Waiting for the GPU: another measurement has its turn.")
 _POLL_S = 0.02
 _REFUSALS = 25
 
