@@ -2,6 +2,7 @@
 
 import _thread
 import argparse
+import codecs
 import ctypes
 import faulthandler
 import json
@@ -94,10 +95,10 @@ def _require_script(path: Path) -> None:
             "Call lablib.check(lablib.trace(function)) in it, or export it as a script first.",
         )
     try:
-        start = path.read_bytes()[:2]
+        content = path.read_bytes()
     except OSError as error:
         raise BadValue(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
-    if start in (b"\xff\xfe", b"\xfe\xff"):
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise BadValue(f"{path} is saved as UTF-16, which Python cannot run.", "Save it as UTF-8.")
 
 

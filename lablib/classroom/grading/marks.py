@@ -146,9 +146,10 @@ def _scored(finding: Finding, starter: Finding, answer: Answer) -> Marked:
         return Marked("", "", answer, criteria, criteria, 1)
     earned = _credited(criteria)
     if earned and earned <= _credited(starter.criteria):
-        is_starter = finding.calls == starter.calls
-        earned = set() if is_starter else {VALUES}
-        hint = "It makes the same CUDA calls as the starter.\n" * is_starter + hint
+        if finding.calls == starter.calls:
+            earned, hint = set(), f"It makes the same CUDA calls as the starter.\n{hint}"
+        else:
+            earned = {VALUES}
     if not earned:
         return Marked(hint, shortened(hint, 200), answer, criteria)
     return Marked(hint, "", answer, criteria, earned, len(earned) / len(criteria))

@@ -100,7 +100,7 @@ def _handed_in(answer: ast.expr, sources: Sequence[str]) -> HandedIn:
 
 
 def _plumbing(statement: Statement) -> list[ast.stmt | ast.expr]:
-    found: list[ast.stmt | ast.expr] = [statement.node] * _only_shows(statement)
+    found: list[ast.stmt | ast.expr] = [statement.node] if _only_shows(statement) else []
     for node in ast.walk(statement.node):
         if isinstance(node, ast.Import | ast.ImportFrom):
             found.append(node)

@@ -76,7 +76,8 @@ def request_for(
     sent = {"answer": job.function, "exercise": cloudpickle.dumps((inputs, expected))}
     job = job._replace(function=pickle.dumps(run_trials), arguments={**sent, "tensors": tensors})
     uses_torch = tensors or "torch" in answer.__code__.co_names
-    key, needs = experiment_key(code, arguments), frozenset(["torch"] * uses_torch)
+    needs = frozenset(["torch"] if uses_torch else [])
+    key = experiment_key(code, arguments)
     return Request(answer.__name__, key, arguments, job, code, needs)
 
 
