@@ -62,7 +62,7 @@ class Child:
         return None
 
     def kill(self) -> None:
-        if sys.platform != "win32":
+        if hasattr(os, "killpg"):  # Windows has no groups of processes.
             with contextlib.suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.kill()
