@@ -21,10 +21,12 @@ from traitlets.config.loader import PyFileConfigLoader
 
 from lablib import atomic
 from lablib.classroom.cells import read_notebook
-from lablib.classroom.grading.code import Statement, code_of
-from lablib.classroom.grading.modules import Files, files_for_code, written_by
+from lablib.classroom.grading.code import code_of
+from lablib.classroom.grading.modules import Files, files_for_code
 from lablib.classroom.grading.own_tests import OwnTest, tests_of
 from lablib.classroom.grading.tasks import Task, tasks_of
+from lablib.classroom.statements import Statement
+from lablib.classroom.writefile import written_by
 from lablib.errors import BadValue, LabError
 
 NAME = "labs"

@@ -15,10 +15,10 @@ from IPython.display import display
 from lablib.classroom import traced
 from lablib.classroom.course import SHIPPED
 from lablib.classroom.exercises import Exercise
-from lablib.classroom.grading.code import Statement, Value
+from lablib.classroom.grading.code import Value
 from lablib.classroom.marking.child import attempt
 from lablib.classroom.marking.rubric import VALUES, Rubric
-from lablib.classroom.statements import Definition, run_code
+from lablib.classroom.statements import Definition, Statement, run_code
 from lablib.errors import LabError
 from lablib.installation import brief, shortened
 from lablib.programs.model import Program

@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lablib.classroom.statements import Statement as Statement
-from lablib.classroom.statements import has_function, names_read, needed_for, statements
+from lablib.classroom.statements import Statement, has_function, names_read, needed_for, statements
 
 _NEW_STATEMENT = re.compile(r"(?!(?:else|elif|except|finally)\b)[A-Za-z_@]")
 _DEFINED = re.compile(r"^(?:def +(\w+)|(\w+) *=(?!=))", re.MULTILINE)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from lablib.classroom.grading.code import Value
-from lablib.classroom.writefile import written_by as written_by
 
 Files = Mapping[str, bytes]
 """By their paths from the notebook."""
