@@ -31,6 +31,24 @@ collect_ignore = [
 ]
 
 
+SLOW = [
+    "tests/cli/test_start.py",
+    "tests/handouts/*",
+    "tests/test_browser.py",
+    "tests/test_hub.py",
+    "tests/test_install.py",
+    "tests/test_lowest_versions.py",
+    "tests/test_whole_course.py",
+    "tests/tracing/test_contents.py",
+    "tests/views/test_in_jupyterlab.py",
+]
+
+
+def pytest_itemcollected(item):
+    if any(map(item.path.match, SLOW)):
+        item.add_marker("slow")
+
+
 def _tried_twice(start):
     """While other kernels are starting, one now and then never answers."""
 

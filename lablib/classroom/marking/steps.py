@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from lablib.programs.calls import COPIES, Memory
 from lablib.programs.flow import Delivery, Source, deliveries
 from lablib.programs.model import Call, Program, Region
 
@@ -48,10 +47,7 @@ class Piece(NamedTuple):
 
 def sort_of(program: Program, call: Call) -> str:
     """The call's name, except that a copy is an upload, a download or a plain copy."""
-    if call.op not in COPIES:
-        return call.op
-    from_device, to_device = (program.memory_of(b) is Memory.DEVICE for b in call.buffers)
-    return "copy" if from_device == to_device else "upload" if to_device else "download"
+    return program.direction(call) or call.op
 
 
 def merged(buffers: Iterable[Region]) -> list[Region]:
