@@ -208,14 +208,20 @@ def overlays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     log, result = host.log, function(*args, **kwargs)
     for value in buffers_in(args[:1]) if function is not ctypes.cast else ():
         log.watch(value)
+    if not isinstance(result, host.C_DATA):  # A cast to py_object gives the object itself.
+        return result
+    start = host.address(result) if function is ctypes.cast else ctypes.addressof(result)
+    block = log.host.find(start)
+    if block is None:
+        return result
+    if block in log.unfreed:
+        log.unfreed[block].append(weakref.ref(result))
     kind: Any = type(result)
     while issubclass(kind, ctypes.Array | host.POINTER):
         kind = kind._type_
     if issubclass(kind, ctypes.Structure | ctypes.Union):
-        start = host.address(result) if function is ctypes.cast else ctypes.addressof(result)
-        if block := log.host.find(start):
-            block.hidden_view = f"the ctypes structure {kind.__name__}"
-            host.log.note_pending(span(block), block.hidden_view)
+        block.hidden_view = f"the ctypes structure {kind.__name__}"
+        log.note_pending(span(block), block.hidden_view)
     return result
 
 

@@ -45,8 +45,6 @@ CAPACITY = 128 * GiB
 """The memory of the GPU, and of the host, that a trace pretends to have."""
 _SEARCHES_PER_SITE = 4
 _MOST_FREED, _MOST_FREED_BYTES = 1024, GiB
-_never_freed: list[Array | None] = []
-"""Host memory that a run did not free stays valid, since a result may still point into it."""
 
 
 class NotFollowed(BaseException):
@@ -101,6 +99,8 @@ class Log:
         """The streams and events, by the numbers that the runtime's functions take for them."""
         self.host = AddressSpace()
         """Every block whose address the user can know."""
+        self.unfreed: dict[Block, list[weakref.ref[Any]]] = {}
+        """The host memory outside the pools that has a pointer, with the views made from that."""
         self.completion = Completion(self.calls, self.is_blocking)
         self.files = MappedFiles(lambda block: self.is_pending(span(block)), self.not_followed)
         self.maybe_views: list[int] = []
@@ -223,7 +223,10 @@ class Log:
     def address(self, block: Block) -> int:
         """A block's pointer. It is real, so a CPU access through it is seen and is harmless."""
         if not block.address and block.size:
-            block.address = address_of(block.storage(block.size <= self.max_bytes))
+            is_raw_host = block.memory is not Memory.DEVICE and not block.lease
+            block.address = address_of(block.storage(block.size <= self.max_bytes, is_raw_host))
+            if is_raw_host:
+                self.unfreed[block] = []
             self.host.add(block)
         return block.address
 
@@ -234,6 +237,7 @@ class Log:
         if not block.address:
             block.data = None
             return
+        self.unfreed.pop(block, None)
         self._freed.append(block)
         self._freed_bytes += block.size
         while len(self._freed) > (1 if self._freed_bytes > _MOST_FREED_BYTES else _MOST_FREED):
@@ -480,10 +484,8 @@ class Log:
             for name, b in zip(_names(self.blocks, ""), self.blocks, strict=True)
         ]
         for block in self.blocks:
-            if block.viewed and block.memory is not Memory.DEVICE and not block.lease:
-                _never_freed.append(block.data)
             if block.address and block.is_pinned(block.registered[0][0] if block.registered else 0):
-                owner = block.owner() if block.registered and block.owner else block.data
+                owner = block.owner() if block.registered and block.owner else owner_of(block.data)
                 with suppress(TypeError):  # Not every owner can be referred to weakly.
                     leftovers.keep(block, owner)
             block.data = None

@@ -24,6 +24,7 @@ Array = NDArray[Any]
 LARGE = 2 * MiB
 _MIXED = -1
 _MOST_RUNS = 256
+_CAN_MAP = hasattr(mmap, "PROT_READ")
 
 
 @dataclass(eq=False, slots=True)
@@ -62,9 +63,11 @@ class Block:
     """Until somebody looks at its bytes, `fills` is all that is kept of them."""
     in_graph: bool = False
 
-    def storage(self, writable: bool = True) -> Array:
+    def storage(self, writable: bool = True, own_pages: bool = False) -> Array:
+        """With `own_pages`, even a small block can give its memory back and keep its address."""
         if self.data is None:
-            self.data = _untouched(self.size, writable)
+            is_mapped = (own_pages or self.size >= LARGE) and _CAN_MAP
+            self.data = _mapped(self.size, writable) if is_mapped else np.zeros(self.size, np.uint8)
         return self.data
 
     def bytes(self) -> Array:
@@ -124,16 +127,15 @@ class Use(NamedTuple):
     region: Region
 
 
-def _untouched(size: int, writable: bool) -> Array:
+def _mapped(size: int, writable: bool) -> Array:
     """Past the limit on memory, a block gets only its addresses."""
-    if size < LARGE or not hasattr(mmap, "PROT_READ"):
-        return np.zeros(size, np.uint8)
     access = mmap.PROT_READ | mmap.PROT_WRITE * writable
     try:
-        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE, access), np.uint8)
+        # With a spare byte, a pointer to the end of one block never lies in the next.
+        return np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE, access), np.uint8, size)
     except OSError:
         if writable:
-            return _untouched(size, writable=False)
+            return _mapped(size, writable=False)
         raise MemoryError from None
 
 

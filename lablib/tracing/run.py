@@ -32,7 +32,7 @@ from lablib.checker.report import Report
 from lablib.installation import NO_TORCH
 from lablib.programs.model import Gap, Program, Site
 from lablib.programs.origin import Edited, NotCopied, Retrace, remember
-from lablib.tracing import hooks, host, interrupts, sources, threads
+from lablib.tracing import hooks, host, interrupts, sources, threads, unfreed
 from lablib.tracing.limits import enforced, limits
 from lablib.tracing.log import Log, NotFollowed
 from lablib.tracing.outside import Outside
@@ -292,6 +292,7 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
                 raise
             except BaseException as raised:
                 error = _own_lines(raised, session.is_user, set())
+            unfreed.hand_over(log, (given, value))
             program = log.finish()
             value = _on_host(value)
             if not (may_act and outside.runs_once) or outside.has_made_up:

@@ -170,10 +170,9 @@ class PinnedMemoryPointer:
     ptr: int
 
     def __new__(cls, mem: BaseMemory, offset: int) -> Any:
-        held = mem._block.bytes()
         pointer = _buffer_type(mem.size - offset).from_address(mem.ptr + offset or id(cls))
         pointer.mem, pointer.ptr = mem, mem.ptr + offset
-        pointer._bytes = held  # An array that the traced function returns outlives the log.
+        pointer._bytes = mem._block.bytes()  # An array that is returned outlives the log.
         return pointer
 
     def __init__(self, mem: BaseMemory, offset: int) -> None:
