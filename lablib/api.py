@@ -13,6 +13,7 @@ from lablib.installation import NO_TORCH
 from lablib.programs.model import Program
 from lablib.recordings.experiments import Experiment
 from lablib.recordings.runs import DEFAULT_TRIALS, Run
+from lablib.tracing.gaps import NoTorch
 
 if TYPE_CHECKING:
     from lablib.views.picture import Picture
@@ -29,7 +30,7 @@ class Checked(Report):
 
     @property
     def _lacks_torch(self) -> bool:
-        return not self.findings and any(gap.reason == NO_TORCH for gap in self.program.gaps)
+        return not self.findings and any(isinstance(gap, NoTorch) for gap in self.program.gaps)
 
     def __repr__(self) -> str:
         return f"No verdict. {NO_TORCH}" if self._lacks_torch else super().__repr__()

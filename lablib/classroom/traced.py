@@ -34,23 +34,25 @@ from lablib.classroom.marking.witness import Witness
 from lablib.errors import LabError, NotRecorded
 from lablib.installation import NO_TORCH, has_torch, shortened
 from lablib.programs.elements import STAGING
-from lablib.programs.model import Program, Site
+from lablib.programs.model import Gap, Program, Site
+from lablib.programs.origin import Edited
 from lablib.programs.packages import is_own
 from lablib.recordings.backend import obtain
 from lablib.recordings.result import Result
-from lablib.tracing import host, sources
-from lablib.tracing.device import Device, Tamper
+from lablib.tracing.current import Options, log_cpu_work
+from lablib.tracing.device import Tamper
+from lablib.tracing.gaps import CallLimit, MemoryLimit, NoCudaCall, TimeLimit
 from lablib.tracing.limits import limits
-from lablib.tracing.run import NO_CUDA_CALL, trace_function
+from lablib.tracing.run import trace_function
 from lablib.units import counted, format_ms
 from lablib.views.picture import Picture
 
 CASES = 3
-LIMITS = {"seconds": 5, "calls": 2000}
-_OVERRUNS = {
-    "seconds": "does not return",
-    "calls": f"does not return within {LIMITS['calls']:,} CUDA calls",
-    "memory": "takes too much memory",
+LIMITS: dict[str, Any] = {"seconds": 5, "calls": 2000}
+_OVERRUNS: dict[type[Gap], str] = {
+    TimeLimit: "does not return",
+    CallLimit: f"does not return within {LIMITS['calls']:,} CUDA calls",
+    MemoryLimit: "takes too much memory",
 }
 
 
@@ -66,9 +68,7 @@ def _sample(case: int, shape: tuple[int, ...]) -> Any:
 
 def cpu_work() -> None:
     """An input for an answer to call. It stands for a millisecond of other work on the CPU."""
-    if host.log.sites.top:
-        host.log.add("host_work", ms=1)
-    else:
+    if not log_cpu_work(ms=1):
         time.sleep(0.001)
 
 
@@ -98,6 +98,7 @@ class TracedMark(Mark):
     criteria: dict[str, bool] = field(default_factory=dict)
     real_run: Result | None = None
     real_failure: str = ""
+    lacks_torch: bool = False
 
     @property
     def picture(self) -> Picture | None:
@@ -107,7 +108,7 @@ class TracedMark(Mark):
         return super().picture
 
     def __repr__(self) -> str:
-        if self.hint == NO_TORCH:
+        if self.lacks_torch:
             return f"Not marked. {NO_TORCH}\n\n{self._on_a_gpu()}".rstrip()
         met = (f"{name}: {'yes' if is_met else 'no'}" for name, is_met in self.criteria.items())
         parts = [super().__repr__(), "; ".join(met).capitalize() + ".", self._on_a_gpu()]
@@ -119,9 +120,9 @@ class TracedMark(Mark):
         if run.crash:
             return f"On a real GPU, its process died of {run.crash}.\n[{run.source}]"
         is_lucky = self.program is not None and not (run["wrong"] or self.criteria[SAFE])
-        luck = " That does not make it safe." * is_lucky
+        warning = " That does not make it safe." if is_lucky else ""
         return (
-            f"On a real GPU, {run['wrong']} of {run['trials']} calls gave a wrong result.{luck} "
+            f"On a real GPU, {run['wrong']} of {run['trials']} calls gave a wrong result.{warning} "
             f"The median call took {format_ms(median(run['total_ms']))}.\n[{run.source}]"
         )
 
@@ -155,7 +156,7 @@ class TracedExercise(Exercise):
 
     def mark(self, answer: Any) -> TracedMark:
         mark = self.judge(answer)
-        if mark.program is None and not (mark.hint == NO_TORCH and inspect.isfunction(answer)):
+        if mark.program is None and not (mark.lacks_torch and inspect.isfunction(answer)):
             return mark
         try:
             request = request_for(answer, self.title, self.inputs, self.expected, self.tensors)
@@ -170,8 +171,14 @@ class TracedExercise(Exercise):
 
     def judge(self, answer: Any) -> TracedMark:
         """The mark without the real run."""
-        has_rules = self.pinned_limit is not None or self.also
-        names = [VALUES, SAFE, *[RULES] * bool(has_rules), *[OVERLAP] * bool(self.overlaps)]
+        names = [VALUES, SAFE]
+        if self.pinned_limit is not None or self.also:
+            names.append(RULES)
+        if self.overlaps:
+            names.append(OVERLAP)
+        unmet = dict.fromkeys(names, False)
+        if self.tensors and not has_torch():
+            return TracedMark(self, NO_TORCH, None, None, unmet, lacks_torch=True)
         wanted = [as_arrays(self.expected(*self.inputs(case))) for case in range(CASES)]
         cases = [self.inputs(case) for case in range(CASES)]
         witnesses = [Witness(cases[0], wanted[0] if self.all_on_gpu else ())]
@@ -179,7 +186,7 @@ class TracedExercise(Exercise):
         try:
             traces = [self._trace(answer, cases[n], n > 0, witnesses[n]) for n in range(CASES)]
         except _Unfinished as unfinished:
-            return TracedMark(self, str(unfinished), None, None, dict.fromkeys(names, False))
+            return TracedMark(self, str(unfinished), None, None, unmet)
         first, end = traces[0].own, last_line(answer)
         faults = (unsafe_for_caller(trace.worst, end) for trace in traces)
         hints = {
@@ -216,7 +223,7 @@ class TracedExercise(Exercise):
             if any(right_parts(self._trace(answer, self.inputs(0), True, Idle()).value, wanted[0])):
                 yield f"{rule} Yours, or a part of it, is the same if the kernels do nothing."
         try:
-            if any(self._computes_on_the_cpu(answer, n, wanted[n]) for n in range(CASES)):
+            if any(self._computes_on_the_cpu(answer, n, wanted[n], {}) for n in range(CASES)):
                 yield (
                     f"{rule} The CPU may move the inputs, but for your result, or a part of it, "
                     "the CPU computes with their values."
@@ -229,22 +236,21 @@ class TracedExercise(Exercise):
                 "does the last step."
             )
 
-    def _computes_on_the_cpu(self, answer: Any, case: int, wanted: Any) -> bool:
+    def _computes_on_the_cpu(
+        self, answer: Any, case: int, wanted: Any, edited: dict[str, Edited]
+    ) -> bool:
         """Raises `_Unfinished` if the answer meets a limit, since that shows nothing."""
         disguise = Disguise(self.inputs(case))
         try:
-            got = self._trace(answer, disguise.arguments, True, disguise).value
+            got = self._trace(answer, disguise.arguments, True, disguise, edited).value
         except _Unfinished as unfinished:
             if not unfinished.files:
                 raise
-            files = set(filter(is_own, unfinished.files)) - sources.edited.keys()
+            files = set(filter(is_own, unfinished.files)) - edited.keys()
             if not files:
                 return True
-            try:
-                sources.edited.update({file: without_checks(file) for file in files})
-                return self._computes_on_the_cpu(answer, case, wanted)
-            finally:
-                sources.edited.clear()
+            unchecked = {file: without_checks(file) for file in files}
+            return self._computes_on_the_cpu(answer, case, wanted, edited | unchecked)
         return not all(right_parts(for_each_array(disguise.decoded, got), wanted))
 
     def _lost_overlaps(self, programs: list[Program]) -> Iterator[str]:
@@ -257,28 +263,31 @@ class TracedExercise(Exercise):
                     yield f"With the arguments {described(arguments)}: {hint}" if case else hint
 
     def _trace(
-        self, answer: Any, arguments: tuple[Any, ...], quiet: bool, tamper: Tamper
+        self,
+        answer: Any,
+        arguments: tuple[Any, ...],
+        quiet: bool,
+        tamper: Tamper,
+        edited: dict[str, Edited] | None = None,
     ) -> _Trace:
-        if self.tensors and not has_torch():
-            raise _Unfinished(NO_TORCH)
         if not inspect.isfunction(answer):
             raise _Unfinished("Pass a plain function, without a decorator and without calling it.")
         try:
             inspect.signature(answer).bind(*arguments)
         except TypeError:
             raise _Unfinished(f"It is called with the arguments {described(arguments)}.") from None
-        Device.tamper = tamper
-        Device.watches_results = any("CPU read" in overlap[:2] for overlap in self.overlaps)
-        try:
-            return _traced(answer, as_tensors(arguments) if self.tensors else arguments, quiet)
-        finally:
-            Device.tamper, Device.watches_results = None, False
+        options = Options(
+            replace(limits, **LIMITS, repeat=True),  # Marking calls an answer many times anyway.
+            edited or {},
+            tamper,
+            watches_results=any("CPU read" in overlap[:2] for overlap in self.overlaps),
+        )
+        return _traced(answer, as_tensors(arguments) if self.tensors else arguments, quiet, options)
 
 
 def _has_gaps(trace: _Trace) -> bool:
     """An answer that makes no CUDA call has a gap which says only that, and is no hint."""
-    reasons = [gap.reason for gap in trace.worst.gaps]
-    return bool(reasons) and reasons != [NO_CUDA_CALL]
+    return any(not isinstance(gap, NoCudaCall) for gap in trace.worst.gaps)
 
 
 def _with_staging_drawn(program: Program) -> Program:
@@ -301,11 +310,13 @@ def _difference(got: Any, wanted: Any) -> str:
     if len(parts) > 1:
         unit = "elements" if getattr(wanted, "ndim", 0) == 1 else "parts"
         first = parts.index(False)
-        told = f"{parts.count(False):,} of the result's {len(parts):,} {unit} came out wrong."
+        summary = f"{parts.count(False):,} of the result's {len(parts):,} {unit} came out wrong."
         if isinstance(wanted, list) and isinstance(wanted[first], float):
             with suppress(TypeError, ValueError):
-                return f"{told} result[{first}] is {got[first]:g}, and should be {wanted[first]:g}."
-        return f"{told} Follow the data of result[{first}] from buffer to buffer."
+                return (
+                    f"{summary} result[{first}] is {got[first]:g}, and should be {wanted[first]:g}."
+                )
+        return f"{summary} Follow the data of result[{first}] from buffer to buffer."
     got, wanted = _in_brief(got), _in_brief(wanted)
     if got == wanted:
         return "the result has the right shape, but wrong values."
@@ -318,19 +329,16 @@ def _in_brief(value: Any) -> str:
     return described(value) if getattr(value, "ndim", 0) else describe(value)
 
 
-def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool) -> _Trace:
+def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool, options: Options) -> _Trace:
     with ExitStack() as stack:
         stack.enter_context(plain_exit(answer))
-        stack.callback(vars(limits).update, dict(vars(limits)))
-        vars(limits).update(LIMITS, repeat=True)  # Marking calls an answer many times anyway.
         if quiet:
             stack.enter_context(redirect_stdout(io.StringIO()))
-        outcome = trace_function(answer, arguments, {}, read_result=True)
-        stopped = {limits.passed(name): did for name, did in _OVERRUNS.items()}
+        outcome = trace_function(answer, arguments, {}, read_result=True, options=options)
     program, error = outcome.program, outcome.own_error
-    for reason, site in program.gaps:
-        if reason in stopped:
-            raise _Unfinished(f"Your function {stopped[reason]}. It was stopped on {_line(site)}")
+    for gap in program.gaps:
+        if overrun := _OVERRUNS.get(type(gap)):
+            raise _Unfinished(f"Your function {overrun}. It was stopped on {_line(gap.site)}")
     if error:
         did = f"raises {type(error).__name__}: {shortened(str(error), 200)}".rstrip(":. ")
         frames = traceback.extract_tb(error.__traceback__)

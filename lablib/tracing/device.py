@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,8 +54,9 @@ class Tamper:
     def before(self, reads: Sequence[Use]) -> None:
         """A stand-in that computes a kernel's values before it queues the kernel calls this."""
 
-    def after(self, writes: Sequence[Use]) -> None:
-        pass
+    def after(self, writes: Sequence[Use]) -> dict[str, Any]:
+        """Is called once the kernel has run. Gives the fields to set on its call."""
+        return {}
 
 
 class CUDARuntimeError(RuntimeError):
@@ -92,12 +93,10 @@ class Graph:
 class Device:
     """Streams and events go by their numbers in the log, and `handle` gives their pointers."""
 
-    tamper: ClassVar[Tamper | None] = None
-    watches_results: ClassVar[bool] = False
-    """Whether to log reads of a blocking download's new array. They never race, but may overlap."""
-
     def __init__(self, log: Log) -> None:
         self.log = log
+        self.tamper: Tamper | None = None
+        self.watches_results = False
         self.captures: dict[int, Graph] = {}
         self.allocated = 0
         self.untimed: set[int] = set()
@@ -262,8 +261,8 @@ class Device:
                 if tamper:
                     tamper.before(reads)
                 run()
-            if tamper:
-                tamper.after(writes)
+            if tamper and (notes := tamper.after(writes)):
+                self.log.annotate(notes)
             for block, region in () if as_bytes else writes:
                 if block.fills:
                     block.change(region.lo, region.hi)

@@ -8,7 +8,7 @@ from types import FrameType
 
 from lablib.programs.packages import is_own
 
-_UNBROKEN = ("lablib.tracing.run", "lablib.tracing.session")
+_UNBROKEN = ("lablib.tracing.run", "lablib.tracing.session", "lablib.tracing.undo")
 _is_held = False
 
 

@@ -14,8 +14,9 @@ from typing import IO, NoReturn
 
 import psutil
 
+from lablib.programs.model import Gap
 from lablib.tracing import host, interrupts
-from lablib.tracing.log import NotFollowed
+from lablib.tracing.gaps import MemoryLimit, NotFollowed, TimeLimit
 from lablib.tracing.stopwatch import Stopwatch
 from lablib.units import GiB, format_size
 
@@ -38,14 +39,13 @@ class Limits:
     """Whether code may be run again although it does something outside its process."""
     last_resort: IO[str] | None = None
     """If set, code that cannot be stopped ends the process, and its stack is written here."""
-    seconds_paused: float = 0
-    """How long all runs together have been outside their limits."""
 
     @property
     def how_to_repeat(self) -> str:
         return "pass --repeat" if self.last_resort else "set lablib.tracing.limits.limits.repeat"
 
     def passed(self, name: str) -> str:
+        """What the user reads when a run has passed this limit."""
         limit = {
             "seconds": f"{self.seconds:g} s. If it has no endless loop,",
             "memory": f"{format_size(self.memory)} of memory. Use smaller arrays, or",
@@ -58,7 +58,13 @@ class Limits:
 class _Watch:
     """The limits of the run that is under way. With `has_alarm`, SIGALRM ends a long wait."""
 
-    def __init__(self, most_memory: float = math.inf, has_alarm: bool = False) -> None:
+    seconds_paused = 0.0
+    """How long all runs together have been outside their limits."""
+
+    def __init__(
+        self, limits: Limits, most_memory: float = math.inf, has_alarm: bool = False
+    ) -> None:
+        self._limits = limits
         self.next_look = self._deadline = math.inf
         self._most_memory, self._has_alarm = most_memory, has_alarm
         self._stopwatch, self._calls = Stopwatch(monotonic), 0
@@ -69,7 +75,7 @@ class _Watch:
         self._set_alarms(seconds)
 
     def _set_alarms(self, seconds: float) -> None:
-        patience = min(seconds, 1e6)
+        limits, patience = self._limits, min(seconds, 1e6)
         if limits.last_resort:
             grace = 15 if limits.seconds is _DEFAULT_SECONDS else 5
             faulthandler.dump_traceback_later(patience + grace, file=limits.last_resort, exit=True)
@@ -90,7 +96,7 @@ class _Watch:
         finally:
             after = psutil.Process().memory_info()
             self._most_memory += after.rss - before.rss
-            limits.seconds_paused += monotonic() - began
+            _Watch.seconds_paused += monotonic() - began
             if caps:
                 grown = max(after.data - before.data, 0) * (caps[0] != caps[1])
                 _data_caps((caps[0] + grown, caps[1]))
@@ -104,28 +110,36 @@ class _Watch:
 
     def look(self) -> None:
         if (now := self._stopwatch.read()) > self._deadline and not self._renew(now):
-            self._stop("seconds")
+            self._stop("seconds", TimeLimit)
         if psutil.Process().memory_info().rss > self._most_memory:
-            self._stop("memory")
+            self._stop("memory", MemoryLimit)
         self.next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def _renew(self, now: float) -> bool:
         """Training is long by nature, so each call since the last renewal earns some more time."""
         calls, self._calls = len(host.log.calls) - self._calls, len(host.log.calls)
-        earned = min(calls * _SECONDS_PER_CALL, limits.seconds, _MOST_SECONDS - now)
-        if earned < 1 or limits.seconds is not _DEFAULT_SECONDS or "torch" not in sys.modules:
+        seconds = self._limits.seconds
+        earned = min(calls * _SECONDS_PER_CALL, seconds, _MOST_SECONDS - now)
+        if earned < 1 or seconds is not _DEFAULT_SECONDS or "torch" not in sys.modules:
             return False
         self.allow(earned)
         return True
 
-    def _stop(self, name: str) -> NoReturn:
+    def _stop(self, name: str, kind: type[Gap]) -> NoReturn:
         self.next_look = 0
-        if any(gap.reason == limits.passed(name) for gap in host.log.gaps):
+        if any(isinstance(gap, kind) for gap in host.log.gaps):
             raise NotFollowed
-        host.log.stop(limits.passed(name))
+        host.log.stop(self._limits.passed(name), kind)
 
 
-limits, _watch = Limits(), _Watch()
+limits = Limits()
+"""The user's own settings. They hold for each trace that is given no others."""
+_watch = _Watch(limits)
+
+
+def unpaused_clock() -> float:
+    """A clock in seconds that leaves the pauses out."""
+    return monotonic() - _Watch.seconds_paused
 
 
 def paused() -> AbstractContextManager[None]:
@@ -152,7 +166,7 @@ def tick() -> bool:
 
 
 @contextmanager
-def enforced() -> Iterator[None]:
+def enforced(limits: Limits) -> Iterator[None]:
     """Loops stop themselves. Where the system allows, so do long waits and huge allocations."""
     global _watch
     memory = psutil.Process().memory_info()
@@ -162,7 +176,7 @@ def enforced() -> Iterator[None]:
     )
     with ExitStack() as undo:
         undo.callback(globals().update, _watch=_watch)
-        _watch = _Watch(memory.rss + limits.memory, has_alarm)
+        _watch = _Watch(limits, memory.rss + limits.memory, has_alarm)
         if limits.last_resort:
             undo.callback(faulthandler.cancel_dump_traceback_later)
         if has_alarm:

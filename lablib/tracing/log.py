@@ -24,6 +24,7 @@ from lablib.programs.model import Allocation, Call, Gap, Program, Region, Site, 
 from lablib.programs.spans import Spans
 from lablib.tracing import layouts, leftovers
 from lablib.tracing.completion import Completion
+from lablib.tracing.gaps import CallLimit, MemoryLimit, NotFollowed
 from lablib.tracing.mappings import MappedFiles
 from lablib.tracing.memory import (
     LARGE,
@@ -45,10 +46,6 @@ CAPACITY = 128 * GiB
 """The memory of the GPU, and of the host, that a trace pretends to have."""
 _SEARCHES_PER_SITE = 4
 _MOST_FREED, _MOST_FREED_BYTES = 1024, GiB
-
-
-class NotFollowed(BaseException):
-    """The run cannot go on. The log holds the reason, so catching this hides nothing."""
 
 
 @dataclass(eq=False, slots=True)
@@ -114,8 +111,8 @@ class Log:
         self.finished = False
         self.thread_fields: Callable[[], dict[str, Any]] | None = None
         """Where threads are followed, it gives what a call says about its own."""
-        self.has_heard: Callable[[int, int], bool] = lambda thread, call: True
-        """Whether the current thread knows that another has made a call."""
+        self.is_ordered_after: Callable[[int, int], bool] = lambda thread, call: True
+        """Whether the current thread is ordered after this call of another thread."""
         self.parts: Callable[[str, Any], Iterable[tuple[str, Use]]] = lambda name, value: ()
         """The memory in a library's own objects, such as a tensor or a module, with its names."""
         self.watching: Callable[[Any], Any] = lambda function: function
@@ -159,7 +156,7 @@ class Log:
         if self._host_function is not None:
             self.not_followed("A host function must not make CUDA calls.")
         if len(self.calls) >= self.max_calls:
-            self.stop(self.too_many)
+            self.stop(self.too_many, CallLimit)
         unknown, unnamed = site if opaque else None, not self.streams[stream].name
         for block, _ in reads:
             unknown, unnamed = unknown or block.unknown, unnamed or not block.name
@@ -191,6 +188,11 @@ class Log:
                 regions.append(region)
         return tuple(regions)
 
+    def annotate(self, fields: dict[str, Any]) -> None:
+        """Sets fields of the latest call."""
+        if not self.finished:
+            self.calls[-1] = self.calls[-1]._replace(**fields)
+
     def note_reshaped(self, source: Block, first_call: int) -> None:
         """A function that avoids a copy where the layout allows has just been called."""
         if source.has_cpu_layout and len(self.calls) > first_call and self.calls[-1].reads:
@@ -201,11 +203,11 @@ class Log:
         pending = self.completion.pending(stream, event)
         return not pending or self.answer(self, tuple(pending.items()))
 
-    def not_followed(self, reason: str) -> None:
-        self.gaps[Gap(reason, self.site())] = None
+    def not_followed(self, reason: str, kind: type[Gap] = Gap) -> None:
+        self.gaps[kind(reason, self.site())] = None
 
-    def stop(self, reason: str) -> NoReturn:
-        self.not_followed(reason)
+    def stop(self, reason: str, kind: type[Gap] = Gap) -> NoReturn:
+        self.not_followed(reason, kind)
         raise NotFollowed(reason)
 
     # Memory
@@ -213,7 +215,7 @@ class Log:
     def allocate(self, memory: Memory, size: int, raw: bool = False) -> Block:
         """Memory that is `raw` has no array on it, and so may be larger than the limit."""
         if size > self.max_bytes and (size > CAPACITY or not raw):
-            self.stop(self.too_large)
+            self.stop(self.too_large, MemoryLimit)
         block = Block(len(self.blocks), memory, size, self.sites.here(wants_api=False)[0])
         if size >= LARGE:
             block.fills = Spans(0)
@@ -412,7 +414,7 @@ class Log:
         """Another thread's access came before this work only by luck, unless it has said so."""
         for thread, indices in self._threads_accesses[use.block].items():
             for index in reversed(indices):
-                if self.has_heard(thread, index):
+                if self.is_ordered_after(thread, index):
                     break
                 call = self.calls[index]
                 if any(map(use.region.overlaps, call.buffers if writes else call.writes)):

@@ -24,7 +24,6 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
-from time import monotonic
 from types import MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
@@ -33,13 +32,16 @@ from lablib.installation import NO_TORCH
 from lablib.programs.model import Gap, Program, Site
 from lablib.programs.origin import Edited, NotCopied, Retrace, remember
 from lablib.tracing import hooks, host, interrupts, sources, threads, unfreed
-from lablib.tracing.limits import enforced, limits
-from lablib.tracing.log import Log, NotFollowed
+from lablib.tracing.current import DEFAULTS, Options, only_trace
+from lablib.tracing.gaps import MemoryLimit, NoCudaCall, NotFollowed, NoTorch
+from lablib.tracing.limits import Limits, enforced, unpaused_clock
+from lablib.tracing.log import Log
 from lablib.tracing.outside import Outside
 from lablib.tracing.polls import Polls
 from lablib.tracing.session import Session
+from lablib.tracing.undo import Undo
 
-NO_CUDA_CALL = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
+_NO_CUDA_CALL = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
 _POLLS_TRIED_ALONE = 4
 
 
@@ -52,6 +54,7 @@ class Code(NamedTuple):
     name: str
     start: Site
     body: Callable[[Session, Any], Any]
+    options: Options
     first: Any = None
     again: Callable[[], AbstractContextManager[Any]] = nullcontext
     shares: str = ""
@@ -75,8 +78,13 @@ class Outcome(NamedTuple):
         return self.error if len(self.program.gaps) == 1 else None
 
 
+@only_trace()
 def trace_function(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], read_result: bool = False
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    read_result: bool = False,
+    options: Options = DEFAULTS,
 ) -> Outcome:
     """With `read_result`, the program ends with the caller's read of what the function returns."""
     if isinstance(function, MethodType):
@@ -99,10 +107,15 @@ def trace_function(
     code = getattr(function, "__code__", None)
     start = sources.start_of(code) if code else Site("", 0, "")
     name = getattr(function, "__name__", type(function).__name__)
-    return _retraceable(Code(name, start, body, call, again, shares, limits.repeat), {})
+    return _retraceable(
+        Code(name, start, body, options, call, again, shares, options.limits.repeat), {}
+    )
 
 
-def trace_script(path: Path, arguments: list[str], source: str | bytes | None = None) -> Outcome:
+@only_trace()
+def trace_script(
+    path: Path, arguments: list[str], source: str | bytes | None = None, options: Options = DEFAULTS
+) -> Outcome:
     """`source` is an edited text to run in place of the file's."""
     file, text = str(path.absolute()), path.read_bytes() if source is None else source
 
@@ -116,7 +129,7 @@ def trace_script(path: Path, arguments: list[str], source: str | bytes | None = 
         session.globals_to_drop, host.log.is_whole_process = vars(main), True
         try:
             with _exit_handlers(session):
-                exec(sources.compiled(text, file), vars(main))
+                exec(session.compiled(text, file), vars(main))
         except SystemExit as end:
             if end.code not in (None, 0):
                 raise
@@ -125,7 +138,9 @@ def trace_script(path: Path, arguments: list[str], source: str | bytes | None = 
     texts = {}
     with suppress(SyntaxError, ValueError):  # The run will tell of a text that cannot be decoded.
         texts[file] = text if isinstance(text, str) else decode_source(text)
-    code = Code(path.name, Site(file, 1, ""), body, may_always_repeat=limits.repeat)
+    code = Code(
+        path.name, Site(file, 1, ""), body, options, may_always_repeat=options.limits.repeat
+    )
     return _retraceable(code, texts)
 
 
@@ -162,29 +177,24 @@ def _exit_handlers(session: Session) -> Iterator[None]:
 def _retraceable(code: Code, texts: Mapping[str, str]) -> Outcome:
     """The first trace, with a program that carries the means to trace edited code."""
 
+    @only_trace()
     def again(edited: Mapping[str, Edited]) -> Program:
-        with (
-            interrupts.held_back(),
-            chdir(folder),
-            _showing({**texts, **{f: e.new for f, e in edited.items()}}),
-        ):
-            sources.edited.update(edited)
-            try:
-                return _worst_run(code, _repeat(code, Polls())).program
-            finally:
-                sources.edited.clear()
+        fixed = code._replace(options=Options(code.options.limits, edited))
+        shown = {**texts, **{file: edit.new for file, edit in edited.items()}}
+        with interrupts.held_back(), chdir(folder), _showing(shown):
+            return _worst_run(fixed, _repeat(fixed, Polls())).program
 
-    began, folder = monotonic() - limits.seconds_paused, Path.cwd()
+    began, folder = unpaused_clock(), Path.cwd()
     with interrupts.held_back(), _showing(texts):
         outcome = _worst_run(code, _run(code, code.first, Polls(), may_act=True))
-    retrace = Retrace(again, monotonic() - limits.seconds_paused - began, texts)
+    retrace = Retrace(again, unpaused_clock() - began, texts)
     return outcome._replace(program=replace(outcome.program, retrace=retrace))
 
 
 @contextmanager
 def _showing(texts: Mapping[str, str]) -> Iterator[None]:
     """Makes these the texts that lines are quoted from."""
-    with Session(set()) as undo:
+    with Undo() as undo:
         for file, text in texts.items():
             undo.set(linecache.cache, file, (0, None, io.StringIO(text, None).readlines(), file))
         yield
@@ -202,9 +212,9 @@ class _NoInput(io.TextIOBase):
 
 
 @contextmanager
-def _unheard() -> Iterator[None]:
+def _silenced() -> Iterator[None]:
     """For a run that repeats the first: it prints nothing, and gets no input."""
-    with Path(os.devnull).open("r+", encoding="utf-8") as nowhere, Session(set()) as quiet:
+    with Path(os.devnull).open("r+", encoding="utf-8") as nowhere, Undo() as quiet:
         quiet.enter_context(redirect_stdout(nowhere))
         quiet.enter_context(redirect_stderr(nowhere))
         quiet.set(sys, "stdin", _NoInput())
@@ -244,22 +254,22 @@ def _worst_run(code: Code, first: Outcome) -> Outcome:
     worst = min(programs, key=_rank)
     gaps = first.program.gaps if first.error else worst.gaps
     runs_once = next(filter(None, (program.runs_once for program in programs)), "")
-    gaps = (*(Gap(_untried(runs_once), site) for site in untried), *gaps)
+    gaps = (*(Gap(_untried(runs_once, code.options.limits), site) for site in untried), *gaps)
     worst = replace(worst, gaps=gaps, value=first.program.value, runs_once=runs_once)
     return first._replace(program=replace(worst, slowest=slowest))
 
 
-def _untried(runs_once: str) -> str:
-    told = 'This poll was told "done". What follows "not yet" was not tried'
+def _untried(runs_once: str, limits: Limits) -> str:
+    what = 'This poll was told "done". What follows "not yet" was not tried'
     if not runs_once:
-        return f"{told}, because a second run did not get here."
-    return f"{told}, because the code {runs_once}. To allow more runs, {limits.how_to_repeat}."
+        return f"{what}, because a second run did not get here."
+    return f"{what}, because the code {runs_once}. To allow more runs, {limits.how_to_repeat}."
 
 
 def _repeat(code: Code, polls: Polls) -> Outcome:
     environment = dict(os.environ)
     try:
-        with _unheard(), code.again() as given:
+        with _silenced(), code.again() as given:
             return _run(code, given, polls, code.may_always_repeat)
     finally:
         if os.environ != environment:
@@ -274,7 +284,8 @@ def _rank(program: Program) -> tuple[int, bool]:
 
 def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
     value = error = None
-    with Session({code.start.file}) as session:
+    limits = code.options.limits
+    with Session({code.start.file}, code.options) as session:
         log = Log(code.name, session.is_user, polls.answer, sys._getframe())
         log.max_calls, log.max_bytes = limits.calls, limits.memory
         log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
@@ -284,7 +295,7 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
             hooks.known.update(polls.clocks())
         with outside.guard:
             try:
-                with enforced(), threads.finishing():
+                with enforced(limits), threads.finishing():
                     value = code.body(session, given)
             except NotFollowed:
                 pass
@@ -301,9 +312,9 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
     if undone := outside.finish():
         gaps.append(Gap(undone, gaps[-1].site))
     if error:
-        gaps += _gaps_of(error, polls)
+        gaps += _gaps_of(error, polls, limits)
     elif not (gaps or _uses_cuda(program)):
-        gaps.append(Gap(NO_CUDA_CALL, code.start))
+        gaps.append(NoCudaCall(_NO_CUDA_CALL, code.start))
     if error and (_is_out_of_memory(error) or _lacks_torch(error)):
         error = None
     runs_once = "" if code.may_always_repeat else outside.runs_once
@@ -311,12 +322,12 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
     return Outcome(program, error, tuple(polls.open))
 
 
-def _gaps_of(error: BaseException, polls: Polls) -> list[Gap]:
+def _gaps_of(error: BaseException, polls: Polls, limits: Limits) -> list[Gap]:
     site = last_site(error)
     if _is_out_of_memory(error):
-        return [Gap(limits.passed("memory"), site)]
+        return [MemoryLimit(limits.passed("memory"), site)]
     if _lacks_torch(error):
-        return [Gap(NO_TORCH, site)]
+        return [NoTorch(NO_TORCH, site)]
     if polls.stubborn and (site.text.startswith("raise ") or isinstance(error, SystemExit)):
         return []  # The code has given up on a poll, as it was written to.
     return [_failure(error, "When a poll said not yet, the code" if polls.refused else "The code")]
@@ -345,7 +356,7 @@ def _failure(error: BaseException, who: str) -> Gap:
         what = f"exited with {error.code!r}"
     elif message := str(error).partition("\n")[0].rstrip("."):
         what += f" ({message})"
-    hint = " A trace measures no time, so its times are NaN." * ("float NaN" in what)
+    hint = " A trace measures no time, so its times are NaN." if "float NaN" in what else ""
     return Gap(f"{who} {what}, so the rest was not checked.{hint}", last_site(error))
 
 

@@ -8,7 +8,7 @@ import threading
 import types
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -31,12 +31,13 @@ from lablib.programs.origin import nested_codes
 from lablib.programs.packages import is_own, names_in
 from lablib.tracing import cupy as stand_ins
 from lablib.tracing import effects, hooks, host, sources, versions
+from lablib.tracing.current import Options
 from lablib.tracing.hooks import is_replaced, is_stand_in, module_of
 from lablib.tracing.limits import paused
 from lablib.tracing.log import Log
 from lablib.tracing.outside import Outside
+from lablib.tracing.undo import ABSENT, Undo
 
-_ABSENT = object()
 _OBJECTS_PER_CALL = 15
 """About how many objects the log keeps for a call. Each would bring the next collection nearer."""
 _TORCH_HOLDERS = ("torch.nn.modules.", "torch.utils.data.")
@@ -54,11 +55,12 @@ _WRAPPERS = {
 }
 
 
-class Session(ExitStack):
+class Session(Undo):
     """`files` count as the user's own, wherever they lie."""
 
-    def __init__(self, files: set[str]) -> None:
+    def __init__(self, files: set[str], options: Options) -> None:
         super().__init__()
+        self._options = options
         self._unseen: dict[Site, str] = {}
         self._files, self._met = files, dict[int, object]()
         self._replaced: dict[int, tuple[object, object]] = {}
@@ -70,6 +72,9 @@ class Session(ExitStack):
 
     def is_user(self, file: str) -> bool:
         return file in self._files or is_own(file)
+
+    def compiled(self, source: str | bytes, file: str) -> CodeType:
+        return sources.compiled(source, file, edit=self._options.edited.get(file))
 
     def install(self, log: Log, outside: Outside) -> None:
         self._log, self._before = log, dict(sys.modules)
@@ -91,6 +96,8 @@ class Session(ExitStack):
         gc.set_threshold(young * _OBJECTS_PER_CALL, *older)
         self.callback(gc.set_threshold, *thresholds)
         self.set(host, "log", log)
+        self.set(stand_ins.session.now, "tamper", self._options.tamper)
+        self.set(stand_ins.session.now, "watches_results", self._options.watches_results)
         self.set(effects, "kept", [])
         self.set(effects, "outside", outside)
         outside.guard.on_event = self._on_event
@@ -141,7 +148,7 @@ class Session(ExitStack):
         self._awaits_torch = False
         # A stop during `import torch` takes it out of sys.modules, and it cannot be loaded twice.
         self.callback(sys.modules.setdefault, "torch", sys.modules["torch"])
-        self._patched = self.enter_context(Session(set()))
+        self._patched = self.enter_context(Undo())
         try:
             with self.outside():
                 from lablib.tracing import torch
@@ -200,17 +207,6 @@ class Session(ExitStack):
         self._patches.append((owner, name, value))
         self._patched.set(owner, name, value)
 
-    def set(self, owner: Any, name: str, value: object) -> None:
-        """Sets an item of a dict, or an attribute of anything else, until the run is over."""
-        if isinstance(owner, dict):
-            old, put, remove = owner.get(name, _ABSENT), owner.__setitem__, owner.pop
-        else:
-            is_namespace = isinstance(owner, type | ModuleType)
-            old = vars(owner).get(name, _ABSENT) if is_namespace else getattr(owner, name)
-            put, remove = partial(setattr, owner), partial(delattr, owner)
-        put(name, value)
-        self.callback(remove, name) if old is _ABSENT else self.callback(put, name, old)
-
     def find_spec(self, name: str, path: Any = None, *_: Any) -> ModuleSpec | None:
         """CuPy's modules are ours. PyTorch's are its own, and are run outside the trace."""
         loader: Any = self
@@ -242,7 +238,7 @@ class Session(ExitStack):
         def get_code(loader: Any, name: str) -> Any:
             if self._is_inside and self.is_user(loader.path):
                 if isinstance(loader, SourceFileLoader):
-                    return sources.compiled(loader.get_data(loader.path), loader.path)
+                    return self.compiled(loader.get_data(loader.path), loader.path)
                 hooks.unseen(f"the module {name}")
             return plain(loader, name)
 
@@ -389,17 +385,18 @@ class Session(ExitStack):
         if not self.is_user(code.co_filename):
             contents = [cell.cell_contents for cell in cells]
             return [], [value for value in contents if type(value) is FunctionType]
-        if watched := sources.watched_form(code, namespace):
+        edit = self._options.edited.get(code.co_filename)
+        if watched := sources.watched_form(code, namespace, edit):
             self.set(function, "__code__", watched)
         elif not (function.__name__.startswith("__") and code.co_filename.startswith("<")):
             self._note_unseen(code)
-        code = function.__code__ if code.co_filename in sources.edited else code
+        code = function.__code__ if edit else code
         steps = [step for inner in nested_codes(code) for step in dis.get_instructions(inner)]
         names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         for step in steps:
             if step.opname == "STORE_GLOBAL":
                 self.callback(
-                    _take_back, namespace, step.argval, namespace.get(step.argval, _ABSENT)
+                    _take_back, namespace, step.argval, namespace.get(step.argval, ABSENT)
                 )
         if defaults := function.__defaults__:
             self.set(function, "__defaults__", tuple(map(self.stand_in, defaults)))
@@ -455,7 +452,7 @@ class Session(ExitStack):
 
 def _is_filled(cell: CellType) -> bool:
     with suppress(ValueError):
-        return cell.cell_contents is not _ABSENT
+        return cell.cell_contents is not ABSENT
     return False
 
 
@@ -463,4 +460,4 @@ def _take_back(namespace: dict[str, Any], name: str, old: object) -> None:
     """A stand-in that was assigned to a global is of no use once its run is over."""
     if is_stand_in(namespace.get(name)):
         del namespace[name]
-        namespace.update({} if old is _ABSENT else {name: old})
+        namespace.update({} if old is ABSENT else {name: old})

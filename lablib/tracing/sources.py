@@ -16,32 +16,33 @@ from lablib.programs.origin import Edited, nested_codes
 from lablib.tracing import hooks
 from lablib.tracing.rewrite import rewritten
 
-edited: dict[str, Edited] = {}
-"""The files that a fix has changed, while that fix is being checked."""
-
 
 def start_of(code: CodeType) -> Site:
     place = code.co_filename, code.co_firstlineno
     return Site(*place, linecache.getline(*place).strip())
 
 
-def compiled(source: str | bytes, file: str, flags: int = 0) -> CodeType:
-    """Syntax errors and warnings come from the text as it is, before it is rewritten."""
-    source = edited[file].new if file in edited else source
+def compiled(
+    source: str | bytes, file: str, flags: int = 0, edit: Edited | None = None
+) -> CodeType:
+    """The rewritten code of a text. Its syntax errors and warnings come from the text as it is."""
+    source = edit.new if edit else source
     compile(source, file, "exec", flags, dont_inherit=True)
     with warnings.catch_warnings(action="ignore"):
         return rewritten(ast.parse(source, file), file, hooks, flags)
 
 
-def watched_form(code: CodeType, namespace: dict[str, object]) -> CodeType | None:
-    """None if the source cannot be found, or is no longer what the function was made from."""
+def watched_form(
+    code: CodeType, namespace: dict[str, object], edit: Edited | None
+) -> CodeType | None:
+    """A function's rewritten code, unless its source is lost or has changed since it was made."""
     file = code.co_filename
-    text = edited[file].old if file in edited else "".join(linecache.getlines(file, namespace))
+    text = edit.old if edit else "".join(linecache.getlines(file, namespace))
     if not text and file == "<string>" and "-c" in sys.orig_argv[:-1]:
         text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
     flags = code.co_flags & __future__.annotations.compiler_flag
-    functions = _functions.__wrapped__ if file in edited else _functions
-    pairs = functions(text, file, flags).get((code.co_name, code.co_firstlineno), [])
+    functions = _functions.__wrapped__ if edit else _functions
+    pairs = functions(text, file, flags, edit).get((code.co_name, code.co_firstlineno), [])
     by_pytest = any("@pytest_ar" in inner.co_names for inner in nested_codes(code))
     pairs = [(old, new) for old, new in pairs if by_pytest or _gist(old) == _gist(code)]
     pairs.sort(key=lambda pair: list(pair[0].co_positions()) != list(code.co_positions()))
@@ -50,20 +51,22 @@ def watched_form(code: CodeType, namespace: dict[str, object]) -> CodeType | Non
 
 @lru_cache(maxsize=64)
 def _functions(
-    text: str, file: str, flags: int
+    text: str, file: str, flags: int, edit: Edited | None
 ) -> dict[tuple[str, int], list[tuple[CodeType, CodeType]]]:
     """Each function of a file, plain and rewritten, by its name and its first line."""
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
         with warnings.catch_warnings(action="ignore"):
-            modules = compile(text, file, "exec", flags, True), compiled(text, file, flags)
+            modules = compile(text, file, "exec", flags, True), compiled(text, file, flags, edit)
     except (SyntaxError, ValueError):
         return {}
     plain, watched = (defaultdict[tuple[str, int], list[CodeType]](list) for _ in modules)
     for module, codes in zip(modules, (plain, watched), strict=True):
         for code in nested_codes(module):
-            line, has_moved = code.co_firstlineno, codes is watched and file in edited
-            codes[code.co_name, edited[file].former[line] if has_moved else line].append(code)
+            line = code.co_firstlineno
+            if edit and codes is watched:
+                line = edit.former[line]
+            codes[code.co_name, line].append(code)
     return {key: list(zip(plain[key], watched[key], strict=False)) for key in plain}
 
 

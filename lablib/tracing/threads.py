@@ -19,7 +19,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from lablib.programs.model import Gap, Site
 from lablib.tracing import hooks
-from lablib.tracing.log import Log, NotFollowed
+from lablib.tracing.gaps import NotFollowed
+from lablib.tracing.log import Log
 from lablib.tracing.syntax import tree_of
 
 Mark = dict[int, int]
@@ -64,7 +65,7 @@ class Isolated(threading.Thread):
     """A thread of lablib's own, which runs the user's code but is never handed anything."""
 
 
-def strangers(is_user: Callable[[str], bool]) -> list[str]:
+def untraced_threads(is_user: Callable[[str], bool]) -> list[str]:
     """The other threads that are running the user's code, and were not started in any trace."""
     frames = sys._current_frames()
     return [
@@ -107,7 +108,7 @@ class Threads:
     def _mark(self) -> Mark:
         return self._own.known | {self._own.number: len(self._log.calls)}
 
-    def has_heard(self, thread: int, call: int) -> bool:
+    def is_ordered_after(self, thread: int, call: int) -> bool:
         return thread == self._own.number or self._own.known.get(thread, 0) > call
 
     def may_be_late(self, carrier: Any) -> bool:
@@ -120,7 +121,7 @@ class Threads:
                 if line and key != "room"
             ]
         is_known = any(
-            mark is not None and all(self.has_heard(t, n - 1) for t, n in mark.items())
+            mark is not None and all(self.is_ordered_after(t, n - 1) for t, n in mark.items())
             for mark in marks
         )
         is_over = not isinstance(carrier, threading.Thread) or carrier in self.joined
@@ -234,7 +235,7 @@ def install(
 
     threads = Threads(log)
     log.thread_fields, send, receive = threads.fields, threads.send, threads.receive
-    log.has_heard = threads.has_heard
+    log.is_ordered_after = threads.is_ordered_after
 
     def followed(method: Any) -> Any:
         def run(self: object, *args: Any) -> None:

@@ -25,11 +25,12 @@ class Idle(Tamper):
     def before(self, reads: Sequence[Use]) -> None:
         self._inputs = [(use, values(use).copy()) for use in reads]
 
-    def after(self, writes: Sequence[Use]) -> None:
+    def after(self, writes: Sequence[Use]) -> dict[str, Any]:
         for target in writes if self._inputs else ():
             output, inputs = values(target), sorted(self._inputs, key=lambda i: i[0] != target)
             output[...] = next((each for _, each in inputs if each.shape == output.shape), 0)
         self._inputs = []
+        return {}
 
 
 class Disguise(Tamper):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from lablib.programs.parts import Operand
-from lablib.tracing import host
 from lablib.tracing.device import Tamper, values
 from lablib.tracing.memory import Use
 
@@ -32,17 +31,14 @@ class Witness(Tamper):
         self._inputs = [_numbers(use).flatten() for use in reads]
         self._operands = tuple(operand for use in reads for operand in self._operands_in(use))
 
-    def after(self, writes: Sequence[Use]) -> None:
-        outputs, calls = [_numbers(use).ravel() for use in writes], host.log.calls
-        if not host.log.finished:
-            if _are_the_same(self._inputs, outputs):
-                calls[-1] = calls[-1]._replace(only_moves=True)
-            else:
-                calls[-1] = calls[-1]._replace(operands=self._operands)
+    def after(self, writes: Sequence[Use]) -> dict[str, Any]:
+        outputs = [_numbers(use).ravel() for use in writes]
+        only_moves, operands = _are_the_same(self._inputs, outputs), self._operands
         self._inputs, self._operands = [], ()
         for output in outputs:
             if self.unwritten.size and output.dtype.kind in "iuf":
                 self.unwritten = _missing(self.unwritten, output)
+        return {"only_moves": True} if only_moves else {"operands": operands}
 
     def _operands_in(self, use: Use) -> Iterator[Operand]:
         read = _numbers(use)

@@ -16,7 +16,7 @@ from lablib.errors import Unavailable
 from lablib.installation import MEASURED_TORCH
 from lablib.programs.model import Program
 from lablib.tables import render
-from lablib.tracing.cupy.streams import AFTER_USE
+from lablib.tracing.gaps import DependsOnVersion
 
 LIBRARIES = {"cupy": "CuPy", "torch": "PyTorch"}
 _PAGEABLE_UPLOAD = re.compile(r"async copy .* from (h|pageable) ")
@@ -114,7 +114,7 @@ def mismatch(idiom: Idiom, row: dict[str, Any]) -> str:
         program = trace_source(head + "\n".join(tail))
     except Exception as error:
         return f"The stand-in raised {error!r}."
-    if [gap.reason for gap in program.gaps] == [AFTER_USE]:  # CuPy's versions differ on it.
+    if [type(gap) for gap in program.gaps] == [DependsOnVersion]:
         return ""
     if program.gaps:
         return f"The stand-in did not follow it. {program.gaps[0].reason}"

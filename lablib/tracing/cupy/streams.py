@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self
 from lablib.tracing import device
 from lablib.tracing.cupy import session
 from lablib.tracing.cupy.session import Unfollowed
+from lablib.tracing.gaps import DependsOnVersion
 from lablib.tracing.log import Handle, Traced
 
-AFTER_USE = (
+_AFTER_USE = (
     "A stream's with block follows a use(). After the block, CuPy 14.2 forgets that use() and "
     "CuPy 14.3 returns to it. Choose streams by with blocks alone, or by use() alone."
 )
@@ -120,7 +121,7 @@ class ExternalStream(Traced):
 
     def __enter__(self) -> Self:
         if number_of(get_current_stream()) != number_of(session.now.thread.stack[-1]):
-            session.now.log.not_followed(AFTER_USE)
+            session.now.log.not_followed(_AFTER_USE, DependsOnVersion)
         self.use()
         session.now.thread.stack.append(self)
         return self

@@ -52,7 +52,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
 
     for part in (functions, cuda, autograd, training, loading, unfollowed):
         part.install(patch_guarded)
-    state.now.strangers = threads.strangers(log.sites.is_user)
+    state.now.untraced_threads = threads.untraced_threads(log.sites.is_user)
     threads.install(log, patch, following)
     undo.callback(setattr, _device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
     patch(torch, "_GLOBAL_DEVICE_CONTEXT", type(torch._GLOBAL_DEVICE_CONTEXT)())

@@ -106,7 +106,7 @@ class State:
         """The arrays on watched tensors that a library has made, and may use at any time."""
         self.after_call: Callable[[Any, Any], None] | None = None
         """Is given each function that the user's code calls, and its result."""
-        self.strangers: list[str] = []
+        self.untraced_threads: list[str] = []
         """Threads that could be handed a device tensor, and whose operators would not be seen."""
         self._cublas: dict[int, Use] = {}
         """The workspace that cuBLAS keeps for each stream, once that has had a product."""
@@ -125,10 +125,10 @@ class State:
             owner.arena = rounded = 1 << (size - 1).bit_length()
             block = self.pools[memory].take(size, rounded, rounded)
         else:
-            while self.strangers:
+            while self.untraced_threads:
                 self.log.not_followed(
-                    f"The thread {self.strangers.pop()} was started before the trace, and what it "
-                    "does is not followed."
+                    f"The thread {self.untraced_threads.pop()} was started before the trace, and "
+                    "what it does is not followed."
                 )
             pool, stream = self.pools[memory], self.thread.stream
             if not pool.arenas:

@@ -214,7 +214,7 @@ class Event(_OfOneRun):
             self._recorded_by = log.calls[-1].thread or 0, len(log.calls) - 1
 
     def _is_recorded(self) -> bool:
-        if self._recorded_by and not state.now.log.has_heard(*self._recorded_by):
+        if self._recorded_by and not state.now.log.is_ordered_after(*self._recorded_by):
             state.now.log.not_followed(
                 "Another thread records this event, and nothing says that it has done so yet."
             )
