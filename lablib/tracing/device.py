@@ -17,8 +17,9 @@ import numpy as np
 from lablib.programs.calls import Memory
 from lablib.programs.model import DEFAULT_STREAM, Site
 from lablib.tracing.host_functions import HostFunctions
-from lablib.tracing.log import CAPACITY, Handle, Log
-from lablib.tracing.memory import Array, Block, Use, elements, span
+from lablib.tracing.log import Log
+from lablib.tracing.memory import CAPACITY, Array, Block, Use, elements, span
+from lablib.tracing.naming import Handle
 
 LEGACY, PER_THREAD = 1, 2
 RELAXED = 2
@@ -113,7 +114,7 @@ class Device:
         pointer = next(_pointers)
         self.handles[sort, pointer] = value
         if named := {"stream": self.log.streams, "event": self.log.events}.get(sort):
-            self.log.pointers[pointer] = named[value]
+            self.log.names.pointers[pointer] = named[value]
         return pointer
 
     def find(self, sort: str, pointer: int) -> Any:
@@ -352,7 +353,7 @@ class Device:
         if not size:
             raise CUDARuntimeError("cudaErrorInvalidValue")
         block, region = self.log.pointer(address, size)
-        self.log.learn_names(self.log.site())
+        self.log.names.learn(self.log.site())
         self.log.add("host_register", target=region)
         if block.memory is not Memory.PAGEABLE:
             raise CUDARuntimeError("cudaErrorInvalidValue")
@@ -424,7 +425,7 @@ class Device:
 
     def _keep(self, graph: Graph, stream: int, replay: Callable[[int, Any], object]) -> None:
         site = self.log.site()
-        self.log.learn_names(site)
+        self.log.names.learn(site)
         graph.nodes.append(Node(stream, site, replay))
 
     def _capture_of(self, stream: int) -> Graph | None:

@@ -264,7 +264,7 @@ def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if outside.has_made_up and _holds_nan((args, kwargs)):
         outside.given_nan(name)
     if type(function) is BuiltinFunctionType and not _is_pytorch_or_python(function):
-        uses = (use for value in (*args, *kwargs.values()) for _, use in log.parts("", value))
+        uses = (use for value in (*args, *kwargs.values()) for _, use in log.names.parts("", value))
         if any(use.block.is_pinned(0) or use.block.memory == "device" for use in uses):
             log.not_followed(f"The extension's function {function.__name__} is not followed.")
     for reference, keeper in kept if log.host else ():

@@ -8,7 +8,11 @@ from types import FrameType
 
 from lablib.programs.packages import is_own
 
-_UNBROKEN = ("lablib.tracing.run", "lablib.tracing.session", "lablib.tracing.undo")
+_UNBROKEN = {
+    f"lablib.tracing.{name}"
+    for name in ("adoption", "imports", "run", "session", "torch_patches", "undo", "user_code")
+}
+"""The modules that set a run up and undo it."""
 _is_held = False
 
 

@@ -17,10 +17,12 @@ from numpy.typing import NDArray
 from lablib.programs.calls import Memory
 from lablib.programs.model import Layout, Lease, Region, Site
 from lablib.programs.spans import Spans
-from lablib.units import MiB
+from lablib.units import GiB, MiB
 
 Array = NDArray[Any]
 
+CAPACITY = 128 * GiB
+"""The memory of the GPU, and of the host, that a trace pretends to have."""
 LARGE = 2 * MiB
 _MIXED = -1
 _MOST_RUNS = 256

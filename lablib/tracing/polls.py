@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from lablib.programs.model import Site
-from lablib.tracing.log import Log
+from lablib.tracing.call_log import CallLog
 from lablib.tracing.sites import locals_of
 from lablib.tracing.syntax import Tree, expression_at, last_name, tree_of
 
@@ -52,7 +52,7 @@ class Polls:
         self._tested: dict[tuple[str, int], list[ast.expr]] = {}
         self._skipped_seconds, self._is_refusing = 0, False
 
-    def answer(self, log: Log, work: Hashable) -> bool:
+    def answer(self, log: CallLog, work: Hashable) -> bool:
         """Whether the current line's poll finds this pending work done."""
         site, frames = log.site(), log.sites.frames()
         place = site, frames[0].f_lasti if frames else 0
@@ -73,7 +73,7 @@ class Polls:
         self._is_refusing = not done
         return done
 
-    def _is_stuck(self, log: Log, frames: list[FrameType], times: list[float]) -> bool:
+    def _is_stuck(self, log: CallLog, frames: list[FrameType], times: list[float]) -> bool:
         """The code is not stuck while a number that its loops test keeps taking new values."""
         site = log.site()
         streak, state = self._streaks[site], tuple(map(self._tested_values, frames))

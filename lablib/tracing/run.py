@@ -40,6 +40,7 @@ from lablib.tracing.outside import Outside
 from lablib.tracing.polls import Polls
 from lablib.tracing.session import Session
 from lablib.tracing.undo import Undo
+from lablib.tracing.user_code import UserCode
 
 _NO_CUDA_CALL = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
 _POLLS_TRIED_ALONE = 4
@@ -92,8 +93,8 @@ def trace_function(
 
     def body(session: Session, call: Any) -> Any:
         function, args, kwargs = call
-        args, kwargs = tuple(map(session.stand_in, args)), dict(kwargs)
-        session.adopt((function, args, kwargs))
+        args, kwargs = tuple(map(session.adoption.stand_in, args)), dict(kwargs)
+        session.adoption.adopt((function, args, kwargs))
         value = hooks.watching(function)(*args, **kwargs)
         if read_result:
             host.log.sites.last = None
@@ -129,7 +130,7 @@ def trace_script(
         session.globals_to_drop, host.log.is_whole_process = vars(main), True
         try:
             with _exit_handlers(session):
-                exec(session.compiled(text, file), vars(main))
+                exec(session.user.compiled(text, file), vars(main))
         except SystemExit as end:
             if end.code not in (None, 0):
                 raise
@@ -285,12 +286,13 @@ def _rank(program: Program) -> tuple[int, bool]:
 def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
     value = error = None
     limits = code.options.limits
-    with Session({code.start.file}, code.options) as session:
-        log = Log(code.name, session.is_user, polls.answer, sys._getframe())
-        log.max_calls, log.max_bytes = limits.calls, limits.memory
-        log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
-        outside = Outside(log, may_act, code.shares)
-        session.install(log, outside)
+    user = UserCode({code.start.file}, code.options.edited)
+    log = Log(code.name, user.has_file, polls.answer, sys._getframe())
+    log.max_calls, log.max_bytes = limits.calls, limits.memory
+    log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
+    outside = Outside(log, may_act, code.shares)
+    with Session(log, user) as session:
+        session.install(outside, code.options)
         if polls.stubborn:
             hooks.known.update(polls.clocks())
         with outside.guard:
@@ -302,7 +304,7 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
             except KeyboardInterrupt:
                 raise
             except BaseException as raised:
-                error = _own_lines(raised, session.is_user, set())
+                error = _own_lines(raised, user.has_file, set())
             unfreed.hand_over(log, (given, value))
             program = log.finish()
             value = _on_host(value)

@@ -16,7 +16,7 @@ import pytest
 
 import lablib
 from lablib.cli import check as check_command
-from lablib.tracing import session
+from lablib.tracing import imports, session
 from lablib.tracing.limits import limits
 from lablib.tracing.run import trace_script
 from tests.checker.learner import run_cell
@@ -304,13 +304,20 @@ def test_the_watch_for_other_systems_ends_its_process_too():
             assert has_ended(psutil.Process(watcher.pid))
 
 
-@pytest.mark.parametrize("step", ["install", "_restore_imports", "_libraries_that_use_cuda"])
-def test_an_interrupt_waits_until_the_imports_are_whole(step, monkeypatch):
-    worker, plain = run_cell(WORKER)["worker"], getattr(session.Session, step)
+@pytest.mark.parametrize(
+    ("module", "owner", "step"),
+    [
+        (session, session.Session, "install"),
+        (imports, imports.Imports, "_restore"),
+        (imports, imports.Imports, "libraries_that_use_cuda"),
+    ],
+)
+def test_an_interrupt_waits_until_the_imports_are_whole(module, owner, step, monkeypatch):
+    worker, plain = run_cell(WORKER)["worker"], getattr(owner, step)
     lablib.trace(worker, int)
     interrupt = run_cell("def interrupt(*args):\n    kill(); return plain(*args)\n")["interrupt"]
-    scope = vars(session) | {"kill": partial(signal.raise_signal, signal.SIGINT), "plain": plain}
-    monkeypatch.setattr(session.Session, step, type(interrupt)(interrupt.__code__, scope))
+    scope = vars(module) | {"kill": partial(signal.raise_signal, signal.SIGINT), "plain": plain}
+    monkeypatch.setattr(owner, step, type(interrupt)(interrupt.__code__, scope))
     before = dict(sys.modules)
     with pytest.raises(KeyboardInterrupt):
         lablib.trace(worker, int)

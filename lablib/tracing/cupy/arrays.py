@@ -23,8 +23,8 @@ from lablib.tracing.cupy.memory import (
 from lablib.tracing.cupy.session import Unfollowed, named
 from lablib.tracing.cupy.streams import Device, number_of
 from lablib.tracing.host import read_all
-from lablib.tracing.log import Traced
 from lablib.tracing.memory import Array, Use, address_of, elements, owner_of, picked
+from lablib.tracing.naming import Traced
 
 SCALARS = (int, float, complex, np.generic)
 BY_NUMPY_FUNCTION: dict[Any, Any] = {}

@@ -13,8 +13,7 @@ from lablib.programs import calls
 from lablib.tracing.cupy import session
 from lablib.tracing.cupy.session import named
 from lablib.tracing.cupy.streams import Device, get_current_stream, number_of
-from lablib.tracing.log import CAPACITY
-from lablib.tracing.memory import Block, Use, span
+from lablib.tracing.memory import CAPACITY, Block, Use, span
 from lablib.tracing.pools import Pool
 
 _UNIT = 512

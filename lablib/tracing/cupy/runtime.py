@@ -13,8 +13,7 @@ from lablib.tracing.cupy.memory import pinned_kind
 from lablib.tracing.cupy.session import Session, Unfollowed, named
 from lablib.tracing.cupy.streams import ATTRIBUTES, Facts, require_first_gpu
 from lablib.tracing.device import LEGACY, PER_THREAD, RELAXED, STATUS, CUDARuntimeError
-from lablib.tracing.log import CAPACITY
-from lablib.tracing.memory import address_of, as_array
+from lablib.tracing.memory import CAPACITY, address_of, as_array
 
 _KINDS = ["host_to_host", "host_to_device", "device_to_host", "device_to_device", "default"]
 _NOT_READY = STATUS["cudaErrorNotReady"]

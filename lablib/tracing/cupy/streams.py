@@ -10,7 +10,7 @@ from lablib.tracing import device
 from lablib.tracing.cupy import session
 from lablib.tracing.cupy.session import Unfollowed
 from lablib.tracing.gaps import DependsOnVersion
-from lablib.tracing.log import Handle, Traced
+from lablib.tracing.naming import Handle, Traced
 
 _AFTER_USE = (
     "A stream's with block follows a use(). After the block, CuPy 14.2 forgets that use() and "
@@ -137,7 +137,7 @@ class ExternalStream(Traced):
         get_current_stream()
         log = session.now.log
         if not log.streams[number_of(self)].name:
-            log.learn_names(log.site())
+            log.names.learn(log.site())
         session.now.thread.stream = self
         return self
 

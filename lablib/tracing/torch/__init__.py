@@ -41,7 +41,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     state.now = state.State(device, versions.is_measured())
     undo.callback(state.now.close)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
-    log.parts = names.parts
+    log.names.parts = names.parts
     if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # Full collections then skip PyTorch's objects.
         gc.freeze()
         undo.callback(gc.unfreeze)

@@ -15,7 +15,7 @@ import torch
 
 from lablib.tracing import hooks
 from lablib.tracing.device import STATUS, CUDARuntimeError
-from lablib.tracing.log import CAPACITY
+from lablib.tracing.memory import CAPACITY
 from lablib.tracing.torch import state, streams
 from lablib.tracing.torch.state import CUDA, Patch, is_gpu
 

@@ -11,7 +11,7 @@ import torch
 
 from lablib.programs.model import DEFAULT_STREAM
 from lablib.tracing.device import NEEDS_EVENT, NEEDS_STREAM, Graph
-from lablib.tracing.log import Handle, Traced
+from lablib.tracing.naming import Handle, Traced
 from lablib.tracing.torch import state
 from lablib.tracing.torch.state import CUDA, is_gpu
 
@@ -163,7 +163,7 @@ def set_stream(stream: Stream | None) -> None:
     if stream is not None:
         log = state.now.log
         if not log.streams[stream._number].name:
-            log.learn_names(log.site())
+            log.names.learn(log.site())
         state.now.thread.stream = stream._number
 
 
