@@ -66,6 +66,8 @@ _NUMBERS = (float, int, bool)
 _UNDERSTOOD = ("aten", "prims")
 _ALSO_WRITE = {"native_batch_norm": ("running_mean", "running_var")}
 """In training, although the schema does not say so."""
+_STAYS_ON_THE_CPU = ("_pack_padded_sequence", 1)
+"""An operator, and the place of its result that is a CPU tensor even on a GPU."""
 _STAGING = "PyTorch's staging buffer"
 _MIXED = (
     "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
@@ -192,11 +194,53 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = Fa
 
 
 def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
-    now, op = state.now, plan.op
+    reads, writes, on_cpu, uses_gpu = _operands(plan, args, kwargs)
+    if on_cpu:
+        state.note_if_left_over(reads)
+    memory = DEVICE if uses_gpu else None
+    if plan.is_factory:
+        memory, kwargs = _place_of_result(plan, memory, kwargs)
+    if memory is not DEVICE:
+        if uses_gpu and any(map(on_device, reads)):
+            state.refuse(f"{plan.name.strip('_')} of a tensor on the GPU")
+        return _run_on_cpu(plan, args, kwargs, reads, writes, pins=memory is PINNED)
+    if on_cpu:
+        _read_cpu_operands(plan, on_cpu)
+        reads = [tensor for tensor in reads if on_device(tensor)]
+    now = state.now
+    now.log.sites.here()  # It is kept for the whole operator, and from here the stack is short.
+    if not plan.is_understood:
+        now.log.not_followed(
+            f"The operator {plan.op.name()} is not followed: it is not PyTorch's own."
+        )
+    read = _uses(_picked(plan, args, reads) if plan.picks else reads)
+    if fetches or plan.fetches:
+        _fetch_value(reads, read)
+    stream = now.thread.stream
+    if now.device.tamper:
+        now.device.tamper.before(read)
+    is_captured = stream in now.device.captures
+    result = _compute(plan, args, kwargs, writes, is_captured)
+    _own_results(plan, result, read, writes)
+    if plan.picks:
+        writes = _picked(plan, args, writes)
+    if plan.has_kernel and (writes or plan.name == "_assert_async"):
+        replay = captures.replayer(plan.op, args, kwargs, result) if is_captured else None
+        _launch(plan, stream, reads, read, writes, replay)
+    return result
+
+
+def _operands(
+    plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], list[Any], list[tuple[Any, bool]], bool]:
+    """The tensors that are read, those written, those on the CPU, and whether any is on the GPU.
+
+    Each on the CPU comes with whether it is written.
+    """
+    now, uses_gpu = state.now, False
     reads: list[Any] = []
     writes: list[Any] = []
     on_cpu: list[tuple[Any, bool]] = []
-    gpu = False
     also = _ALSO_WRITE[plan.name] if plan.name in _ALSO_WRITE and args[5] else ()
     for place, name, is_read, is_written in plan.arguments:
         value = args[place] if place < len(args) else kwargs.get(name)
@@ -204,7 +248,7 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
             continue
         for tensor in (value,) if type(value) is Tensor else tensors_in(value):
             if (owner := now.owner(tensor)) and owner.block.memory is DEVICE:
-                gpu = True
+                uses_gpu = True
             elif _is_real_gpu(tensor):
                 state.refuse("A tensor that was put on a real GPU outside the trace")
             elif is_read or is_written:
@@ -213,79 +257,113 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
                 reads.append(tensor)
             if is_written or name in also:
                 writes.append(tensor)
-    if on_cpu:
-        state.note_if_left_over(reads)
-    memory = DEVICE if gpu else None
-    if plan.is_factory:
-        memory = now.thread.place or (memory if plan.arguments else _inherited())
-        if kwargs.get("pin_memory"):
-            memory, kwargs = PINNED, {**kwargs, "pin_memory": False}
-        if state.is_gpu(kwargs.get("device")):
-            memory, kwargs = DEVICE, {**kwargs, "device": "cpu"}
-    if memory is not DEVICE:
-        if gpu and any(map(on_device, reads)):
-            state.refuse(f"{plan.name.strip('_')} of a tensor on the GPU")
-        try:
-            result = op(*args, **kwargs)
-        except Exception:
-            log_cpu(reads, [])  # Their values may be why it failed.
-            raise
-        if memory is PINNED:
-            now.own(result.untyped_storage(), PINNED)
-        for tensor in writes if plan.resizes else ():
-            _follow_resize(tensor)
-        if plan.has_kernel and now.log.host:
-            log_cpu(*(_picked(plan, args, t) if plan.picks else t for t in (reads, writes)))
-        return result
+    return reads, writes, on_cpu, uses_gpu
+
+
+def _place_of_result(
+    plan: Plan, of_operands: Memory | None, kwargs: dict[str, Any]
+) -> tuple[Memory | None, dict[str, Any]]:
+    """Where a factory makes its tensor, and the keywords with which the CPU can make it."""
+    memory = state.now.thread.place or (of_operands if plan.arguments else _inherited())
+    if kwargs.get("pin_memory"):
+        memory, kwargs = PINNED, {**kwargs, "pin_memory": False}
+    if state.is_gpu(kwargs.get("device")):
+        memory, kwargs = DEVICE, {**kwargs, "device": "cpu"}
+    return memory, kwargs
+
+
+def _run_on_cpu(
+    plan: Plan,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    reads: list[Any],
+    writes: list[Any],
+    pins: bool,
+) -> Any:
+    """Runs an operator that has no kernel on the GPU, and logs its accesses as the CPU's."""
+    try:
+        result = plan.op(*args, **kwargs)
+    except Exception:
+        log_cpu(reads, [])  # Their values may be why it failed.
+        raise
+    if pins:
+        state.now.own(result.untyped_storage(), PINNED)
+    if plan.resizes:
+        _follow_resizes(writes)
+    if plan.has_kernel and state.now.log.host:
+        if plan.picks:
+            reads, writes = _picked(plan, args, reads), _picked(plan, args, writes)
+        log_cpu(reads, writes)
+    return result
+
+
+def _read_cpu_operands(plan: Plan, on_cpu: list[tuple[Any, bool]]) -> None:
+    """Logs the reads of a kernel's operands on the CPU. Most kernels take only single numbers."""
     for tensor, is_written in on_cpu:
         if (is_written or tensor.dim()) and plan.name not in _TAKE_CPU_TENSORS.split():
             raise RuntimeError(_MIXED)
         log_cpu([tensor], [])
-    now.log.sites.here()  # It is kept for the whole operator, and from here the stack is short.
-    if not plan.is_understood:
-        now.log.not_followed(f"The operator {op.name()} is not followed: it is not PyTorch's own.")
-    if on_cpu:
-        reads = [tensor for tensor in reads if on_device(tensor)]
-    read = _uses(_picked(plan, args, reads) if plan.picks else reads)
-    if (fetches or plan.fetches) and all(tensor.numel() for tensor in reads) and _waits():
-        stream = now.thread.stream
+
+
+def _fetch_value(reads: list[Any], read: list[Use]) -> None:
+    """Logs a first kernel, and the CPU's wait for the value that it leaves."""
+    if all(tensor.numel() for tensor in reads) and _waits():
+        now, stream = state.now, state.now.thread.stream
         now.device.queue("launch", stream, read, workspace=now.workspace(stream))
         download(None)
-    device, stream = now.device, now.thread.stream
-    if device.tamper:
-        device.tamper.before(read)
-    if is_captured := stream in device.captures:
+
+
+def _compute(
+    plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], writes: list[Any], is_captured: bool
+) -> Any:
+    """Has the CPU compute a kernel's values."""
+    op = plan.op
+    if is_captured:
         with captures.unchanged(writes):
             result = op(*args, **kwargs)
     elif plan.is_product and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
         result = _widened(op, args, kwargs)
     else:
         result = op._op(*args, **kwargs)
-    for tensor in writes if plan.resizes else ():
-        _follow_resize(tensor)
-    for place, tensor in enumerate((result,) if type(result) is Tensor else tensors_in(result)):
-        if not now.owner(tensor) and (plan.name, place) != ("_pack_padded_sequence", 1):
-            if not torch._C._has_storage(tensor):
-                state.refuse("A sparse or nested tensor on the GPU")
-            block = now.own(tensor.untyped_storage(), DEVICE).block
-            if tensor.dim() > 1 and plan.name not in _BY_CUBLAS:
-                block.has_cpu_layout = plan.may_take_workspace or any(
-                    u[0].has_cpu_layout for u in read
-                )
-            writes.append(tensor)
-    if plan.picks:
-        writes = _picked(plan, args, writes)
-    if plan.has_kernel and (writes or plan.name == "_assert_async"):
-        replay = captures.replayer(op, args, kwargs, result) if is_captured else None
-        workspace = _workspace(plan, reads, stream) if plan.may_take_workspace else []
-        if is_captured and torch.Tag.nondeterministic_seeded in op.tags:
-            workspace.append(now.generator_state)
-        # An operator that works in place has the same elements before and after.
-        is_in_place = len(writes) == 1 and reads and writes[0] is reads[0]
-        is_same = is_in_place and len(read) == len(reads) and not (plan.picks or plan.resizes)
-        written = read[:1] if is_same else _uses(writes)
-        device.queue("launch", stream, read, written, replay, workspace=workspace)
+    if plan.resizes:
+        _follow_resizes(writes)
     return result
+
+
+def _own_results(plan: Plan, result: Any, read: list[Use], writes: list[Any]) -> None:
+    """Puts a kernel's new tensors on the device, and adds them to `writes`."""
+    now = state.now
+    for place, tensor in enumerate((result,) if type(result) is Tensor else tensors_in(result)):
+        if now.owner(tensor) or (plan.name, place) == _STAYS_ON_THE_CPU:
+            continue
+        if not torch._C._has_storage(tensor):
+            state.refuse("A sparse or nested tensor on the GPU")
+        block = now.own(tensor.untyped_storage(), DEVICE).block
+        if tensor.dim() > 1 and plan.name not in _BY_CUBLAS:
+            block.has_cpu_layout = plan.may_take_workspace or any(
+                use.block.has_cpu_layout for use in read
+            )
+        writes.append(tensor)
+
+
+def _launch(
+    plan: Plan,
+    stream: int,
+    reads: list[Any],
+    read: list[Use],
+    writes: list[Any],
+    replay: Callable[[], object] | None,
+) -> None:
+    """Logs an operator's last kernel. Only one that is being captured has a `replay`."""
+    now = state.now
+    workspace = _workspace(plan, reads, stream) if plan.may_take_workspace else []
+    if replay and torch.Tag.nondeterministic_seeded in plan.op.tags:
+        workspace.append(now.generator_state)
+    # An operator that works in place has the same elements before and after.
+    is_in_place = len(writes) == 1 and reads and writes[0] is reads[0]
+    is_same = is_in_place and len(read) == len(reads) and not (plan.picks or plan.resizes)
+    written = read[:1] if is_same else _uses(writes)
+    now.device.queue("launch", stream, read, written, replay, workspace=workspace)
 
 
 def _workspace(plan: Plan, operands: list[Any], stream: int) -> list[Use]:
@@ -334,9 +412,11 @@ def log_cpu(reads: Sequence[Any], writes: Sequence[Any]) -> None:
             state.now.log.cpu_access(op, use)
 
 
-def _follow_resize(tensor: Any) -> None:
-    if (owner := state.now.owner(tensor)) and owner.block.size != tensor.untyped_storage().nbytes():
-        resized(tensor.untyped_storage())
+def _follow_resizes(tensors: list[Any]) -> None:
+    for tensor in tensors:
+        owner = state.now.owner(tensor)
+        if owner and owner.block.size != tensor.untyped_storage().nbytes():
+            resized(tensor.untyped_storage())
 
 
 def resized(storage: Any) -> None:
@@ -472,12 +552,12 @@ def _copy_each(op: Any, targets: Any, sources: Any, non_blocking: bool = False) 
 
 
 def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> Any:
-    told = state.now.thread.place if op is aten._to_copy.default else None
+    place = state.now.thread.place if op is aten._to_copy.default else None
     if str(options.get("device")) == "meta":
         return op(source, **options)
-    if not (on_device(source) or told is DEVICE or state.is_gpu(options.get("device"))):
+    if not (on_device(source) or place is DEVICE or state.is_gpu(options.get("device"))):
         return run(op, (source,), options)
-    with state.setting(place=told or DEVICE):
+    with state.setting(place=place or DEVICE):
         target = run(aten.empty_like.default, (source,), options)
     first_call = len(state.now.log.calls)
     _copy(aten.copy_.default, target, source, non_blocking)
