@@ -180,7 +180,10 @@ class Device:
         self._refuse_in_capture(stream)
         op = "device_synchronize" if stream is None else "stream_synchronize"
         self.log.add(op, stream or 0, hidden=hidden)
-        self.log.busy -= self.log.busy if stream is None else {stream}
+        if stream is None:
+            self.log.busy.clear()
+        else:
+            self.log.busy.discard(stream)
 
     def synchronize_event(self, event: int, op: str = "event_synchronize") -> None:
         if event in self._captured_events:
@@ -329,7 +332,8 @@ class Device:
     def allocate(self, memory: Memory, size: int, stream: int | None = None) -> Block:
         self.note_if_strict()
         block = self.log.allocate(memory, size, raw=True)
-        self.allocated += size * (memory is Memory.DEVICE)
+        if memory is Memory.DEVICE:
+            self.allocated += size
         if stream is None:
             op = "malloc" if memory is Memory.DEVICE else "host_alloc"
             self.log.add(op, target=span(block).region)
@@ -343,7 +347,8 @@ class Device:
         self.note_if_strict()
         if op == "free_async":
             self._outside_capture(stream)
-        self.allocated -= use.block.size * (use.block.memory is Memory.DEVICE)
+        if use.block.memory is Memory.DEVICE:
+            self.allocated -= use.block.size
         self.log.add(op, stream, target=use.region, hidden=hidden)
         self.log.discard(use.block)
 

@@ -50,7 +50,7 @@ class _State:
         self.cells: list[tuple[str, Any]] = []
         self.holders: dict[int, Any] = {}
         self.signals: dict[int, Any] = {}
-        self.sealed: dict[int, Any] = {}
+        self.opaque: dict[int, Any] = {}
         """The objects that cannot be looked into, such as files, and so count as changed."""
         self.names: set[str] = set()
         self._is_namespace: set[int] = set()
@@ -90,7 +90,7 @@ class _State:
         if type(value).__module__.startswith(("queue", "_queue", "threading", "concurrent")):
             self.signals[id(value)] = value
         elif _has_hidden_state(value):
-            self.sealed[id(value)] = value
+            self.opaque[id(value)] = value
         return []
 
     def _namespace(self, names: dict[str, Any]) -> list[Any]:
@@ -210,7 +210,7 @@ class HostFunctions:
             value = value.__self__
         if any(id(value) in each.state.signals for each in self.pending):
             return isinstance(chain, ast.Attribute) and chain.attr not in _WAITS
-        if not is_handed_on and any(id(value) in each.state.sealed for each in self.pending):
+        if not is_handed_on and any(id(value) in each.state.opaque for each in self.pending):
             return True
         if not is_handed_on and not isinstance(value, FunctionType | MethodType):
             whole = _State(lambda: value)

@@ -98,7 +98,7 @@ class _Watch:
             self._most_memory += after.rss - before.rss
             _Watch.seconds_paused += monotonic() - began
             if caps:
-                grown = max(after.data - before.data, 0) * (caps[0] != caps[1])
+                grown = max(after.data - before.data, 0) if caps[0] != caps[1] else 0
                 _data_caps((caps[0] + grown, caps[1]))
             if is_running:
                 self.allow(max(left, 0))

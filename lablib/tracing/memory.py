@@ -131,7 +131,7 @@ class Use(NamedTuple):
 
 def _mapped(size: int, writable: bool) -> Array:
     """Past the limit on memory, a block gets only its addresses."""
-    access = mmap.PROT_READ | mmap.PROT_WRITE * writable
+    access = mmap.PROT_READ | mmap.PROT_WRITE if writable else mmap.PROT_READ
     try:
         # With a spare byte, a pointer to the end of one block never lies in the next.
         return np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE, access), np.uint8, size)

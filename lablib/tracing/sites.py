@@ -96,8 +96,10 @@ class Sites:
         library = entry and self._kind(entry.co_filename)
         if library and ("." not in api or "." in library):
             api = f"{library}.{api}"
-        codes = [frame.f_code for frame in frames] + [entry] * bool(entry)
-        return sites[0]._replace(callers=tuple(sites[1:])), api, codes  # type: ignore[return-value]
+        codes = [frame.f_code for frame in frames]
+        if entry:
+            codes.append(entry)
+        return sites[0]._replace(callers=tuple(sites[1:])), api, codes
 
     def frames(self) -> list[FrameType]:
         """The user's frames, innermost first."""

@@ -41,17 +41,18 @@ def watched_form(
     if not text and file == "<string>" and "-c" in sys.orig_argv[:-1]:
         text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
     flags = code.co_flags & __future__.annotations.compiler_flag
-    functions = _functions.__wrapped__ if edit else _functions
-    pairs = functions(text, file, flags, edit).get((code.co_name, code.co_firstlineno), [])
+    functions = (
+        _functions(text, file, flags, edit) if edit else _cached_functions(text, file, flags)
+    )
+    pairs = functions.get((code.co_name, code.co_firstlineno), [])
     by_pytest = any("@pytest_ar" in inner.co_names for inner in nested_codes(code))
     pairs = [(old, new) for old, new in pairs if by_pytest or _gist(old) == _gist(code)]
     pairs.sort(key=lambda pair: list(pair[0].co_positions()) != list(code.co_positions()))
     return next((new for _, new in pairs if new.co_freevars == code.co_freevars), None)
 
 
-@lru_cache(maxsize=64)
 def _functions(
-    text: str, file: str, flags: int, edit: Edited | None
+    text: str, file: str, flags: int, edit: Edited | None = None
 ) -> dict[tuple[str, int], list[tuple[CodeType, CodeType]]]:
     """Each function of a file, plain and rewritten, by its name and its first line."""
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -68,6 +69,9 @@ def _functions(
                 line = edit.former[line]
             codes[code.co_name, line].append(code)
     return {key: list(zip(plain[key], watched[key], strict=False)) for key in plain}
+
+
+_cached_functions = lru_cache(maxsize=64)(_functions)
 
 
 def _gist(code: CodeType) -> list[str]:

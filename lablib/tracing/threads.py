@@ -1,6 +1,6 @@
 """Which thread knows of which other's waits. It learns of them only when it is handed something.
 
-A mark says, for each thread, how many calls the log had when that thread last handed over.
+A vector clock says, for each thread, how many calls the log had when that thread last handed over.
 """
 
 import queue
@@ -23,7 +23,7 @@ from lablib.tracing.gaps import NotFollowed
 from lablib.tracing.log import Log
 from lablib.tracing.syntax import tree_of
 
-Mark = dict[int, int]
+Clock = dict[int, int]
 Hook = Callable[..., object] | None
 _followed: WeakSet[threading.Thread] = WeakSet()
 _submitted: WeakSet[futures.Future[Any]] = WeakSet()
@@ -37,7 +37,7 @@ def _may_give_up(block: bool = True, timeout: float | None = None) -> bool:
     return timeout is not None or not block
 
 
-_IMPATIENT: list[tuple[Any, str, Callable[..., bool], Any]] = [
+_POLLING_METHODS: list[tuple[Any, str, Callable[..., bool], Any]] = [
     (threading.Thread, "join", _has_limit, None),
     (threading.Thread, "is_alive", lambda: True, True),
     (threading.Event, "wait", _has_limit, False),
@@ -77,18 +77,20 @@ def untraced_threads(is_user: Callable[[str], bool]) -> list[str]:
     ]
 
 
-class _Own(threading.local):
+class _ThreadState(threading.local):
     def __init__(self, numbers: "count[int]") -> None:
-        self.number, self.known, self.news = next(numbers), Mark(), Mark()
+        self.number, self.known = next(numbers), Clock()
+        self.unreported = Clock()
+        """What the thread has come to know since its last call."""
         self.locks: list[object] = []
         """The locks that the thread holds."""
 
 
 class Threads:
     def __init__(self, log: Log) -> None:
-        self._log, self._own = log, _Own(count())
-        self._marks: WeakKeyDictionary[object, Mark] = WeakKeyDictionary()
-        self._lines: WeakKeyDictionary[object, dict[object, deque[Mark]]] = WeakKeyDictionary()
+        self._log, self._own = log, _ThreadState(count())
+        self._clocks: WeakKeyDictionary[object, Clock] = WeakKeyDictionary()
+        self._fifos: WeakKeyDictionary[object, dict[object, deque[Clock]]] = WeakKeyDictionary()
         self._are_several = False
         self._signals: WeakSet[object] = WeakSet()
         self._looks: dict[tuple[str, int], bool] = {}
@@ -102,10 +104,10 @@ class Threads:
             return {}
         for lock in own.locks:
             self.receive(lock)
-        self._are_several, news, own.news = True, own.news, {}
-        return {"thread": own.number, "after": tuple(news.items())}
+        self._are_several, unreported, own.unreported = True, own.unreported, {}
+        return {"thread": own.number, "after": tuple(unreported.items())}
 
-    def _mark(self) -> Mark:
+    def _clock(self) -> Clock:
         return self._own.known | {self._own.number: len(self._log.calls)}
 
     def is_ordered_after(self, thread: int, call: int) -> bool:
@@ -113,25 +115,25 @@ class Threads:
 
     def may_be_late(self, carrier: Any) -> bool:
         """Whether a wait with a time limit gives up. It may if another thread has news for it."""
-        marks = [self._marks.get(carrier)]
+        clocks = [self._clocks.get(carrier)]
         if isinstance(carrier, queue.Queue):
-            marks = [
-                line[0]
-                for key, line in self._lines.get(carrier, {}).items()
-                if line and key != "room"
+            clocks = [
+                fifo[0]
+                for key, fifo in self._fifos.get(carrier, {}).items()
+                if fifo and key != "room"
             ]
         is_known = any(
-            mark is not None and all(self.is_ordered_after(t, n - 1) for t, n in mark.items())
-            for mark in marks
+            clock is not None and all(self.is_ordered_after(t, n - 1) for t, n in clock.items())
+            for clock in clocks
         )
         is_over = not isinstance(carrier, threading.Thread) or carrier in self.joined
         return not (is_known and is_over) and not self._log.answer(self._log, id(carrier))
 
-    def _learn(self, mark: Mark) -> None:
+    def _merge_clock(self, clock: Clock) -> None:
         own = self._own
-        news = {t: n for t, n in mark.items() if t != own.number and n > own.known.get(t, 0)}
-        own.known |= news
-        own.news |= news
+        unreported = {t: n for t, n in clock.items() if t != own.number and n > own.known.get(t, 0)}
+        own.known |= unreported
+        own.unreported |= unreported
 
     def start(self, thread: object) -> None:
         self._are_several, self.started_at[thread] = True, self._log.site()
@@ -142,11 +144,11 @@ class Threads:
         self.start(item)
 
     def send(self, carrier: object, *_: object) -> None:
-        old, new = self._marks.get(carrier, {}), self._mark()
-        self._marks[carrier] = old | {t: n for t, n in new.items() if n > old.get(t, 0)}
+        old, new = self._clocks.get(carrier, {}), self._clock()
+        self._clocks[carrier] = old | {t: n for t, n in new.items() if n > old.get(t, 0)}
 
     def receive(self, carrier: object, *_: object) -> None:
-        self._learn(self._marks.get(carrier, {}))
+        self._merge_clock(self._clocks.get(carrier, {}))
 
     def join(self, thread: Any, *_: object) -> None:
         self.receive(thread)
@@ -177,33 +179,33 @@ class Threads:
             self._signals.add(lock)
         self.send(lock)
 
-    def _line(self, carrier: object, key: object) -> deque[Mark]:
-        return self._lines.setdefault(carrier, defaultdict(deque))[key]
+    def _fifo(self, carrier: object, key: object) -> deque[Clock]:
+        return self._fifos.setdefault(carrier, defaultdict(deque))[key]
 
     def put(self, carrier: Any, item: object) -> None:
-        """Each item has its own mark. A bounded queue's put also follows the get that made room."""
+        """Each item has its own clock. A bounded put also follows the get that made room."""
         if (size := getattr(carrier, "maxsize", 0)) > 0:
-            room = self._line(carrier, "room")
+            room = self._fifo(carrier, "room")
             if len(room) + carrier._qsize() >= size and room:
-                self._learn(room.popleft())
-        self._line(carrier, id(item)).append(self._mark())
+                self._merge_clock(room.popleft())
+        self._fifo(carrier, id(item)).append(self._clock())
 
     def got(self, carrier: object, item: object) -> None:
-        if marks := self._line(carrier, id(item)):
-            self._learn(marks.popleft())
-        if not marks:
-            del self._lines[carrier][id(item)]
+        if clocks := self._fifo(carrier, id(item)):
+            self._merge_clock(clocks.popleft())
+        if not clocks:
+            del self._fifos[carrier][id(item)]
         if getattr(carrier, "maxsize", 0) > 0:
-            self._line(carrier, "room").append(self._mark())
+            self._fifo(carrier, "room").append(self._clock())
 
     def released(self, semaphore: Any, n: int = 1) -> None:
-        self._line(semaphore, "permits").extend([self._mark()] * n)
+        self._fifo(semaphore, "permits").extend([self._clock()] * n)
 
     def acquired(self, semaphore: Any, success: bool) -> None:
         """The permits that the semaphore began with are used up first."""
-        marks = self._line(semaphore, "permits")
-        if success and len(marks) > semaphore._value:
-            self._learn(marks.popleft())
+        clocks = self._fifo(semaphore, "permits")
+        if success and len(clocks) > semaphore._value:
+            self._merge_clock(clocks.popleft())
 
 
 def _around(method: Any, before: Hook, after: Hook, in_stdlib: bool = True) -> Any:
@@ -287,7 +289,7 @@ def install(
     for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
         patch(kind, name, followed(vars(kind)[name]))
 
-    def impatient(method: Any, is_limited: Callable[..., bool], late: Any) -> Any:
+    def as_poll(method: Any, is_limited: Callable[..., bool], late: Any) -> Any:
         @wraps(method)
         def call(self: object, *args: Any, **kwargs: Any) -> Any:
             caller: Any = sys._getframe(1)
@@ -302,8 +304,8 @@ def install(
 
         return call
 
-    for kind, name, is_limited, late in _IMPATIENT:
-        patch(kind, name, impatient(getattr(kind, name), is_limited, late))
+    for kind, name, is_limited, late in _POLLING_METHODS:
+        patch(kind, name, as_poll(getattr(kind, name), is_limited, late))
 
     def crashed(failure: Any) -> None:
         if not isinstance(failure.exc_value, NotFollowed | SystemExit):

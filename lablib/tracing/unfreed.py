@@ -21,6 +21,7 @@ from lablib.programs.packages import is_own_module, names_in
 from lablib.tracing import hooks, host
 from lablib.tracing.log import Log
 from lablib.tracing.memory import Block, address_of, as_array, owner_of
+from lablib.tracing.sites import identity
 
 _reserved: list[object] = []
 
@@ -76,8 +77,8 @@ def _reachable(start: object, is_user: Callable[[str], bool]) -> Iterator[Any]:
     pending, met = [start], dict[int, object]()
     while pending:
         value = pending.pop()
-        if id(value) not in met:
-            met[id(value)] = value
+        if identity(value) not in met:
+            met[identity(value)] = value
             yield value
             pending += _parts(value, is_user)
 
@@ -95,7 +96,7 @@ def _parts(value: Any, is_user: Callable[[str], bool]) -> list[Any]:
             parts += [sys.modules.get(name) for name in names]
         return parts
     if issubclass(kind, ModuleType):
-        variables = names_in(value) if is_own_module(value) else {}
+        variables = dict(names_in(value)) if is_own_module(value) else {}
         return [part for name, part in variables.items() if not name.startswith("__")]
     if issubclass(kind, type):
         module = sys.modules.get(value.__module__)

@@ -33,7 +33,7 @@ BY_NUMPY_FUNCTION: dict[Any, Any] = {}
 Kept = Callable[[int], list[Use]]
 """Gives what a library keeps between calls and a call writes, from the size of its result."""
 
-_UNSAID: Any = 1
+_IMPLICITLY: Any = 1
 """A true value that is not `True`: the user did not ask for the wait."""
 _SEQUENCES = (tuple, list)
 _MOST_PICKED = 1 << 18
@@ -192,7 +192,7 @@ class ndarray(Traced):
             self._values[...] = source
 
     def get(
-        self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = _UNSAID
+        self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = _IMPLICITLY
     ) -> Any:
         log, source = session.now.log, self
         if out is None:

@@ -37,13 +37,18 @@ def _enum(name: str, prefix: str, members: str) -> Any:
     return _Enum(name, [prefix + member for member in members.split()], start=0)
 
 
+_MEMORY_TYPE = _enum("cudaMemoryType", "cudaMemoryType", "Unregistered Host Device Managed")
+_CAPTURE_STATUS = _enum(
+    "cudaStreamCaptureStatus", "cudaStreamCaptureStatus", "None Active Invalidated"
+)
+_DEVICE_ATTRIBUTE = _enum("cudaDeviceAttr", "cudaDevAttr", " ".join(ATTRIBUTES))
 # fmt: off
 ENUMS: list[Any] = [
     IntEnum("cudaMemcpyKind", [COPY_KINDS[kind] for kind in _KINDS], start=0),
-    _enum("cudaMemoryType", "cudaMemoryType", "Unregistered Host Device Managed"),
+    _MEMORY_TYPE,
     _enum("cudaStreamCaptureMode", "cudaStreamCaptureMode", "Global ThreadLocal Relaxed"),
-    _enum("cudaStreamCaptureStatus", "cudaStreamCaptureStatus", "None Active Invalidated"),
-    _enum("cudaDeviceAttr", "cudaDevAttr", " ".join(ATTRIBUTES)),
+    _CAPTURE_STATUS,
+    _DEVICE_ATTRIBUTE,
 ]
 CONSTANTS = {
     "cudaHostAllocDefault": 0, "cudaHostAllocPortable": 1, "cudaHostAllocMapped": 2,
@@ -127,13 +132,16 @@ class runtime:
 
     def pointerGetAttributes(self, ptr: int) -> Any:
         block = self._log.host.find(ptr)
-        on_device = bool(block and block.memory is Memory.DEVICE)
-        pinned = bool(block and block.is_pinned(ptr - block.address))
+        kind = _MEMORY_TYPE.cudaMemoryTypeUnregistered
+        if block and block.memory is Memory.DEVICE:
+            kind = _MEMORY_TYPE.cudaMemoryTypeDevice
+        elif block and block.is_pinned(ptr - block.address):
+            kind = _MEMORY_TYPE.cudaMemoryTypeHost
         return SimpleNamespace(
-            type=ENUMS[1](2 * on_device + pinned),
+            type=kind,
             device=0,
-            devicePointer=ptr * (on_device or pinned),
-            hostPointer=ptr * (not on_device),
+            devicePointer=0 if kind is _MEMORY_TYPE.cudaMemoryTypeUnregistered else ptr,
+            hostPointer=0 if kind is _MEMORY_TYPE.cudaMemoryTypeDevice else ptr,
         )
 
     def memcpy(self, dst: int, src: int, size: int, kind: int) -> None:
@@ -210,7 +218,7 @@ class runtime:
         return self._gpu.handle("graph", self._gpu.end_capture(self._stream(stream)))
 
     def streamIsCapturing(self, stream: int) -> Any:
-        return ENUMS[3](self._stream(stream) in self._gpu.captures)
+        return _CAPTURE_STATUS(self._stream(stream) in self._gpu.captures)
 
     def graphInstantiate(self, graph: int, flags: int = 0) -> int:
         self._gpu.require_flags(flags)
@@ -267,7 +275,7 @@ def for_cupy(session: Session) -> dict[str, Any]:
     constants = CONSTANTS | {member.name: member.value for enum in ENUMS for member in enum}
     return {
         **{name[4].lower() + name[5:]: value for name, value in constants.items()},
-        **ENUMS[4].__members__,
+        **_DEVICE_ATTRIBUTE.__members__,
         **{name: getattr(calls, name) for name in _CALLS if name not in _NOT_IN_CUPY},
         "CUDARuntimeError": CUDARuntimeError,
         "is_hip": False,
@@ -288,7 +296,8 @@ def _number(session: Session, value: Any) -> int:
     if hasattr(value, "__cuda_stream__"):
         return int(value.__cuda_stream__()[1])
     array = as_array(value)
-    if array is None or not array.ndim or hasattr(value, "__index__") > hasattr(value, "__len__"):
+    is_integer = hasattr(value, "__index__") and not hasattr(value, "__len__")
+    if array is None or not array.ndim or is_integer:
         return int(value)
     session.log.watch(value)
     return address_of(array)
@@ -304,7 +313,8 @@ def _binding(session: Session, name: str, call: Any, status: Any) -> Callable[..
         try:
             result = call(*numbers, **keywords)
         except CUDARuntimeError as error:
-            return (cudaError_t(error.status),) + (None,) * (not returns_nothing)
+            failure = cudaError_t(error.status)
+            return (failure,) if returns_nothing else (failure, None)
         if returns_nothing or isinstance(result, cudaError_t):
             return (status(result or 0),)
         if "Create" in name or name.endswith(("EndCapture", "Instantiate")):

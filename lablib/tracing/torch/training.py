@@ -23,7 +23,10 @@ def _grouped(lists: Any, with_indices: bool = False) -> dict[Any, Any]:
     for place, tensor in enumerate(lists[0]):
         places.setdefault((tensor.device, tensor.dtype), []).append(place)
     return {
-        key: ([each and [each[i] for i in chosen] for each in lists], chosen * with_indices)
+        key: (
+            [each and [each[i] for i in chosen] for each in lists],
+            chosen if with_indices else [],
+        )
         for key, chosen in places.items()
     }
 
