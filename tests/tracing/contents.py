@@ -166,7 +166,9 @@ class Sweep:
             parts = thing.ravel().tolist()
         elif isinstance(thing, dict):
             parts = [*thing, *thing.values()]
-        elif isinstance(thing, list | tuple | set | frozenset | deque):
+        elif isinstance(thing, set | frozenset):  # Its order may depend on its items' addresses.
+            parts = sorted(thing, key=repr)
+        elif isinstance(thing, list | tuple | deque):
             parts = list(thing)
         elif isinstance(thing, io.BytesIO | io.StringIO):
             return thing.closed or thing.getvalue()
