@@ -6,8 +6,9 @@ An operator's schema says what it reads and writes. The tables here hold the exc
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,7 +75,8 @@ _MIXED = (
 )
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     """What is known of an operator before it is called."""
 
     op: Any
@@ -114,20 +116,22 @@ def _plan(op: Any) -> Plan:
     kernels = op.has_kernel_for_dispatch_key if op.namespace != "prim" else lambda key: False
     if kernels(_COMPOSITE) and not kernels(torch._C.DispatchKey.CPU):
         special = _decompose
-    fetches, picks = name in _WAIT.split(), name in f"{_PICK} {_ALONG_A_DIMENSION}".split()
-    resizes = not has_kernel or any(argument.is_out for argument in schema.arguments)
-    facts = (
-        is_view,
-        is_factory,
-        has_kernel,
-        fetches,
-        picks,
-        resizes,
-        op in _PRODUCTS,
-        op.namespace in _UNDERSTOOD,
-        not _is_elementwise(op, name, is_factory),
+    plan = Plan(
+        op,
+        name,
+        tuple(arguments),
+        is_view=is_view,
+        is_factory=is_factory,
+        has_kernel=has_kernel,
+        fetches=name in _WAIT.split(),
+        picks=name in f"{_PICK} {_ALONG_A_DIMENSION}".split(),
+        resizes=not has_kernel or any(argument.is_out for argument in schema.arguments),
+        is_product=op in _PRODUCTS,
+        is_understood=op.namespace in _UNDERSTOOD,
+        may_take_workspace=not _is_elementwise(op, name, is_factory),
+        special=special,
     )
-    return _plans.setdefault(identity(op), Plan(op, name, tuple(arguments), *facts, special))
+    return _plans.setdefault(identity(op), plan)
 
 
 def _is_elementwise(op: Any, name: str, is_factory: bool) -> bool:
@@ -339,10 +343,10 @@ def _own_results(plan: Plan, result: Any, read: list[Use], writes: list[Any]) ->
         if not torch._C._has_storage(tensor):
             state.refuse("A sparse or nested tensor on the GPU")
         block = now.own(tensor.untyped_storage(), DEVICE).block
-        if tensor.dim() > 1 and plan.name not in _BY_CUBLAS:
-            block.has_cpu_layout = plan.may_take_workspace or any(
-                use.block.has_cpu_layout for use in read
-            )
+        if plan.name not in _BY_CUBLAS and tensor.dim() > 1:
+            block.has_cpu_layout = plan.may_take_workspace
+            for use in read:
+                block.has_cpu_layout |= use.block.has_cpu_layout
         writes.append(tensor)
 
 
