@@ -10,15 +10,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lablib.programs.calls import Memory
 from lablib.programs.model import DEFAULT_STREAM, Site
 from lablib.tracing.host_functions import HostFunctions
-from lablib.tracing.log import CAPACITY, Handle, Log
-from lablib.tracing.memory import Array, Block, Use, elements, span
+from lablib.tracing.log import Log
+from lablib.tracing.memory import CAPACITY, Array, Block, Use, elements, span
+from lablib.tracing.naming import Handle
 
 LEGACY, PER_THREAD = 1, 2
 RELAXED = 2
@@ -54,8 +55,9 @@ class Tamper:
     def before(self, reads: Sequence[Use]) -> None:
         """A stand-in that computes a kernel's values before it queues the kernel calls this."""
 
-    def after(self, writes: Sequence[Use]) -> None:
-        pass
+    def after(self, writes: Sequence[Use]) -> dict[str, Any]:
+        """Is called once the kernel has run. Gives the fields to set on its call."""
+        return {}
 
 
 class CUDARuntimeError(RuntimeError):
@@ -92,12 +94,10 @@ class Graph:
 class Device:
     """Streams and events go by their numbers in the log, and `handle` gives their pointers."""
 
-    tamper: ClassVar[Tamper | None] = None
-    watches_results: ClassVar[bool] = False
-    """Whether to log reads of a blocking download's new array. They never race, but may overlap."""
-
     def __init__(self, log: Log) -> None:
         self.log = log
+        self.tamper: Tamper | None = None
+        self.watches_results = False
         self.captures: dict[int, Graph] = {}
         self.allocated = 0
         self.untimed: set[int] = set()
@@ -114,7 +114,7 @@ class Device:
         pointer = next(_pointers)
         self.handles[sort, pointer] = value
         if named := {"stream": self.log.streams, "event": self.log.events}.get(sort):
-            self.log.pointers[pointer] = named[value]
+            self.log.names.pointers[pointer] = named[value]
         return pointer
 
     def find(self, sort: str, pointer: int) -> Any:
@@ -180,7 +180,10 @@ class Device:
         self._refuse_in_capture(stream)
         op = "device_synchronize" if stream is None else "stream_synchronize"
         self.log.add(op, stream or 0, hidden=hidden)
-        self.log.busy -= self.log.busy if stream is None else {stream}
+        if stream is None:
+            self.log.busy.clear()
+        else:
+            self.log.busy.discard(stream)
 
     def synchronize_event(self, event: int, op: str = "event_synchronize") -> None:
         if event in self._captured_events:
@@ -262,8 +265,8 @@ class Device:
                 if tamper:
                     tamper.before(reads)
                 run()
-            if tamper:
-                tamper.after(writes)
+            if tamper and (notes := tamper.after(writes)):
+                self.log.annotate(notes)
             for block, region in () if as_bytes else writes:
                 if block.fills:
                     block.change(region.lo, region.hi)
@@ -329,7 +332,8 @@ class Device:
     def allocate(self, memory: Memory, size: int, stream: int | None = None) -> Block:
         self.note_if_strict()
         block = self.log.allocate(memory, size, raw=True)
-        self.allocated += size * (memory is Memory.DEVICE)
+        if memory is Memory.DEVICE:
+            self.allocated += size
         if stream is None:
             op = "malloc" if memory is Memory.DEVICE else "host_alloc"
             self.log.add(op, target=span(block).region)
@@ -343,7 +347,8 @@ class Device:
         self.note_if_strict()
         if op == "free_async":
             self._outside_capture(stream)
-        self.allocated -= use.block.size * (use.block.memory is Memory.DEVICE)
+        if use.block.memory is Memory.DEVICE:
+            self.allocated -= use.block.size
         self.log.add(op, stream, target=use.region, hidden=hidden)
         self.log.discard(use.block)
 
@@ -353,7 +358,7 @@ class Device:
         if not size:
             raise CUDARuntimeError("cudaErrorInvalidValue")
         block, region = self.log.pointer(address, size)
-        self.log.learn_names(self.log.site())
+        self.log.names.learn(self.log.site())
         self.log.add("host_register", target=region)
         if block.memory is not Memory.PAGEABLE:
             raise CUDARuntimeError("cudaErrorInvalidValue")
@@ -425,7 +430,7 @@ class Device:
 
     def _keep(self, graph: Graph, stream: int, replay: Callable[[int, Any], object]) -> None:
         site = self.log.site()
-        self.log.learn_names(site)
+        self.log.names.learn(site)
         graph.nodes.append(Node(stream, site, replay))
 
     def _capture_of(self, stream: int) -> Graph | None:

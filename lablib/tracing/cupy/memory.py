@@ -13,8 +13,7 @@ from lablib.programs import calls
 from lablib.tracing.cupy import session
 from lablib.tracing.cupy.session import named
 from lablib.tracing.cupy.streams import Device, get_current_stream, number_of
-from lablib.tracing.log import CAPACITY
-from lablib.tracing.memory import Block, Use, span
+from lablib.tracing.memory import CAPACITY, Block, Use, span
 from lablib.tracing.pools import Pool
 
 _UNIT = 512
@@ -170,10 +169,9 @@ class PinnedMemoryPointer:
     ptr: int
 
     def __new__(cls, mem: BaseMemory, offset: int) -> Any:
-        held = mem._block.bytes()
         pointer = _buffer_type(mem.size - offset).from_address(mem.ptr + offset or id(cls))
         pointer.mem, pointer.ptr = mem, mem.ptr + offset
-        pointer._bytes = held  # An array that the traced function returns outlives the log.
+        pointer._bytes = mem._block.bytes()  # An array that is returned outlives the log.
         return pointer
 
     def __init__(self, mem: BaseMemory, offset: int) -> None:

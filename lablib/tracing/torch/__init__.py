@@ -41,7 +41,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     state.now = state.State(device, versions.is_measured())
     undo.callback(state.now.close)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
-    log.parts = names.parts
+    log.names.parts = names.parts
     if gc.get_freeze_count() < _FROZEN_BY_PYTHON:  # Full collections then skip PyTorch's objects.
         gc.freeze()
         undo.callback(gc.unfreeze)
@@ -52,7 +52,7 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
 
     for part in (functions, cuda, autograd, training, loading, unfollowed):
         part.install(patch_guarded)
-    state.now.strangers = threads.strangers(log.sites.is_user)
+    state.now.untraced_threads = threads.untraced_threads(log.sites.is_user)
     threads.install(log, patch, following)
     undo.callback(setattr, _device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
     patch(torch, "_GLOBAL_DEVICE_CONTEXT", type(torch._GLOBAL_DEVICE_CONTEXT)())

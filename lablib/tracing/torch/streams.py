@@ -11,7 +11,7 @@ import torch
 
 from lablib.programs.model import DEFAULT_STREAM
 from lablib.tracing.device import NEEDS_EVENT, NEEDS_STREAM, Graph
-from lablib.tracing.log import Handle, Traced
+from lablib.tracing.naming import Handle, Traced
 from lablib.tracing.torch import state
 from lablib.tracing.torch.state import CUDA, is_gpu
 
@@ -163,7 +163,7 @@ def set_stream(stream: Stream | None) -> None:
     if stream is not None:
         log = state.now.log
         if not log.streams[stream._number].name:
-            log.learn_names(log.site())
+            log.names.learn(log.site())
         state.now.thread.stream = stream._number
 
 
@@ -214,7 +214,7 @@ class Event(_OfOneRun):
             self._recorded_by = log.calls[-1].thread or 0, len(log.calls) - 1
 
     def _is_recorded(self) -> bool:
-        if self._recorded_by and not state.now.log.has_heard(*self._recorded_by):
+        if self._recorded_by and not state.now.log.is_ordered_after(*self._recorded_by):
             state.now.log.not_followed(
                 "Another thread records this event, and nothing says that it has done so yet."
             )
