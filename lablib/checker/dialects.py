@@ -8,7 +8,10 @@ from lablib.programs.model import Program
 
 
 class Dialect(NamedTuple):
-    """`<module>` stands for the user's name for it. What a library cannot say is empty."""
+    """A template for each thing that a fix may write. What a library cannot say is empty.
+
+    `<module>` stands for the user's name for a module, and `<cuda>` for that of the `cuda` object.
+    """
 
     default_stream: str
     wait_for_device: str
@@ -30,7 +33,9 @@ class Dialect(NamedTuple):
     copy_into: str = ""
 
     def spell(self, what: str, module: Callable[[str], str] = str, **names: str) -> str:
-        return re.sub(r"<([\w.]+)>", lambda m: module(m[1]), getattr(self, what)).format(**names)
+        """Fill in the template `what`. `module` gives the user's name for a module."""
+        template = re.sub(r"<([\w.]+)>", lambda found: module(found[1]), getattr(self, what))
+        return template.format(**names)
 
 
 CUPY = Dialect(
@@ -85,17 +90,18 @@ ACCELERATOR = TORCH._replace(
 )
 NOTATION = Dialect(
     default_stream="None",
-    wait_for_device="cuda.device_synchronize()",
-    new_event="cuda.event()",
-    wait_for_stream="cuda.stream_synchronize({stream})",
-    wait_for_event="cuda.event_synchronize({event})",
-    record="cuda.event_record({event}, {stream})",
-    wait_event="cuda.stream_wait_event({stream}, {event})",
+    wait_for_device="<cuda>.device_synchronize()",
+    new_event="<cuda>.event()",
+    wait_for_stream="<cuda>.stream_synchronize({stream})",
+    wait_for_event="<cuda>.event_synchronize({event})",
+    record="<cuda>.event_record({event}, stream={stream})",
+    wait_event="<cuda>.stream_wait_event({stream}, {event})",
     default_kind='"default"',
 )
 
 
 def dialect_of(program: Program, api: str = "", source: str = "") -> Dialect:
+    """The dialect of the library whose function `api` is, in a file with the text `source`."""
     if not program.traced:
         return NOTATION
     if api.startswith("runtime."):

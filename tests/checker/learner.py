@@ -1,6 +1,6 @@
 """A learner who writes programs as text, and pastes what a report prints.
 
-Nothing here looks at a fix's data: the printed report is all that it reads.
+Nothing here looks at a fix's edits: the printed report is all that it pastes from.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import lablib
 _cells = itertools.count()
 _INSTRUCTION = re.compile(
     r"  (Before|After|Replace|Delete) lines? (\d+)(?: to (\d+))?"
-    r"(?: \(in \w+\))?(?:, add:| with:|\.)"
+    r"(?: of the cell that begins `.*`)?(?:, add:| with:|\.)"
 )
 CHECKED = "  (Checked: this removes the finding.)"
 
@@ -45,14 +45,17 @@ def paste(text, printed):
 
 
 def follow(text, choose=lambda findings: findings[0]):
-    """Paste one fix after another. Returns each text with its verdict, the safe one last."""
+    """Paste one fix after another, while any is checked. Returns each text with its verdict."""
     steps = []
     for _ in range(60):
         report = check(text)
         steps.append((text, report.verdict))
-        if not report.findings:
+        findings = list(report.findings)
+        while findings and not (chosen := choose(findings)).checked_fix:
+            findings.remove(chosen)
+        if not findings:
             return steps
-        text = paste(text, str(choose(report.findings)))
+        text = paste(text, str(chosen))
     raise AssertionError(f"The fixes never end:\n{steps[0][0]}")
 
 

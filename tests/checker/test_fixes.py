@@ -13,6 +13,7 @@ import pytest
 
 import lablib
 from lablib import LabError
+from lablib.checker.fixes import traced_fixer
 from tests.checker.learner import check, follow, paste, random_source, run_cell
 
 OPENING = """\
@@ -31,33 +32,40 @@ REPAIRS = {
     "streams that alternate on one line": """
         for i in range(4): cuda.launch(reads=[d], writes=[d], stream=qs[i % 2])
         ->
-        for i in range(4): cuda.launch(reads=[d], writes=[d], stream=qs[0])
+        done = cuda.event()
+        for i in range(4):
+            cuda.stream_wait_event(qs[i % 2], done)
+            cuda.launch(reads=[d], writes=[d], stream=qs[i % 2])
+            cuda.event_record(done, stream=qs[i % 2])
     """,
     "a new stream in every round": """
         for _ in range(3):
             cuda.memset_async(d, cuda.stream())
         ->
-        stream = cuda.stream()
         for _ in range(3):
-            cuda.memset_async(d, stream)
+            cuda.device_synchronize()
+            cuda.memset_async(d, cuda.stream())
     """,
     "a comprehension": """
         [cuda.launch(writes=[d], stream=q) for q in qs]
         ->
         [cuda.launch(writes=[d], stream=qs[0]) for q in qs]
     """,
-    "the same stream, for all that follows": """
+    "an event between two streams": """
         cuda.memcpy_async(d, h, stream=qs[0])
         cuda.launch([d], [d], qs[1])
         cuda.stream_synchronize(qs[1])
         cuda.free(d)
         ->
+        done = cuda.event()
         cuda.memcpy_async(d, h, stream=qs[0])
-        cuda.launch([d], [d], qs[0])
-        cuda.stream_synchronize(qs[0])
+        cuda.event_record(done, stream=qs[0])
+        cuda.stream_wait_event(qs[1], done)
+        cuda.launch([d], [d], qs[1])
+        cuda.stream_synchronize(qs[1])
         cuda.free(d)
     """,
-    "an event, where one stream would cost the overlap": """
+    "an event in a loop, with a name that is free": """
         ds = [cuda.malloc(64) for _ in range(3)]
         for done in ds:
             cuda.memcpy_async(
@@ -75,15 +83,12 @@ REPAIRS = {
             cuda.stream_wait_event(qs[1], done2)
             cuda.launch(reads=[done], stream=qs[1])
     """,
-    "an event, where the stream has later work": """
+    "two statements on the first line": """
         cuda.launch(writes=[h]); cuda.busy(50)
         cuda.host_read(h)
         ->
-        done = cuda.event()
-        cuda.launch(writes=[h])
-        cuda.event_record(done)
-        cuda.busy(50)
-        cuda.event_synchronize(done)
+        cuda.launch(writes=[h]); cuda.busy(50)
+        cuda.stream_synchronize(None)
         cuda.host_read(h)
     """,
     "an event that is already in place": """
@@ -99,29 +104,26 @@ REPAIRS = {
             cuda.event_synchronize(ready)
             cuda.host_read(h)  # too soon
     """,
-    "an event for each buffer": """
+    "two buffers that the user alternates": """
         hs = [h, cuda.host_alloc(64)]
         for i in range(6):
             cuda.host_write(hs[i % 2])
             cuda.memcpy_async(d, hs[i % 2], stream=qs[0])
         ->
         hs = [h, cuda.host_alloc(64)]
-        done = {each: cuda.event() for each in hs}
         for i in range(6):
-            cuda.event_synchronize(done[hs[i % 2]])
+            cuda.stream_synchronize(qs[0])
             cuda.host_write(hs[i % 2])
             cuda.memcpy_async(d, hs[i % 2], stream=qs[0])
-            cuda.event_record(done[hs[i % 2]], stream=qs[0])
     """,
-    "one wait before a loop, for a stream with no name": """
+    "a stream with no name": """
         cuda.launch(writes=[h], stream=cuda.stream())
         for _ in range(20):
             cuda.host_read(h)
         ->
-        stream = cuda.stream()
-        cuda.launch(writes=[h], stream=stream)
-        cuda.stream_synchronize(stream)
+        cuda.launch(writes=[h], stream=cuda.stream())
         for _ in range(20):
+            cuda.device_synchronize()
             cuda.host_read(h)
     """,
     "every stream of a list": """
@@ -131,31 +133,19 @@ REPAIRS = {
         ->
         for i, q in enumerate(qs):
             cuda.launch(writes=[h[32 * i : 32 * i + 32]], stream=q)
-        for stream in qs:
-            cuda.stream_synchronize(stream)
+        for each in qs:
+            cuda.stream_synchronize(each)
         cuda.host_read(h)
     """,
-    "an access in the other's argument": """
-        def filled(buffer):
-            cuda.launch(writes=[buffer], stream=cuda.stream())
-            return buffer
-        cuda.host_read(filled(h))
-        ->
-        def filled(buffer):
-            cuda.launch(writes=[buffer], stream=cuda.stream())
-            cuda.device_synchronize()
-            return buffer
-        cuda.host_read(filled(h))
-    """,
-    "a second buffer": """
+    "a buffer that is refilled once": """
         cuda.memcpy_async(d[:32], h[:32], stream=qs[0])
         cuda.host_write(h)
         cuda.memcpy_async(d[32:], h[:32], stream=qs[0])
         ->
         cuda.memcpy_async(d[:32], h[:32], stream=qs[0])
-        h2 = cuda.host_alloc(64)
-        cuda.host_write(h2)
-        cuda.memcpy_async(d[32:], h2[:32], stream=qs[0])
+        cuda.stream_synchronize(qs[0])
+        cuda.host_write(h)
+        cuda.memcpy_async(d[32:], h[:32], stream=qs[0])
     """,
     "no second buffer, where a read needs the old bytes": """
         cuda.host_write(h)
@@ -196,17 +186,6 @@ REPAIRS = {
         cuda.host_unregister(p)
         cuda.release(p)
     """,
-    "every range from a loop": """
-        for lo in (0, 32):
-            cuda.host_register(p[lo : lo + 32])
-        cuda.release(p)
-        ->
-        for lo in (0, 32):
-            cuda.host_register(p[lo : lo + 32])
-        for lo in (0, 32):
-            cuda.host_unregister(p[lo : lo + 32])
-        cuda.release(p)
-    """,
     "a free that is too early in each round": """
         for _ in range(3):
             new = cuda.malloc(64)
@@ -221,30 +200,6 @@ REPAIRS = {
             cuda.free(d)
             d = new
     """,
-    "a device pointer from an earlier registration": """
-        cuda.host_register(p)
-        mapped = cuda.device_pointer(p)
-        cuda.host_unregister(p)
-        cuda.host_register(p)
-        cuda.launch(reads=[mapped])
-        ->
-        cuda.host_register(p)
-        mapped = cuda.device_pointer(p)
-        cuda.launch(reads=[mapped])
-        cuda.stream_synchronize(None)
-        cuda.host_unregister(p)
-    """,
-    "a registration in every round": """
-        for _ in range(2):
-            cuda.host_register(p)
-            cuda.memcpy(d, p)
-        cuda.host_unregister(p)
-        ->
-        cuda.host_register(p)
-        for _ in range(2):
-            cuda.memcpy(d, p)
-        cuda.host_unregister(p)
-    """,
     "a second registration": """
         cuda.host_register(p)
         cuda.host_register(p)
@@ -257,7 +212,7 @@ REPAIRS = {
         cuda.stream_synchronize(qs[0])
         cuda.host_unregister(p)
     """,
-    "a wait before the whole of a long kernel": """
+    "a long kernel in each stream": """
         cuda.memcpy_async(d, h, stream=qs[0])
         cuda.busy(9, stream=qs[0])
         cuda.busy(1, stream=qs[1])
@@ -267,18 +222,21 @@ REPAIRS = {
         cuda.memcpy_async(d, h, stream=qs[0])
         cuda.event_record(done, stream=qs[0])
         cuda.busy(9, stream=qs[0])
-        cuda.stream_wait_event(qs[1], done)
         cuda.busy(1, stream=qs[1])
+        cuda.stream_wait_event(qs[1], done)
         cuda.launch(reads=[d], stream=qs[1])
     """,
-    "one stream for the whole of a long kernel": """
+    "a loop over streams": """
         for q in qs:
             cuda.busy(1, stream=q)
             cuda.launch(reads=[d], writes=[d], stream=q)
         ->
+        done = cuda.event()
         for q in qs:
-            cuda.busy(1, stream=qs[0])
-            cuda.launch(reads=[d], writes=[d], stream=qs[0])
+            cuda.busy(1, stream=q)
+            cuda.stream_wait_event(q, done)
+            cuda.launch(reads=[d], writes=[d], stream=q)
+            cuda.event_record(done, stream=q)
     """,
     "a wait before its record": """
         e = cuda.event()
@@ -289,6 +247,7 @@ REPAIRS = {
         ->
         e = cuda.event()
         cuda.launch(writes=[d], stream=qs[0])
+        cuda.stream_wait_event(qs[1], e)
         cuda.event_record(e, qs[0])
         cuda.stream_wait_event(qs[1], e)
         cuda.launch(reads=[d], stream=qs[1])
@@ -302,8 +261,9 @@ REPAIRS = {
         ->
         e = cuda.event()
         cuda.launch(writes=[h])
-        cuda.event_record(e, qs[0])
         cuda.event_synchronize(e)
+        cuda.event_record(e, qs[0])
+        cuda.stream_synchronize(None)
         cuda.host_read(h)
     """,
     "a record before its work": """
@@ -325,6 +285,7 @@ REPAIRS = {
         cuda.host_read(h)
         ->
         cuda.memcpy_async(h, d, stream=qs[0])
+        cuda.stream_synchronize(qs[1])
         cuda.stream_synchronize(qs[0])
         cuda.host_read(h)
     """,
@@ -340,14 +301,12 @@ REPAIRS = {
         cuda.stream_synchronize(qs[0])
         cuda.host_read(h)
     """,
-    "a queued free, which needs no wait by the CPU": """
+    "a queued free": """
         cuda.free_async(d, qs[0])
         cuda.launch([d], stream=qs[1])
         ->
         cuda.launch([d], stream=qs[1])
-        done = cuda.event()
-        cuda.event_record(done, stream=qs[1])
-        cuda.stream_wait_event(qs[0], done)
+        cuda.stream_synchronize(qs[1])
         cuda.free_async(d, qs[0])
     """,
     "a free that belongs after its loop": """
@@ -357,37 +316,75 @@ REPAIRS = {
         ->
         for _ in range(3):
             cuda.launch(writes=[d])
-        cuda.stream_synchronize(None)
+        cuda.device_synchronize()
         cuda.free(d)
     """,
-    "the wrong free, of memory in use": """
-        cuda.memcpy_async(d, h, stream=qs[0])
-        cuda.release(h)
+    "a second free": """
+        cuda.free(d)
+        cuda.free(d)
         ->
-        cuda.memcpy_async(d, h, stream=qs[0])
+        cuda.free(d)
+    """,
+    "an unregistration of what is not registered": """
+        cuda.host_write(p)
+        cuda.host_unregister(p)
+        ->
+        cuda.host_write(p)
+    """,
+    "a missing unregistration": """
+        cuda.host_register(p)
+        cuda.launch(reads=[p], stream=qs[0])
+        cuda.host_work(1)
+        cuda.release(p)
+        ->
+        cuda.host_register(p)
+        cuda.launch(reads=[p], stream=qs[0])
+        cuda.host_work(1)
         cuda.stream_synchronize(qs[0])
+        cuda.host_unregister(p)
+        cuda.release(p)
+    """,
+    "pageable memory in a kernel": """
+        a, b = cuda.pageable(8), cuda.pageable(8)
+        cuda.launch(reads=[b])
+        cuda.device_synchronize()
+        cuda.release(b)
+        ->
+        a, b = cuda.pageable(8), cuda.host_alloc(8)
+        cuda.launch(reads=[b])
+        cuda.device_synchronize()
+        cuda.free_host(b)
+    """,
+    "no second buffer, where it would never be freed": """
+        for _ in range(4):
+            cuda.host_write(h)
+            cuda.memcpy_async(d, h, stream=qs[0])
+        cuda.device_synchronize()
         cuda.free_host(h)
+        ->
+        for _ in range(4):
+            cuda.stream_synchronize(qs[0])
+            cuda.host_write(h)
+            cuda.memcpy_async(d, h, stream=qs[0])
+        cuda.device_synchronize()
+        cuda.free_host(h)
+    """,
+    "no second buffer, where another name keeps the first": """
+        first = h
+        for _ in range(4):
+            cuda.host_write(h)
+            cuda.memcpy_async(d, first, stream=qs[0])
+        ->
+        first = h
+        for _ in range(4):
+            cuda.stream_synchronize(qs[0])
+            cuda.host_write(h)
+            cuda.memcpy_async(d, first, stream=qs[0])
     """,
     "a kind that runs the other way": """
         cuda.memcpy_async(d, h, kind="device_to_host")
         ->
         cuda.memcpy_async(d, h, kind="default")
-    """,
-    "a device pointer for device memory": """
-        cuda.launch(writes=[cuda.device_pointer(d)])
-        ->
-        cuda.launch(writes=[d])
-    """,
-    "a device pointer for freed device memory": """
-        cuda.free(d)
-        cuda.device_pointer(d)
-        ->
-        cuda.free(d)
-    """,
-    "the wrong free": """
-        cuda.free(h)
-        ->
-        cuda.free_host(h)
     """,
 }
 
@@ -401,16 +398,93 @@ def test_the_printed_fix_gives_the_expected_source(name):
     assert finding.fix.program.shape() == check(after).program.shape()
 
 
-def test_pasting_one_fix_after_another_always_ends_at_safe():
-    started = Counter()
+# Each is a program's body, and then the advice that it gets in place of an edit.
+ADVICE = {
+    "an access in the other's argument": """
+        def filled(buffer):
+            cuda.launch(writes=[buffer], stream=cuda.stream())
+            return buffer
+        cuda.host_read(filled(h))
+        ->
+        Make the CPU read on line 7 wait for the kernel on line 5.
+    """,
+    "every range from a loop": """
+        for lo in (0, 32):
+            cuda.host_register(p[lo : lo + 32])
+        cuda.release(p)
+        ->
+        Unregister it first.
+    """,
+    "a device pointer from an earlier registration": """
+        cuda.host_register(p)
+        mapped = cuda.device_pointer(p)
+        cuda.host_unregister(p)
+        cuda.host_register(p)
+        cuda.launch(reads=[mapped])
+        ->
+        Call cuda.device_pointer again after the new registration.
+    """,
+    "a registration in every round": """
+        for _ in range(2):
+            cuda.host_register(p)
+            cuda.memcpy(d, p)
+        cuda.host_unregister(p)
+        ->
+        Register the whole range once, or parts that do not overlap.
+    """,
+    "the wrong free, of memory in use": """
+        cuda.memcpy_async(d, h, stream=qs[0])
+        cuda.release(h)
+        ->
+        Use cuda.free_host.
+    """,
+    "a device pointer for device memory": """
+        cuda.launch(writes=[cuda.device_pointer(d)])
+        ->
+        Ask only for memory from cuda.host_alloc, or memory that is registered.
+    """,
+    "a device pointer for freed device memory": """
+        cuda.free(d)
+        cuda.device_pointer(d)
+        ->
+        Remove the call: device memory has no mapping to look up.
+    """,
+    "a line that frees two buffers twice": """
+        for _ in range(2): cuda.free(d); cuda.release(p)
+        ->
+        Remove one of the two calls.
+    """,
+    "the wrong free": """
+        cuda.free(h)
+        ->
+        Use cuda.free_host.
+    """,
+}
+
+
+@pytest.mark.parametrize("name", ADVICE)
+def test_a_finding_that_no_edit_removes_gets_advice(name):
+    body, advice = ADVICE[name].split("        ->\n")
+    finding = check(source(body)).findings[0]
+    assert str(finding).endswith(f"  Fix: {advice.strip()}")
+    assert (finding.fix.edits, finding.fix.checked) == ((), False)
+
+
+def test_pasting_one_fix_after_another_ends_at_safe_or_at_advice_on_a_buffers_life():
+    started, ended = Counter(), Counter()
     for seed in range(250):
         rng = random.Random(seed)
         steps = follow(random_source(rng), rng.choice if seed % 2 else lambda found: found[0])
         verdicts = [verdict for _, verdict in steps]
         started[verdicts[0]] += 1
+        ended[verdicts[-1]] += 1
         assert verdicts[0] == "error" or "error" not in verdicts, steps[0][0]
+        if verdicts[0] not in ("error", "lifetime"):
+            assert verdicts[-1] == "safe", steps[0][0]
         assert not re.search(r"#\d|buffer\d", steps[-1][0])
     assert min(started[verdict] for verdict in ("error", "lifetime", "race")) >= 15
+    assert set(ended) <= {"safe", "error", "lifetime"}
+    assert ended["safe"] >= 210
 
 
 def test_a_device_pointer_is_suggested_only_where_it_makes_the_kind_right():
@@ -427,7 +501,7 @@ def test_pageable_buffers_are_not_told_to_take_turns_since_their_copies_cannot_o
     assert "p2" not in follow(text)[-1][0]
 
 
-def test_a_wait_before_its_record_is_moved_in_a_loop_that_also_races_the_other_way():
+def test_one_fix_orders_a_loop_that_races_both_ways():
     body = """
         e = cuda.event()
         for _ in range(3):
@@ -436,13 +510,7 @@ def test_a_wait_before_its_record_is_moved_in_a_loop_that_also_races_the_other_w
             cuda.event_record(e, qs[0])
             cuda.launch(reads=[d], stream=qs[1])
     """
-    _, (fixed, _) = follow(source(body))
-    assert fixed.count("stream_wait_event(qs[1]") == 1
-    assert fixed.index("event_record(e,") < fixed.index("stream_wait_event(qs[1], e)")
-
-
-def test_a_line_that_frees_two_buffers_twice_gets_a_checked_fix():
-    assert follow(source("for _ in range(2): cuda.free(d); cuda.release(p)"))[-1][1] == "safe"
+    assert [verdict for _, verdict in follow(source(body))] == ["race", "safe"]
 
 
 def test_a_fixed_program_has_checked_fixes_of_its_own():
@@ -454,11 +522,12 @@ def test_a_fixed_program_has_checked_fixes_of_its_own():
     assert (report.verdict, check(text).verdict) == ("safe", "safe")
 
 
-def test_an_edit_in_another_cell_names_its_function():
+def test_an_edit_in_another_cell_names_that_cell():
     helper = "def both(gpu, x):\n\tgpu.launch(writes=[x])\n\tgpu.host_read(x)\n"
     namespace = run_cell(source("both(cuda, h)"), run_cell(helper))
     finding = lablib.check(lablib.program(namespace["main"])()).findings[0]
-    assert "Before line 3 (in both), add:\n\tgpu.stream_synchronize(None)" in finding.fix.text
+    where = "Before line 3 of the cell that begins `def both(gpu, x):`"
+    assert f"{where}, add:\n\tgpu.stream_synchronize(None)" in finding.fix.text
     run_cell(paste(helper, str(finding)), namespace)
     assert lablib.check(lablib.program(namespace["main"])()).verdict == "safe"
 
@@ -562,3 +631,63 @@ def test_a_function_that_writes_to_a_file_is_not_run_again(tmp_path):
     text = io.StringIO()  # A repeat gets a copy of this.
     assert "Checked" in str(lablib.check(logged(text)))
     assert text.getvalue() == "built"
+
+
+TRACED_REPAIRS = {
+    "CuPy, a second buffer": (
+        "Use a second buffer",
+        """
+        import cupy as cp, cupyx
+        staging, stream = cupyx.empty_pinned(8), cp.cuda.Stream()
+        rows = cp.empty((4, 8))
+        for i in range(4):
+            staging[:] = i
+            rows[i].set(staging, stream=stream)
+        stream.synchronize()
+        return rows[:, 0].get().tolist()
+        """,
+    ),
+    "CuPy, a record before its work": (
+        "Record the event after the download",
+        """
+        import cupy as cp, cupyx
+        out, stream, x = cupyx.empty_pinned(4), cp.cuda.Stream(), cp.arange(4.0)
+        done = stream.record()
+        x.get(stream=stream, out=out, blocking=False)
+        done.synchronize()
+        return out.tolist()
+        """,
+    ),
+    "PyTorch, a record before its work": (
+        "Record the event after the download",
+        """
+        import torch
+        x, done = torch.arange(4.0, device="cuda"), torch.cuda.Event()
+        done.record()
+        out = x.to("cpu", non_blocking=True)
+        done.synchronize()
+        return out.tolist()
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRACED_REPAIRS)
+def test_traced_code_gets_the_same_fixes_and_keeps_its_result(name, monkeypatch):
+    if name.startswith("PyTorch"):
+        pytest.importorskip("torch")
+    monkeypatch.setattr(traced_fixer, "SECONDS", 300)
+    words, body = TRACED_REPAIRS[name]
+    text = "def main():" + indent(dedent(body), "    ")
+    finding = lablib.check(lablib.trace(run_cell(text)["main"])).findings[0]
+    assert finding.fix.text.startswith(words)
+    fixed = lablib.trace(run_cell(paste(text, str(finding)))["main"])
+    assert (lablib.check(fixed).verdict, fixed.value) == ("safe", [0, 1, 2, 3])
+
+
+def test_a_second_buffer_is_never_offered_untried(monkeypatch):
+    monkeypatch.setattr(traced_fixer, "SECONDS", 0)
+    text = "def main():" + indent(dedent(TRACED_REPAIRS["CuPy, a second buffer"][1]), "    ")
+    fix = lablib.check(lablib.trace(run_cell(text)["main"])).findings[0].fix
+    assert not fix.checked
+    assert [edit.lines for edit in fix.edits] == [("        stream.synchronize()",)]

@@ -11,8 +11,7 @@ from lablib.programs.calls import CALLS, FREED_BY, QUEUED, Action, Memory
 from lablib.programs.model import Call, Program, Site
 
 ADDED = Site("", 0, "added by the fix")
-TEARDOWN = {op for op, row in CALLS.items() if row.action in (Action.FREE, Action.UNREGISTER)}
-LIFE = TEARDOWN | {op for op, row in CALLS.items() if row.action is Action.REGISTER}
+_LIFE = (Action.FREE, Action.REGISTER, Action.UNREGISTER)
 _RECORDS = {op for op, row in CALLS.items() if row.action is Action.RECORD}
 _CPU = -1
 
@@ -25,20 +24,19 @@ def with_waits(ordering: Ordering, one: Site, other: Site) -> Program:
     before: dict[int, list[Call]] = defaultdict(list)
     after: dict[int, Call] = {}
 
-    for first, second, waiter in _meetings(
-        ordering, {*ordering.between(one, other), *ordering.between(other, one)}
-    ):
+    conflicts = {*ordering.between(one, other), *ordering.between(other, one)}
+    for first, second, waiter in _needed_waits(ordering, conflicts):
         stream, following = calls[first].stream, next_in_stream[first]
         if waiter == _CPU and following >= second:
             before[second].append(Call("stream_synchronize", ADDED, stream=stream))
             continue
-        if following < second <= next_record[following] and calls[following].op in _RECORDS:
+        is_recorded = following < second and calls[following].op in _RECORDS
+        if is_recorded and second <= next_record[following]:
             event = calls[following].event
         else:
             new = len(program.events) + len(after)
-            event = after.setdefault(
-                first, Call("event_record", ADDED, stream=stream, event=new)
-            ).event
+            after.setdefault(first, Call("event_record", ADDED, stream=stream, event=new))
+            event = after[first].event
         if waiter == _CPU:
             before[second].append(Call("event_synchronize", ADDED, event=event))
         else:
@@ -53,13 +51,13 @@ def with_waits(ordering: Ordering, one: Site, other: Site) -> Program:
     return replace(program, calls=tuple(edited), events=events, origin=None)
 
 
-def _meetings(ordering: Ordering, found: Iterable[Conflict]) -> Iterator[tuple[int, int, int]]:
+def _needed_waits(ordering: Ordering, found: Iterable[Conflict]) -> Iterator[tuple[int, int, int]]:
     """(first call, second call, who waits), less those that an earlier one's wait settles."""
     latest: dict[tuple[int, int, int], int] = {}
     for _, first, second in sorted(found, key=lambda c: (c.second.call, c.first.call)):
         waiter = _CPU if ordering.starts_on_cpu(second) else ordering.calls[second.call].stream
-        meeting = second.call, waiter, ordering.calls[first.call].stream
-        latest[meeting] = max(first.call, latest.get(meeting, NEVER))
+        wait = second.call, waiter, ordering.calls[first.call].stream
+        latest[wait] = max(first.call, latest.get(wait, NEVER))
 
     awaited: dict[tuple[int, int], int] = defaultdict(lambda: NEVER)
     for (later, waiter, stream), earlier in latest.items():
@@ -84,7 +82,9 @@ def _successors(program: Program, group: Callable[[Call], int], ops: Container[s
 def with_orderly_life(program: Program, allocations: Container[int]) -> Program:
     """Each buffer is freed after its last use, and is registered until then if it is pageable."""
     calls = [
-        c for c in program.calls if c.op not in LIFE or c.subject.allocation not in allocations
+        c
+        for c in program.calls
+        if c.row.action not in _LIFE or c.subject.allocation not in allocations
     ]
     last_use = {b.allocation: index for index, call in enumerate(calls) for b in call.buffers}
     edited = []

@@ -1,38 +1,24 @@
-"""The repair for a finding: edits to the source, checked by building the edited source.
+"""Finds the fix for a finding: the first change to the source that works when it is tried."""
 
-A repair is accepted only if it removes its finding and adds no fault, and a repair of a conflict
-adds no conflict either. So following one repair after another must come to an end.
-"""
-
-from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import suppress
+import linecache
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
-from lablib.checker.fixes.argument_edits import argument_edits
 from lablib.checker.fixes.call_edits import with_orderly_life, with_waits
-from lablib.checker.fixes.draft import NEW
+from lablib.checker.fixes.change import Change
+from lablib.checker.fixes.conflict_changes import conflict_changes
 from lablib.checker.fixes.edits import Edit, apply_edits
-from lablib.checker.fixes.lifetime_edits import lifetime_edits
-from lablib.checker.fixes.ordering_edits import OrderingEdits
-from lablib.checker.fixes.source import Attempt, Change, NoEdit, Rebuilt, Source
-from lablib.checker.model import Access, Conflict, Fault, Verdict
+from lablib.checker.fixes.fault_changes import fault_changes
+from lablib.checker.fixes.rebuilding import Rebuilder
+from lablib.checker.fixes.trial import Version, is_fixed, same_data
+from lablib.checker.fixes.user_code import UserCode
+from lablib.checker.model import Conflict, Fault, Verdict
 from lablib.checker.nouns import on_line
-from lablib.checker.ordering import Ordering
+from lablib.checker.traced import file_name
 from lablib.errors import BadValue
-from lablib.programs.calls import FREES, HOST_WORK, WORK, Action
-from lablib.programs.model import Program, Site
-from lablib.programs.spans import Spans
-
-_COMPARED_UP_TO = 500
-"""In a program with more calls, the first repair that works is taken, to keep reports quick."""
-_NEIGHBOURS = 16
-_WORK = WORK | HOST_WORK
-_ORDERING = (Action.CREATE, Action.RECORD, Action.WAIT)
-
-Line = tuple[str, int]
-Lines = frozenset[Line]
+from lablib.programs.model import Program
+from lablib.programs.origin import Edited
 
 
 class Fix(NamedTuple):
@@ -57,35 +43,28 @@ class Fix(NamedTuple):
         return apply_edits((edit for edit in self.edits if file in (None, edit.file)), source)
 
 
-class _Repair(NamedTuple):
-    change: Change
-    rebuilt: Rebuilt
-    ordering: Ordering
-
-    def lines(self, *accesses: Access | None) -> Lines:
-        return _lines(self.ordering, accesses, self.rebuilt.former_line)
-
-
 class Fixer:
-    """Finds the fixes of one program. `watched` holds the calls that its findings name."""
+    """Finds the fixes of one program, and tries each by building the program again."""
 
-    def __init__(self, program: Program, watched: Container[int]) -> None:
-        self._program, self._watched = program, watched
-        self.why_unchecked = program.runs_once and f"the code {program.runs_once}"
+    def __init__(self, program: Program, _watched: Container[int] = ()) -> None:
+        self._program = program
+        self._found: list[tuple[Fix, Version]] = []
+        self.why_unchecked = f"the code {program.runs_once}" if program.runs_once else ""
         """Why no edit can be tried, if none can."""
 
     def checked_fix(self, item: Fault | Conflict) -> Fix | None:
-        if self._source is None:
-            return None
-        if isinstance(item, Conflict):
-            repair = self._best_ordering(self._source, item)
-        else:
-            attempts = chain(
-                argument_edits(self._source, self._program, item),
-                lifetime_edits(self._source, self._promised, item),
-            )
-            repair = self._first(attempts, lambda repair: self._mends(repair, item))
-        return repair and self._checked(repair)
+        """A fix that was found for one finding also serves the later ones that it removes."""
+        for fix, version in self._found:
+            if is_fixed(item, self._original, version):
+                return fix
+        return self._new_fix(item)
+
+    def unchecked_fix(self, item: Fault | Conflict) -> Fix | None:
+        """The best change that can be offered untried. One that moves data might lose some."""
+        for change in self._changes(item):
+            if not change.moves_data:
+                return Fix(self._printed(change), None, change.edits)
+        return None
 
     def advice(self, item: Fault | Conflict) -> str:
         if isinstance(item, Fault):
@@ -94,186 +73,91 @@ class Fixer:
         return f"Make {later} wait for {earlier}."
 
     def repaired_calls(self, item: Fault | Conflict) -> Program | None:
+        """The program without this finding, made from its calls and not from its source."""
+        original, ordering = self._original, self._original.ordering
         if isinstance(item, Conflict):
-            one, other = (self._program.calls[access.call].site for access in item.accesses)
-            return with_waits(self._promised, one, other)
+            return with_waits(ordering, *original.sites(item))
         if item.verdict is Verdict.ERROR:
             return None
-        lines = _lines(self._promised, item.accesses)
-        alike: list[Fault | Conflict] = [*self._promised.faults, *self._promised.conflicts()]
-        ends = (
-            each.accesses[-1] for each in alike if _lines(self._promised, each.accesses) == lines
-        )
-        return with_orderly_life(self._program, {access.buffer.allocation for access in ends})
-
-    @cached_property
-    def _promised(self) -> Ordering:
-        return Ordering(self._program)
-
-    @cached_property
-    def _source(self) -> Source | None:
-        with suppress(NoEdit):
-            return Source(self._program, self._watched)
-        return None
-
-    def _best_ordering(self, source: Source, conflict: Conflict) -> _Repair | None:
-        """The learner's own wait put right, or else the repair that keeps the most overlap."""
-        target = _lines(self._promised, conflict.accesses)
-        edits = OrderingEdits(source, self._promised, conflict)
-
-        def first(*attempts: Iterable[Attempt]) -> _Repair | None:
-            return self._first(chain(*attempts), lambda repair: self._orders(repair, target))
-
-        if corrected := first(edits.corrections()):
-            return corrected
-        if len(self._program) > _COMPARED_UP_TO:
-            shared = edits.same_stream() if len(target) == 1 else ()
-            return first(shared, edits.second_buffer(), edits.waits())
-        same_stream = first(edits.same_stream())
-        # What a shared stream costs a pipeline does not show while other races supply the overlap.
-        if same_stream and edits.rounds_differ and any(same_stream.ordering.conflicts()):
-            same_stream = None
-        repairs = [same_stream, first(edits.second_buffer()), first(edits.waits())]
-        return max(filter(None, repairs), key=_overlap, default=None)
-
-    def _first(
-        self, attempts: Iterable[Attempt], works: Callable[[_Repair], bool]
-    ) -> _Repair | None:
-        assert self._source
-        for change in distinct(attempts):
-            with suppress(NoEdit):
-                rebuilt = self._source.rebuild(change)
-                repair = _Repair(change, rebuilt, Ordering(rebuilt.program))
-                if works(repair) and self._does_no_harm(repair):
-                    return repair
-        return None
-
-    def _does_no_harm(self, repair: _Repair) -> bool:
-        old, new = self._program, repair.rebuilt.program
-        faults = _faults(repair.ordering, repair.rebuilt.former_line)
-        keeps_frees = repair.change.may_leak or _freed(new) >= _freed(old)
-        keeps_pins = _pageable_copies(repair.ordering) <= _pageable_copies(self._promised)
-        return faults <= self._faults and keeps_frees and keeps_pins and same_data(old, new)
-
-    def _orders(self, repair: _Repair, target: Lines) -> bool:
-        former = repair.rebuilt.former_line
-        sites = {call.site for call in repair.ordering.calls if former(call.site) in target}
-        pairs = [(a, b) for a in sites for b in sites if {former(a), former(b)} == target]
-        if any(any(repair.ordering.between(*pair)) for pair in pairs):
-            return False
-        if _only_adds_waits(self._program, repair.rebuilt):
-            return True
-        return all(
-            repair.lines(*c.accesses) in self._conflicts for c in repair.ordering.conflicts()
-        )
-
-    def _mends(self, repair: _Repair, fault: Fault) -> bool:
-        """Uses of freed memory are not checked for races, so a repair may uncover some."""
-        target = _lines(self._promised, (fault.earlier, fault.access))
-        if target in {lines for _, lines in _faults(repair.ordering, repair.rebuilt.former_line)}:
-            return False
-        too_soon = (
-            repair.lines(first, second)
-            for verdict, first, second in repair.ordering.conflicts()
-            if verdict is Verdict.LIFETIME
-        )
-        return not any(lines == target or any(n == NEW for _, n in lines) for lines in too_soon)
-
-    @cached_property
-    def _faults(self) -> set[tuple[Verdict, Lines]]:
-        return _faults(self._promised)
-
-    @cached_property
-    def _conflicts(self) -> set[Lines]:
-        return {
-            _lines(self._promised, conflict.accesses) for conflict in self._promised.conflicts()
+        lines = {original.line(site) for site in original.sites(item)}
+        items: list[Fault | Conflict] = [*ordering.faults, *ordering.conflicts()]
+        allocations = {
+            each.accesses[-1].buffer.allocation
+            for each in items
+            if {original.line(site) for site in original.sites(each)} == lines
         }
+        return with_orderly_life(self._program, allocations)
 
-    def _checked(self, repair: _Repair) -> Fix:
-        assert self._source
-        edits = repair.change.edits
-        text = printed(repair.change, map(self._source.whereabouts, edits))
-        return Fix(text, repair.rebuilt.program, edits, checked=True)
+    def _new_fix(self, item: Fault | Conflict) -> Fix | None:
+        if self._program.runs_once or not (self._program.origin or self._program.retrace):
+            return None
+        tried = set()
+        for change in self._changes(item):
+            if self._is_out_of_time():
+                self.why_unchecked = "another run would take too long"
+                return None
+            if change.edits in tried:
+                continue
+            tried.add(change.edits)
+            edited = {file.name: draft.edited for file, draft in change.drafts.items()}
+            program = self._run(edited)
+            if program is None:
+                continue
+            if program.runs_once:
+                self.why_unchecked = f"the code {program.runs_once}"
+                return None
+            if change.moves_data and not same_data(self._program, program):
+                continue
+            version = Version(program, edited)
+            if is_fixed(item, self._original, version):
+                fix = Fix(self._printed(change), program, change.edits, checked=True)
+                self._found.append((fix, version))
+                return fix
+        return None
 
+    def _changes(self, item: Fault | Conflict) -> Iterator[Change]:
+        if isinstance(item, Fault):
+            return fault_changes(self._code, item, self.advice(item))
+        return conflict_changes(self._code, self._original.ordering, item)
 
-def printed(change: Change, whereabouts: Iterable[str]) -> str:
-    order = " Edit in this order, so that the line numbers hold." * (len(change.edits) > 1)
-    return "\n".join([change.summary + order, *map(Edit.describe, change.edits, whereabouts)])
+    def _run(self, edited: Mapping[str, Edited]) -> Program | None:
+        """The program that the edited files give, or None if they give none."""
+        return self._rebuilder.rebuild(edited)
 
+    def _is_out_of_time(self) -> bool:
+        """A build runs no work, so it needs no limit."""
+        return False
 
-def distinct(attempts: Iterable[Attempt]) -> Iterator[Change]:
-    """The changes that can be written in this source, each once."""
-    seen: set[tuple[Edit, ...]] = {()}
-    with suppress(NoEdit):
-        for attempt in attempts:
-            with suppress(NoEdit):
-                change = attempt()
-                if change.edits not in seen:
-                    seen.add(change.edits)
-                    yield change
+    @cached_property
+    def _original(self) -> Version:
+        return Version(self._program, {})
 
+    @cached_property
+    def _code(self) -> UserCode:
+        return UserCode(self._program, self._text)
 
-def _line(site: Site) -> Line:
-    return site.file, site.line
+    @cached_property
+    def _rebuilder(self) -> Rebuilder:
+        assert self._program.origin
+        return Rebuilder(self._program, self._program.origin)
 
+    def _text(self, file: str) -> str:
+        texts = self._program.retrace or self._program.origin
+        return texts.text(file) if texts else "".join(linecache.getlines(file))
 
-def _lines(
-    ordering: Ordering, accesses: Iterable[Access | None], line: Callable[[Site], Line] = _line
-) -> Lines:
-    return frozenset(line(ordering.calls[access.call].site) for access in accesses if access)
+    def _printed(self, change: Change) -> str:
+        summary = change.summary
+        if len(change.edits) > 1:
+            summary += " Edit in this order, so that the line numbers hold."
+        return "\n".join([summary, *(edit.describe(self._where(edit)) for edit in change.edits)])
 
-
-def _faults(ordering: Ordering, line: Callable[[Site], Line] = _line) -> set[tuple[Verdict, Lines]]:
-    faults = ordering.faults
-    return {(f.verdict, _lines(ordering, (f.earlier, f.access), line)) for f in faults}
-
-
-def _freed(program: Program) -> int:
-    return len({call.subject.allocation for call in program.calls if call.op in FREES})
-
-
-def _pageable_copies(ordering: Ordering) -> int:
-    return sum("pageable" in situation for situation in ordering.situations)
-
-
-def _only_adds_waits(old: Program, rebuilt: Rebuilt) -> bool:
-    """Such a repair cannot add a conflict, which saves a scan of the whole program."""
-    kept = [
-        (call.op, call.stream, call.event, call.buffers)
-        for call in rebuilt.program.calls
-        if call.row.action not in _ORDERING or rebuilt.former_line(call.site)[1] != NEW
-    ]
-    return kept == [(call.op, call.stream, call.event, call.buffers) for call in old.calls]
-
-
-def same_data(old: Program, new: Program) -> bool:
-    """Whether both do the same work, and each read receives the bytes of the same write."""
-    ours, theirs = (
-        [(c.op, c.reads, c.writes, c.ms) for c in program.calls if c.op in _WORK]
-        for program in (old, new)
-    )
-    return ours == theirs or list(_received(old)) == list(_received(new))
-
-
-def _received(program: Program) -> Iterator[object]:
-    """For each piece of work, the earlier piece that wrote each run of the bytes that it reads."""
-    writers = [Spans(-1) for _ in program.allocations]
-    for number, call in enumerate(c for c in program.calls if c.op in _WORK):
-        yield call.op, call.ms, [(buffer.lo, buffer.hi) for buffer in call.writes]
-        for buffer in call.reads:
-            runs = writers[buffer.allocation].runs(buffer.lo, buffer.hi)
-            unwritten = any(writer < 0 for _, _, writer in runs)
-            yield runs, unwritten and program.allocations[buffer.allocation].name
-        for buffer in call.writes:
-            writers[buffer.allocation].assign(buffer.lo, buffer.hi, number)
-
-
-def _overlap(repair: _Repair) -> int:
-    """How many pairs of nearby pieces of work can be under way at the same time."""
-    ordering = repair.ordering
-    work = [index for index, call in enumerate(ordering.calls) if call.op in _WORK]
-    return sum(
-        ordering.may_overlap(one, other)
-        for place, one in enumerate(work[:_COMPARED_UP_TO])
-        for other in work[place + 1 : place + 1 + _NEIGHBOURS]
-    )
+    def _where(self, edit: Edit) -> str:
+        """Names the file or the cell of an edit, if the calls come from several."""
+        sites = {call.site for call in self._program.calls}
+        files = {each.file for site in sites for each in (site, *site.callers)}
+        if len(files) == 1:
+            return ""
+        if name := file_name(edit.file):
+            return f" of {name}"
+        first_line = self._text(edit.file).strip().partition("\n")[0]
+        return f" of the cell that begins `{first_line}`"

@@ -8,7 +8,6 @@ from itertools import count
 from lablib.checker.fixes.edits import split_lines
 
 LOOPS = (ast.For, ast.While)
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 Node = ast.stmt | ast.expr
 Point = tuple[int, int]
 """A line, and a column in bytes of UTF-8, as `ast` counts them."""
@@ -35,18 +34,16 @@ class File:
         self.lines = split_lines(text)
         self.parents: dict[ast.AST, ast.AST] = {}
         self.blocks: dict[ast.stmt, list[ast.stmt]] = {}
-        self.calls: dict[Point, ast.Call] = {}
-        """Each call by where it ends, which no two calls share."""
+        """For each statement, the list of statements that it is one of."""
         for node in ast.walk(ast.parse(text)):
             self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
-            if isinstance(node, ast.Call):
-                self.calls[end(node)] = node
             for part in ("body", "orelse", "finalbody"):
                 if isinstance(block := getattr(node, part, None), list):
                     self.blocks.update(dict.fromkeys(block, block))
 
     @cached_property
     def names(self) -> set[object]:
+        """Every name that the file uses, other than those of keyword arguments."""
         parts = ("id", "arg", "name", "asname")
         nodes = (node for node in self.parents if not isinstance(node, ast.keyword))
         return {getattr(node, part, None) for node in nodes for part in parts}
@@ -55,6 +52,13 @@ class File:
         """stem, stem2, stem3 and so on, less any name that the file already uses."""
         names = (f"{stem}{number}" if number > 1 else stem for number in count(1))
         return (name for name in names if name not in self.names)
+
+    def unused_name(self, stem: str) -> str:
+        return next(self.unused_names(stem))
+
+    def has_line(self, number: int, text: str) -> bool:
+        """Whether a line has this text, apart from its indentation."""
+        return 0 < number <= len(self.lines) and self.lines[number - 1].strip() == text
 
     def between(self, lo: Point, hi: Point) -> str:
         lines = [line.encode() for line in self.lines[lo[0] - 1 : hi[0]]]
@@ -69,27 +73,11 @@ class File:
         """What stands before a node on its first line."""
         return self.between((node.lineno, 0), start(node))
 
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The node and what encloses it, innermost first, as far as its function."""
-        while not isinstance(node, ast.FunctionDef | ast.Module):
-            yield node
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        """The innermost statement that holds a node, or is the node."""
+        while not isinstance(node, ast.stmt):
             node = self.parents[node]
-
-    def statements(self, node: ast.AST) -> list[ast.stmt]:
-        return [outer for outer in self.ancestors(node) if isinstance(outer, ast.stmt)]
-
-    def function(self, node: ast.AST) -> ast.AST:
-        return self.parents[self.statements(node)[-1]]
-
-    def runs_once(self, node: ast.expr) -> bool:
-        """Whether an expression is evaluated exactly once each time its statement is."""
-        guards = (*COMPREHENSIONS, ast.Lambda, ast.IfExp, ast.BoolOp)
-        for outer in self.ancestors(self.parents[node]):
-            if isinstance(outer, ast.stmt):
-                return not isinstance(outer, ast.While)
-            if isinstance(outer, guards):
-                break
-        return False
+        return node
 
 
 @lru_cache(maxsize=8)
