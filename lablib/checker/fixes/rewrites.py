@@ -73,7 +73,7 @@ def second_buffer(change: Change, pair: Pair) -> str:
     use, refill = pair.common_lines
     name = _refilled_buffer(pair, refill)
     loop = next((loop for loop in refill.loops if loop in use.loops), None)
-    if loop is None or not name.isidentifier():
+    if loop is None or not name.isidentifier() or len(refill.statements) > 1:
         raise NoEdit
     allocate = _allocating_code(pair, refill, name)
     spare = refill.file.unused_name(name)

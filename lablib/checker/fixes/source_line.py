@@ -115,7 +115,7 @@ class SourceLine:
     @cached_property
     def values(self) -> dict[str, ast.expr]:
         """The expression that the line assigns to each target, where it has one of its own."""
-        values = {}
+        values: dict[str, ast.expr] = {}
         for target, value in self._assignments:
             targets = _parts(target)
             parts = [value] if targets == [target] else _parts(value)

@@ -11,7 +11,7 @@ from itertools import product
 from lablib.checker.fixes.draft import NEW
 from lablib.checker.model import Conflict, Fault, Verdict
 from lablib.checker.ordering import Ordering
-from lablib.programs.calls import FREES, HOST_WORK, WORK
+from lablib.programs.calls import FREES, HOST_WORK, QUEUED, WORK
 from lablib.programs.model import Call, Program, Site
 from lablib.programs.origin import Edited
 from lablib.programs.spans import Spans
@@ -62,8 +62,8 @@ class Version:
     @cached_property
     def queued(self) -> set[object]:
         """What each line queues, and in which stream."""
-        calls = (call for call in self.program.calls if call.row.queued)
-        return {(self.line(call.site), call.row.action, call.stream) for call in calls}
+        calls = {(call.site, call.op, call.stream) for call in self.program.calls}
+        return {(self.line(site), op, stream) for site, op, stream in calls if op in QUEUED}
 
     @property
     def buffers_freed(self) -> int:
@@ -94,7 +94,7 @@ def is_fixed(item: Fault | Conflict, old: Version, new: Version) -> bool:
     if not both_lines_ran:
         return False
     for one, other in product(sites, sites):
-        if any(new.stacks(conflict) == target for conflict in new.ordering.between(one, other)):
+        if {new.stack(one), new.stack(other)} == target and any(new.ordering.between(one, other)):
             return False
     # More order on the same streams makes no conflict, though it may uncover one.
     return new.queued >= old.queued or new.conflicts <= old.conflicts
