@@ -1,5 +1,6 @@
 """A candidate for a fix, which has been written and not yet tried."""
 
+import ast
 from collections.abc import Callable, Iterable, Iterator
 
 from lablib.checker.fixes.draft import Draft
@@ -24,6 +25,9 @@ class Change:
         if file not in self.drafts:
             self.drafts[file] = Draft(file)
         return self.drafts[file]
+
+    def edits_statement(self, statement: ast.stmt) -> bool:
+        return any(statement in draft.statements for draft in self.drafts.values())
 
     @property
     def edits(self) -> tuple[Edit, ...]:

@@ -84,6 +84,11 @@ class Draft:
         return "\n".join([first, *(line.removeprefix(indent) for line in rest)])
 
     @property
+    def statements(self) -> set[ast.stmt]:
+        """The statements that are changed, or get new lines beside them."""
+        return {*self._before, *self._after, *self._deleted, *self._replaced}
+
+    @property
     def edited(self) -> Edited:
         text = self.file.text
         return Edited(text, apply_edits(self.result.edits, text), self.result.former)
@@ -91,8 +96,7 @@ class Draft:
     @cached_property
     def result(self) -> Result:
         """The draft as edits. Changes to neighbouring lines become one edit."""
-        changed = {*self._before, *self._after, *self._deleted, *self._replaced}
-        rows = {row[0]: row for row in map(self._row, changed)}
+        rows = {row[0]: row for row in map(self._row, self.statements)}
         merged: list[_Piece] = []
         pieces = (piece for row in rows.values() for piece in self._pieces(row))
         for piece in sorted([*pieces, *self._wrapped]):

@@ -139,6 +139,9 @@ def same_stream(change: Change, pair: Pair) -> str:
     users = {c.site for c in pair.program.calls if c.stream == later.stream and c.op != "stream"}
     if len(users) > 1 or pair.on_cpu:
         raise NoEdit
+    first = pair.first_line
+    if first != line and change.edits_statement(first.statements[-1]):
+        raise NoEdit  # The lines race both ways, and would only exchange their streams.
     change.draft(line.file).replace(given, pair.code.stream(change, line, pair.first))
     stream = stream_name(pair.program, pair.earlier.stream)
     return f"Queue both on {stream}, which runs them in order."
