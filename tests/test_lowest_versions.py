@@ -178,7 +178,9 @@ def test_the_handouts_and_the_slides_are_typeset(python, tmp_path):
 def test_the_server_starts_a_kernel_and_the_cuda_packages_compile(python):
     files = ["tests/cli/test_start.py", "tests/gpu/test_kernels.py"]
     chosen = "kernel_is_this_python or ipywidgets or saved or kernel_compiles"
-    report = output_of(python, "-m", "pytest", "-p", "no:cacheprovider", *files, "-k", chosen)
+    report = output_of(
+        python, "-m", "pytest", "-p", "no:cacheprovider", *files, "-m", "", "-k", chosen
+    )
     assert "skipped" not in report
     nvrtc = output_of(python, "-c", "import cupy; print(cupy.cuda.nvrtc.getVersion()[0])")
     assert nvrtc == "12\n"

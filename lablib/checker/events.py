@@ -8,7 +8,7 @@ from lablib.programs.calls import Action
 from lablib.programs.model import Program
 
 
-def vain_record(program: Program, first: Access, second: Access) -> int | None:
+def ineffective_record(program: Program, first: Access, second: Access) -> int | None:
     """The record in the first access's stream that was meant to order the two, if there is one."""
     stream = program.calls[first.call].stream
     records: dict[int, list[int]] = defaultdict(list)
@@ -20,16 +20,6 @@ def vain_record(program: Program, first: Access, second: Access) -> int | None:
         # A wait from before the first access is to blame only if its record was yet to come.
         if nearest and max(wait, nearest[-1]) > first.call:
             return nearest[-1]
-    return None
-
-
-def early_wait(program: Program, access: Access) -> int | None:
-    """The access's wait for an event that is recorded between the two."""
-    waits = _last_waits(program, access)
-    for index in reversed(range(access.call)):
-        call = program.calls[index]
-        if call.row.action is Action.RECORD and waits.get(call.event, index) < index:
-            return waits[call.event]
     return None
 
 

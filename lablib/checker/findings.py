@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lablib.checker.clocks import is_ordered_after, starts_on_cpu
-from lablib.checker.events import vain_record
+from lablib.checker.events import ineffective_record
 from lablib.checker.fixes.fixer import Fix, Fixer
 from lablib.checker.fixes.traced_fixer import TracedFixer
 from lablib.checker.model import Access, Conflict, Fault, Verdict
@@ -226,7 +226,7 @@ class Explainer:
         meanwhile = self._situations[first.call : second.call]
         if not exempt and not on_cpu and "unrecorded event" in meanwhile:
             return "unrecorded event"
-        if vain_record(self._program, first, second) is not None:
+        if ineffective_record(self._program, first, second) is not None:
             return "events"
         if on_cpu or not earlier.row.takes_stream:
             return self._situations[first.call]

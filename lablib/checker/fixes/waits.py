@@ -2,7 +2,7 @@
 
 import ast
 
-from lablib.checker.events import vain_record
+from lablib.checker.events import ineffective_record
 from lablib.checker.fixes.change import Change, NoEdit
 from lablib.checker.fixes.pair import Pair, Writer
 from lablib.checker.fixes.source_line import SourceLine
@@ -14,7 +14,7 @@ from lablib.programs.calls import WORK
 
 def record_after_work(change: Change, pair: Pair) -> str:
     """Move the record of an event that the user waits for, but records before the work."""
-    index = vain_record(pair.program, pair.conflict.first, pair.conflict.second)
+    index = ineffective_record(pair.program, pair.conflict.first, pair.conflict.second)
     if index is None or index > pair.first:
         raise NoEdit
     record, work = pair.code.line_of(index), pair.common_lines[0]
