@@ -4,10 +4,10 @@ from lablib.api import check, run, trace
 from lablib.errors import LabError
 from lablib.loading.load import load_file
 from lablib.notebook import set_up_ipython
-from lablib.programs.builder import Cuda, program
-from lablib.programs.model import Program
+from streamsan.program.builder import Cuda, program
+from streamsan.program.model import Program
 from lablib.recordings.experiments import experiment
-from lablib.units import GiB, KiB, MiB
+from streamsan.units import GiB, KiB, MiB
 
 __all__ = [
     "Cuda",

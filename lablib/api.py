@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from lablib.checker.report import Report
+from streamsan.check.report import Report
 from lablib.errors import BadType
-from lablib.installation import NO_TORCH
-from lablib.programs.model import Program
+from streamsan.torch_versions import NO_TORCH
+from streamsan.program.model import Program
 from lablib.recordings.experiments import Experiment
 from lablib.recordings.runs import DEFAULT_TRIALS, Run
-from lablib.tracing.gaps import NoTorch
+from streamsan.trace.gaps import NoTorch
 
 if TYPE_CHECKING:
     from lablib.views.picture import Picture
@@ -81,7 +81,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program
     The CPU does the computing. What the function returns is the program's `value`, with device
     arrays as NumPy arrays. An exception that the function raises is raised here.
     """
-    from lablib.tracing.run import trace_function
+    from streamsan.trace.run import trace_function
 
     if not callable(function):
         raise BadType(

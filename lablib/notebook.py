@@ -2,8 +2,8 @@
 
 import sys
 
-from lablib.programs.builder import Cuda
-from lablib.programs.model import Program
+from streamsan.program.builder import Cuda
+from streamsan.program.model import Program
 from lablib.recordings.result import Result
 from lablib.recordings.unrecorded import Unrecorded
 from lablib.views.text import html_if_long

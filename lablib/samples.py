@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lablib.units import format_ms
+from streamsan.units import format_ms
 
 
 class Spread(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lablib.samples import format_spread
-from lablib.units import format_ms, format_size
+from streamsan.units import format_ms, format_size
 
 _ITEMS_SHOWN = 12
 

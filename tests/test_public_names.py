@@ -24,7 +24,7 @@ IN_THE_MANUAL = {
         "Question CheckerQuestion NONE_SOME_ALL none_some_all Exercise choices examples Rubric "
         "Flow TracedExercise Overlap all_but_one sample cpu_work explore load_lesson"
     ),
-    "lablib.tracing.limits": "limits",
+    "streamsan.trace.limits": "limits",
     "lablib.views.choices": "saved_in",
 }
 IN_NOTEBOOKS = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lablib.errors import BadType, BadValue
-from lablib.units import GiB, KiB, MiB, byte_count, duration_ms, format_ms, format_size, gb_per_s
+from streamsan.units import GiB, KiB, MiB, byte_count, duration_ms, format_ms, format_size, gb_per_s
 
 
 def test_numpy_numbers_become_pythons_own():

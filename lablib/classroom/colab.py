@@ -15,7 +15,7 @@ from lablib.classroom import copies, workspace
 from lablib.classroom.course import SHIPPED, Course, Lab
 from lablib.classroom.naming import LINK
 from lablib.errors import BadValue, LabError
-from lablib.units import MiB, format_size
+from streamsan.units import MiB, format_size
 
 _EXAMPLE = "https://HOST/OWNER/REPOSITORY.git, with @BRANCH or @TAG after it if you want one"
 # Neither a shell, IPython nor pip gives any of these characters a meaning inside quotes.

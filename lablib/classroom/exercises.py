@@ -13,7 +13,7 @@ from typing import Any
 from lablib.api import Observed, check, run
 from lablib.classroom.marking.guard import Caller, Function, guarded, naming
 from lablib.errors import LabError
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.views.picture import Picture, show
 
 Hinter = Callable[[Any], str | None]

@@ -10,7 +10,7 @@ from lablib.classroom.cells import BrokenLab
 from lablib.classroom.released_code import Code, Script
 from lablib.classroom.solutions import has_a_placeholder
 from lablib.classroom.statements import Statement
-from lablib.installation import shortened
+from streamsan.wording import shortened
 
 REMEDY = (
     "Nothing was handed out. Put a solution between ### BEGIN SOLUTION and ### END SOLUTION, or "

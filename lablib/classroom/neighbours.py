@@ -7,7 +7,7 @@ from lablib.classroom.course import Lab
 from lablib.recordings.keys import experiment_key
 from lablib.recordings.nearest import is_size
 from lablib.recordings.request import Request
-from lablib.units import MiB
+from streamsan.units import MiB
 
 LARGEST = 256 * MiB
 _SMALL_COUNT = 32

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lablib.checker.model import Verdict
-from lablib.checker.report import MEANINGS, Report
+from streamsan.check.model import Verdict
+from streamsan.check.report import MEANINGS, Report
 from lablib.classroom.course import is_an_instructors
 from lablib.classroom.statements import run_script
 from lablib.errors import BadType, BadValue, LabError
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.recordings import backend, lookup
 from lablib.recordings.keys import program_key
 from lablib.recordings.result import Source

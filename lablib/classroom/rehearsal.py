@@ -18,8 +18,9 @@ from lablib.classroom.marking import guard
 from lablib.classroom.released_code import Script, written_modules
 from lablib.classroom.statements import run_script
 from lablib.errors import LabError
-from lablib.installation import NO_TORCH, has_torch
-from lablib.units import GiB
+from streamsan.torch_versions import NO_TORCH
+from lablib.installation import has_torch
+from streamsan.units import GiB
 
 _LIMITS = guard.Limits(cpu_seconds=30, wait_seconds=60, memory=2 * GiB)
 _PUBLIC = "lablib.classroom"

@@ -7,7 +7,7 @@ from lablib.classroom.grading import require_nbgrader
 from lablib.cli.check import above_zero
 from lablib.cli.terminal import say
 from lablib.errors import LabError
-from lablib.units import counted
+from streamsan.units import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -24,7 +24,7 @@ import psutil
 from lablib import settings
 from lablib.cli.terminal import say
 from lablib.errors import BadValue, LabError
-from lablib.units import GiB
+from streamsan.units import GiB
 
 _STATUS = {"safe": 0, "incomplete": 2}
 _PR_SET_PDEATHSIG = 1
@@ -121,8 +121,8 @@ def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
         if answer.exists():
             return dict(json.loads(answer.read_text(encoding="utf-8")))
         dump = stack.read_text(encoding="utf-8", errors="replace") if stack.exists() else ""
-    from lablib.programs.packages import is_own
-    from lablib.tracing.limits import Limits
+    from streamsan.program.packages import is_own
+    from streamsan.trace.limits import Limits
 
     reason = f"The script's process ended with status {status} before it could be checked."
     if dump.startswith("Timeout"):
@@ -156,8 +156,8 @@ def check_here(
 ) -> None:
     _end_with(parent)
     from lablib.api import check
-    from lablib.tracing import limits as settings
-    from lablib.tracing.run import trace_script
+    from streamsan.trace import limits as settings
+    from streamsan.trace.run import trace_script
 
     process, stack = os.getpid(), Path(folder, "stack.txt").open("w", encoding="utf-8")  # noqa: SIM115
     faulthandler.enable(stack)

@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 from lablib.errors import BadRecording, Unavailable
-from lablib.installation import GET_WORKING_TORCH, NO_TORCH, has_torch
+from streamsan.torch_versions import GET_WORKING_TORCH
+from streamsan.torch_versions import NO_TORCH
+from lablib.installation import has_torch
 from lablib.recordings import backend, measuring, store
 from lablib.recordings.features import FEATURES
 from lablib.recordings.format import Machine
@@ -93,7 +95,7 @@ def _trouble_with_torch() -> str:
 def trace_trial() -> str:
     """Checks a race and its repair. Gives what went wrong with its remedy, or nothing."""
     from lablib.api import check
-    from lablib.tracing.run import trace_script
+    from streamsan.trace.run import trace_script
 
     for wait, expected in _VERDICTS.items():
         program = trace_script(Path("trial.py"), [], _TRIAL.format(wait=wait)).program

@@ -9,7 +9,7 @@ from lablib.classroom.grading import require_nbgrader
 from lablib.cli.check import above_zero
 from lablib.cli.terminal import say
 from lablib.errors import LabError
-from lablib.units import GiB, counted
+from streamsan.units import GiB, counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from lablib import settings
 from lablib.classroom.handouts.typeset import PAPERS, typesetter
 from lablib.cli.terminal import warn
-from lablib.units import counted
+from streamsan.units import counted
 
 if TYPE_CHECKING:
     from lablib.classroom.handouts.build import Troubles

@@ -4,7 +4,7 @@ import argparse
 
 from lablib.recordings import measuring
 from lablib.tables import render
-from lablib.units import whole_number
+from streamsan.units import whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Fails if a program called safe goes wrong, or if two things that must agree do not."""
     from lablib.classroom import recorder
-    from lablib.cli.validation import addresses, stand_in
+    from streamsan.validation import addresses
+    from streamsan.validation import stand_in
     from lablib.cli.validation.fuzz import fuzz
     from lablib.cli.validation.native import can_run_here, compare_exports
 

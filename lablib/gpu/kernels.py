@@ -9,7 +9,7 @@ import numpy as np
 
 from lablib.errors import BadType, BadValue, ExperimentFailed
 from lablib.gpu.memory import Buffer
-from lablib.units import BUSY_LIMIT_MS, duration_ms
+from streamsan.units import BUSY_LIMIT_MS, duration_ms
 
 PIECE = 16
 """The bytes that one thread of `read` loads at a time."""
@@ -30,7 +30,7 @@ _BLOCK = 256
 @cache
 def load() -> dict[str, Any]:
     """Compile and load every kernel at once: loading one later could make the CPU wait."""
-    sources = [files(package) / "kernels.cu" for package in ("lablib.programs", "lablib.gpu")]
+    sources = [files(package) / "kernels.cu" for package in ("streamsan.program", "lablib.gpu")]
     module = cupy.RawModule(code="\n".join(source.read_text() for source in sources))
     return {name: module.get_function(name) for name in _NAMES}
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from lablib.errors import BadType, BadValue, NoRoom, Unavailable
 from lablib.gpu.status import check
-from lablib.units import GiB, byte_count, format_size
+from streamsan.units import GiB, byte_count, format_size
 
 KINDS = ("pageable", "pinned", "mapped", "registered", "device")
 _IN_MEMORY = {"tmpfs", "ramfs"}

@@ -14,7 +14,7 @@ from lablib.errors import Unavailable
 from lablib.gpu.kernels import as_stream, launch
 from lablib.gpu.memory import Buffer, buffer
 from lablib.gpu.status import check, is_done
-from lablib.units import whole_number
+from streamsan.units import whole_number
 
 GATE_MS = 20
 _TIME_SLICE_NS = 200_000

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from lablib import settings
 from lablib.errors import ExperimentFailed, Unusable
-from lablib.installation import brief
+from streamsan.wording import brief
 from lablib.jobs import Job
 from lablib.jobs.process import Child, start_server
 from lablib.live.server import Outcome

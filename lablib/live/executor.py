@@ -14,10 +14,10 @@ from lablib.gpu import kernels, memory
 from lablib.gpu.status import check, is_done
 from lablib.gpu.timing import clock, time_limit, wait_for_gpu
 from lablib.live.machine import require_host_functions
-from lablib.programs.calls import ALLOCATIONS, COPY_KINDS, Action, Memory
-from lablib.programs.model import Call, Program, Region, left_registered
-from lablib.programs.parts import freed_by
-from lablib.programs.stamps import Probe, plan_probes, stamp
+from streamsan.program.calls import ALLOCATIONS, COPY_KINDS, Action, Memory
+from streamsan.program.model import Call, Program, Region, left_registered
+from streamsan.program.parts import freed_by
+from streamsan.program.stamps import Probe, plan_probes, stamp
 
 _HOST_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _POLL_LIMIT_S = 30

@@ -14,7 +14,8 @@ from lablib.errors import (
     Unavailable,
     Unusable,
 )
-from lablib.installation import OLD_DRIVER, brief
+from lablib.installation import OLD_DRIVER
+from streamsan.wording import brief
 
 _NO_MEMORY = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY")
 _NO_FEATURE = ("cudaErrorNotSupported", "CUDA_ERROR_NOT_SUPPORTED")

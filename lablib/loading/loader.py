@@ -15,7 +15,7 @@ from cupy.cuda import runtime
 from lablib.errors import BadType, BadValue, NoRoom, Unavailable
 from lablib.loading.reader_pool import ReaderPool
 from lablib.loading.ring import Reader, upload_chunks
-from lablib.units import MiB, format_size, whole_number
+from streamsan.units import MiB, format_size, whole_number
 
 PINNED_LIMIT = 128 * MiB
 # In Python each chunk costs a hand-over of the GIL, so few threads and large chunks do best.

@@ -17,7 +17,7 @@ from typing import Any
 from lablib.errors import BadValue, NoRoom
 from lablib.loading.compiled import c_library
 from lablib.loading.ring import Reader
-from lablib.units import whole_number
+from streamsan.units import whole_number
 
 
 @cache

@@ -13,7 +13,7 @@ from lablib.recordings.features import FEATURES
 from lablib.recordings.keys import experiment_key, identity
 from lablib.recordings.request import Request
 from lablib.recordings.result import Result
-from lablib.units import byte_count
+from streamsan.units import byte_count
 
 P = ParamSpec("P")
 

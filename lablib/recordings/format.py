@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serial
 
 from lablib import atomic
 from lablib.errors import BadRecording, LabError
-from lablib.units import MiB, format_size
+from streamsan.units import MiB, format_size
 
 FORMAT = 1
 MAX_BYTES = 16 * MiB

@@ -9,7 +9,7 @@ from typing import Any
 from lablib.errors import BadType
 from lablib.jobs import globals_of
 from lablib.plain import plain
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.recordings.format import digest
 from lablib.recordings.syntax import tree_of
 

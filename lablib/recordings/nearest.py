@@ -9,7 +9,7 @@ from lablib.errors import LabError
 from lablib.recordings.format import Entry, Recording
 from lablib.recordings.keys import experiment_key
 from lablib.recordings.request import Request
-from lablib.units import KiB, format_size
+from streamsan.units import KiB, format_size
 
 _SHOWN = 2
 

@@ -7,13 +7,13 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from lablib.checker.report import Report
+from streamsan.check.report import Report
 from lablib.errors import NoRoom
 from lablib.jobs import Job
 from lablib.jobs.child import connect
 from lablib.jobs.process import Child, start_server
-from lablib.programs.model import Gap, Program
-from lablib.units import format_size
+from streamsan.program.model import Gap, Program
+from streamsan.units import format_size
 
 SECONDS, CALLS = 4, 12_000
 _PATIENCE = 20
@@ -66,8 +66,8 @@ def serve() -> None:
 
 
 def _trace(job: Job, seconds: float) -> Preview:
-    from lablib.tracing.limits import limits
-    from lablib.tracing.run import last_site, trace_function
+    from streamsan.trace.limits import limits
+    from streamsan.trace.run import last_site, trace_function
 
     limits.seconds, limits.calls = seconds, CALLS
     outcome = trace_function(pickle.loads(job.function), (), job.arguments)

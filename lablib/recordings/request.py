@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lablib.jobs import Job
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.recordings.fingerprints import fingerprint
 
 

@@ -4,7 +4,7 @@ from lablib.recordings.features import FEATURES, OF_THE_MACHINE
 from lablib.recordings.format import Machine
 from lablib.recordings.result import Result
 from lablib.tables import table
-from lablib.units import format_size
+from streamsan.units import format_size
 
 
 def machine_check(result: Result) -> str:

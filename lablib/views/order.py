@@ -9,13 +9,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from matplotlib.path import Path
 
-from lablib.checker.report import Report
-from lablib.checker.traced import api_name
-from lablib.programs.calls import COPIES, HOST_WAITS, HOST_WORK, Action, Memory
-from lablib.programs.elements import elements, is_unnamed
-from lablib.programs.listing import is_sleep
-from lablib.programs.model import Call, Program, Region
-from lablib.units import format_size
+from streamsan.check.report import Report
+from streamsan.check.traced import api_name
+from streamsan.program.calls import COPIES, HOST_WAITS, HOST_WORK, Action, Memory
+from streamsan.program.elements import elements, is_unnamed
+from streamsan.program.listing import is_sleep
+from streamsan.program.model import Call, Program, Region
+from streamsan.units import format_size
 from lablib.views.picture import Drawing, view, wrapped
 from lablib.views.steps import CPU, Layout, Step, noun
 from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, blank, filled, heading

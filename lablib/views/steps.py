@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
 
-from lablib.checker.clocks import Clock, is_ordered_after
-from lablib.checker.ordering import Ordering
-from lablib.checker.report import Report
-from lablib.checker.rules import OBSERVED_RULES, HostWait
-from lablib.programs.calls import HOST_WAITS, QUEUED, Action
-from lablib.programs.elements import is_unnamed
-from lablib.programs.listing import folded, kernel_line
-from lablib.programs.model import Call, Program
+from streamsan.check.clocks import Clock, is_ordered_after
+from streamsan.check.ordering import Ordering
+from streamsan.check.report import Report
+from streamsan.check.rules import OBSERVED_RULES, HostWait
+from streamsan.program.calls import HOST_WAITS, QUEUED, Action
+from streamsan.program.elements import is_unnamed
+from streamsan.program.listing import folded, kernel_line
+from streamsan.program.model import Call, Program
 
 CPU = -1
 """The CPU's lane. Every other lane is a stream's number."""

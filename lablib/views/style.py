@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from lablib.samples import spread
-from lablib.units import format_ms, format_size, gb_per_s
+from streamsan.units import format_ms, format_size, gb_per_s
 
 WIDTH = 8.6
 INK, FAINT, ALARM, GOOD = "#1a1a1a", "#dddddd", "#b2182b", "#f1f1f1"

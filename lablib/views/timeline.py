@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 
-from lablib.checker.report import Report
+from streamsan.check.report import Report
 from lablib.errors import BadType
-from lablib.programs.calls import COPIES, HOST_WORK, Action
-from lablib.programs.model import Call, Program
+from streamsan.program.calls import COPIES, HOST_WORK, Action
+from streamsan.program.model import Call, Program
 from lablib.recordings.runs import Run, Timing
-from lablib.units import counted, format_ms
+from streamsan.units import counted, format_ms
 from lablib.views.order import memory_kind, order
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.steps import noun

@@ -1,6 +1,6 @@
 """The order of an experiment that has no result."""
 
-from lablib.checker.report import Report
+from streamsan.check.report import Report
 from lablib.recordings.unrecorded import Unrecorded
 from lablib.views.picture import Picture
 

@@ -3,7 +3,8 @@
 import math
 
 import lablib
-from lablib import Cuda, MiB
+from lablib import Cuda
+from lablib import MiB
 from lablib.course.clocks import lesson
 
 

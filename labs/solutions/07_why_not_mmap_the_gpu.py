@@ -1,7 +1,8 @@
 """Solutions to lab 07. Run this file, or copy a function into the notebook."""
 
 import lablib
-from lablib import Cuda, MiB
+from lablib import Cuda
+from lablib import MiB
 from lablib.course.files import lesson
 
 

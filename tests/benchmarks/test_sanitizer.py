@@ -4,7 +4,7 @@ import pytest
 
 import lablib
 from lablib.errors import BadValue
-from lablib.programs.calls import Action
+from streamsan.program.calls import Action
 from tools.bench import sanitizer, torch_timing
 
 

@@ -1,5 +1,5 @@
 import lablib
-from lablib.programs.calls import Action
+from streamsan.program.calls import Action
 from tools.bench import tracing_speed as benchmark
 
 

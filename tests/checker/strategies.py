@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 import lablib
-from lablib.programs.model import Site
+from streamsan.program.model import Site
 
 SIZE = 4
 PARTS = [(0, 4), (0, 4), (0, 4), (0, 2), (2, 4), (1, 3), (0, 1), (3, 4)]

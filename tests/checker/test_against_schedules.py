@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 
 import lablib
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import Basis
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import Basis
 from tests.checker import schedules
 from tests.checker.strategies import LIFE, POINTERS, WAITS, WORK, programs, random_program
 

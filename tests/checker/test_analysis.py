@@ -8,7 +8,7 @@ import pytest
 
 import lablib
 from lablib import LabError
-from lablib.checker.accesses import AccessAnalysis
+from streamsan.check.accesses import AccessAnalysis
 from tools.bench import checker_speed
 
 
@@ -43,7 +43,7 @@ def lines_run(program):
     def trace(frame, event, _):
         nonlocal count
         count += 1
-        return trace if "lablib.checker" in frame.f_globals.get("__name__", "") else None
+        return trace if "streamsan.check" in frame.f_globals.get("__name__", "") else None
 
     other = sys.gettrace()
     sys.settrace(trace)

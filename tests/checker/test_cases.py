@@ -7,8 +7,8 @@ import pytest
 
 import lablib
 from lablib import MiB
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import DOCUMENTED, NOT_CUDA, OBSERVED, RULES, Basis
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import DOCUMENTED, NOT_CUDA, OBSERVED, RULES, Basis
 from tests.checker import schedules
 
 HALF = MiB // 2

@@ -13,7 +13,7 @@ import pytest
 
 import lablib
 from lablib import LabError
-from lablib.checker.fixes import traced_fixer
+from streamsan.check.fixes import traced_fixer
 from tests.checker.learner import check, follow, paste, random_source, run_cell
 
 OPENING = """\

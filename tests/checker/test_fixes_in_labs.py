@@ -4,11 +4,11 @@ import gc
 
 import pytest
 
-from lablib.checker.fixes import traced_fixer
-from lablib.checker.report import Report
+from streamsan.check.fixes import traced_fixer
+from streamsan.check.report import Report
 from lablib.classroom.course import SHIPPED
 from lablib.classroom.kernel import kernel_for
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.recordings import lookup
 
 # For each lab, the verdict and the second line of each finding that gets only advice.

@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from lablib.checker.history import History
-from lablib.checker.model import Access
-from lablib.programs.model import Region
+from streamsan.check.history import History
+from streamsan.check.model import Access
+from streamsan.program.model import Region
 
 
 @pytest.mark.parametrize(("streams", "size"), [(2, 4), (3, 400), (150, 3), (60, 60)])

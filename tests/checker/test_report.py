@@ -8,9 +8,10 @@ from dataclasses import replace
 import pytest
 
 import lablib
-from lablib import KiB, LabError
-from lablib.checker.rules import OBSERVED_RULES, PROMISES, RULES
-from lablib.programs.model import Site
+from lablib import KiB
+from lablib import LabError
+from streamsan.check.rules import OBSERVED_RULES, PROMISES, RULES
+from streamsan.program.model import Site
 
 
 def check(function):

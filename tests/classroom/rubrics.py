@@ -5,7 +5,7 @@ from dataclasses import replace
 import lablib
 from lablib import MiB
 from lablib.classroom import Exercise, Flow, Rubric
-from lablib.programs.calls import Memory
+from streamsan.program.calls import Memory
 
 CHUNKS, CHUNK = 4, 8 * MiB
 

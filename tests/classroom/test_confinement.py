@@ -16,7 +16,7 @@ from lablib.classroom.course import SHIPPED
 from lablib.classroom.grading import confinement, readable
 from lablib.classroom.marking import guard
 from lablib.errors import LabError
-from lablib.units import MiB
+from streamsan.units import MiB
 
 LIMITS = guard.Limits(cpu_seconds=5, wait_seconds=5, memory=256 * MiB)
 PRIVATE = [

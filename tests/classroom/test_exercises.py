@@ -12,8 +12,8 @@ from lablib.classroom.exercises import Exercise
 from lablib.classroom.marking.rubric import Flow, Rubric
 from lablib.classroom.traced import TracedMark
 from lablib.course.resize import lesson as resize
-from lablib.programs.calls import HOST_WAITS, Memory
-from lablib.programs.model import Call
+from streamsan.program.calls import HOST_WAITS, Memory
+from streamsan.program.model import Call
 from tests.courses import solved_marks
 
 MARKS = solved_marks()

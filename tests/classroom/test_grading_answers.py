@@ -20,7 +20,7 @@ from lablib.classroom.grading.attempt import Examiner
 from lablib.classroom.grading.feedback import show_answer
 from lablib.classroom.grading.learners import Learner
 from lablib.classroom.grading.release import assign
-from lablib.tracing.hooks import is_replaced
+from streamsan.trace.hooks import is_replaced
 from tests.courses import code, write_lab
 from tools.bench.grading_speed import solution_of, waiting
 

@@ -11,8 +11,8 @@ import pytest
 
 from lablib import trace
 from lablib.classroom.marking import guard
-from lablib.tracing.limits import limits
-from lablib.units import GiB
+from streamsan.trace.limits import limits
+from streamsan.units import GiB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the load")
 

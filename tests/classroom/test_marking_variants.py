@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from lablib.classroom import Rubric
-from lablib.programs.calls import HOST_WAITS
+from streamsan.program.calls import HOST_WAITS
 from tests.classroom import variants
 from tests.courses import solved_marks
 

@@ -20,7 +20,7 @@ from lablib.recordings import lookup, measuring, store
 from lablib.recordings.format import load
 from lablib.recordings.result import Source
 from lablib.recordings.runs import Run
-from lablib.units import GiB, MiB
+from streamsan.units import GiB, MiB
 from lablib.views.explorer import Explorer
 from tests import shell
 

@@ -16,7 +16,7 @@ from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.errors import ExperimentFailed
 from lablib.recordings import backend, store
 from lablib.recordings.result import Result, Source
-from lablib.tracing.limits import limits
+from streamsan.trace.limits import limits
 
 DOUBLE = TracedExercise(
     "double it",

@@ -6,8 +6,8 @@ Each function yields every program that one change of its kind can make.
 from dataclasses import replace
 from itertools import pairwise
 
-from lablib.programs.calls import ALLOCATIONS, COPIES, FREES, HOST_WORK, QUEUED, WORK, Memory
-from lablib.programs.model import Allocation, Call, Region, StreamInfo
+from streamsan.program.calls import ALLOCATIONS, COPIES, FREES, HOST_WORK, QUEUED, WORK, Memory
+from streamsan.program.model import Allocation, Call, Region, StreamInfo
 
 PINNED = (Memory.PINNED, Memory.MAPPED)
 ALLOCATOR = {Memory.DEVICE: "malloc", Memory.PAGEABLE: "pageable"}

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import lablib
-from lablib import GiB, MiB
+from lablib import GiB
+from lablib import MiB
 from lablib.errors import Unavailable
 from lablib.loading.ring import Reader
 

@@ -9,9 +9,10 @@ import warnings
 import pytest
 
 import lablib
-from lablib import KiB, MiB
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import OBSERVED_RULES, PROMISES, SMALL_UPLOAD, HostWait
+from lablib import KiB
+from lablib import MiB
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import OBSERVED_RULES, PROMISES, SMALL_UPLOAD, HostWait
 
 
 def copy(call, source, target, kind="default", size=MiB):

@@ -1,7 +1,7 @@
 import textwrap
 from pathlib import Path
 
-from lablib.checker.rules import Basis, HostWait, Rule
+from streamsan.check.rules import Basis, HostWait, Rule
 from lablib.classroom import course
 from lablib.classroom.handouts import code, prose
 from lablib.classroom.handouts.card import WAITS, card

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from lablib.checker.rules import RULES
+from streamsan.check.rules import RULES
 from lablib.classroom.course import SHIPPED
 from lablib.classroom.handouts import build, code, prose
 from lablib.classroom.handouts.build import CARD, KEY, SPELLINGS, deck_name, worksheet_name

@@ -7,8 +7,8 @@ import pytest
 
 from lablib.classroom.handouts.spellings import SECTIONS, spellings
 from lablib.classroom.handouts.typeset import PAPERS, typeset
-from lablib.programs.calls import COPIES, HOST_WORK, Memory
-from lablib.tracing.run import trace_script
+from streamsan.program.calls import COPIES, HOST_WORK, Memory
+from streamsan.trace.run import trace_script
 
 SET_UP = {
     "cupy": """

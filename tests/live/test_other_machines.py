@@ -10,7 +10,8 @@ import threading
 import pytest
 
 import lablib
-from lablib import GiB, MiB
+from lablib import GiB
+from lablib import MiB
 from lablib.cli import main
 from lablib.course.places import experiments as places
 from lablib.course.registration import experiments as registration

@@ -12,10 +12,10 @@ import pytest
 
 import lablib
 from lablib.errors import BadType, BadValue
-from lablib.programs.builder import Cuda
-from lablib.programs.calls import CALLS
-from lablib.programs.mistakes import usage
-from lablib.programs.recorder import MAX_CALLS, MAX_STREAMS
+from streamsan.program.builder import Cuda
+from streamsan.program.calls import CALLS
+from streamsan.program.mistakes import usage
+from streamsan.program.recorder import MAX_CALLS, MAX_STREAMS
 
 
 def build(function):

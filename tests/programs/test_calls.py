@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from lablib import Cuda
-from lablib.checker.rules import DOCUMENTED
-from lablib.programs.calls import ARGUMENTS, CALLS, Action
+from streamsan.check.rules import DOCUMENTED
+from streamsan.program.calls import ARGUMENTS, CALLS, Action
 from lablib.recordings.features import FEATURES
 
 NEEDED_ARGUMENTS = {

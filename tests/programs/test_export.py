@@ -6,7 +6,7 @@ import pytest
 
 import lablib
 from lablib import LabError
-from lablib.programs.calls import Action
+from streamsan.program.calls import Action
 from tests.programs.samples import awkward_names, empty, every_call
 
 NVCC = shutil.which("nvcc")

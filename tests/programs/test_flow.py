@@ -6,9 +6,9 @@ import pytest
 
 import lablib
 from lablib.errors import BadValue
-from lablib.programs.flow import UNDEFINED, trace
-from lablib.programs.spans import Spans
-from lablib.programs.stamps import MAX_RUN_CALLS, plan_probes, stamp
+from streamsan.program.flow import UNDEFINED, trace
+from streamsan.program.spans import Spans
+from streamsan.program.stamps import MAX_RUN_CALLS, plan_probes, stamp
 
 
 @lablib.program

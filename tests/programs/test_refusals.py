@@ -78,7 +78,7 @@ def test_a_thread_that_has_yet_to_make_its_call_fails_the_program():
 
 
 def test_a_pool_that_nobody_waits_for_fails_the_program(monkeypatch):
-    monkeypatch.setattr("lablib.programs.builder._TIME_FOR_THREADS_S", 0.5)
+    monkeypatch.setattr("streamsan.program.builder._TIME_FOR_THREADS_S", 0.5)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(print).result()
         with pytest.raises(LabError, match=r"Line \d+, `lablib.program.*second thread"):

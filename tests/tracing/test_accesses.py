@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lablib
-from lablib.tracing.run import trace_script
+from streamsan.trace.run import trace_script
 
 SETUP = """
 import array, collections, copy, ctypes, dataclasses, functools, hashlib, heapq, io, itertools

@@ -1,7 +1,7 @@
 """What a running trace knows to be complete."""
 
-from lablib.programs.model import Call, Site
-from lablib.tracing.completion import Completion
+from streamsan.program.model import Call, Site
+from streamsan.trace.completion import Completion
 
 BLOCKING, NON_BLOCKING = 1, 2
 

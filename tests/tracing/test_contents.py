@@ -5,8 +5,8 @@ import inspect
 import numpy as np
 import pytest
 
-from lablib.tracing.limits import limits
-from lablib.tracing.run import trace_script
+from streamsan.trace.limits import limits
+from streamsan.trace.run import trace_script
 from tests.tracing import contents
 from tests.tracing.contents import Call, Sweep, members
 

@@ -8,9 +8,9 @@ import pytest
 
 import lablib
 from lablib.errors import LabError
-from lablib.tracing import cupy as stand_ins
-from lablib.tracing.log import Log
-from lablib.tracing.run import trace_script
+from streamsan.trace import cupy as stand_ins
+from streamsan.trace.log import Log
+from streamsan.trace.run import trace_script
 
 SET_UP, *CASES = (Path(__file__).parent / "cupy_cases.txt").read_text().split("\n\n")
 

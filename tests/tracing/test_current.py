@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import lablib
-from lablib.tracing.current import Options
-from lablib.tracing.gaps import CallLimit, MemoryLimit, NoCudaCall, NoTorch, TimeLimit
-from lablib.tracing.limits import Limits, limits
-from lablib.tracing.run import trace_function
-from lablib.units import MiB
+from streamsan.trace.current import Options
+from streamsan.trace.gaps import CallLimit, MemoryLimit, NoCudaCall, NoTorch, TimeLimit
+from streamsan.trace.limits import Limits, limits
+from streamsan.trace.run import trace_function
+from streamsan.units import MiB
 from tests.checker.learner import run_cell
 
 CELL = """

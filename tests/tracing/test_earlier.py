@@ -3,7 +3,7 @@
 import pytest
 
 import lablib
-from lablib.tracing.run import trace_script
+from streamsan.trace.run import trace_script
 from tests.checker.learner import run_cell
 
 CACHED = """

@@ -16,9 +16,9 @@ import pytest
 
 import lablib
 from lablib.cli import check as check_command
-from lablib.tracing import imports, session
-from lablib.tracing.limits import limits
-from lablib.tracing.run import trace_script
+from streamsan.trace import imports, session
+from streamsan.trace.limits import limits
+from streamsan.trace.run import trace_script
 from tests.checker.learner import run_cell
 
 START = """import os, time

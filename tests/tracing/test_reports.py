@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import lablib
-from lablib.checker.fixes import traced_fixer
-from lablib.cli.validation.random_cupy import random_cupy
-from lablib.tracing import versions
-from lablib.tracing.limits import limits
-from lablib.tracing.run import trace_script
+from streamsan.check.fixes import traced_fixer
+from streamsan.validation.random_cupy import random_cupy
+from streamsan.trace import versions
+from streamsan.trace.limits import limits
+from streamsan.trace.run import trace_script
 from lablib.views.order import order
 from lablib.views.steps import Layout
 

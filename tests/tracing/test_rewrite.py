@@ -10,7 +10,7 @@ from types import ModuleType
 
 import pytest
 
-from lablib.tracing.sources import compiled
+from streamsan.trace.sources import compiled
 
 PRELUDE = """
 out = []

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import lablib
-from lablib.tracing import versions
-from lablib.tracing.run import trace_script
+from streamsan.trace import versions
+from streamsan.trace.run import trace_script
 
 SCRIPTS = Path(__file__).parent / "scripts"
 FAULTS = {

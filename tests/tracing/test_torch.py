@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import lablib
-from lablib.tracing.run import trace_function, trace_script
+from streamsan.trace.run import trace_function, trace_script
 
 torch = pytest.importorskip("torch")
 Stream, synchronize = torch.cuda.Stream, torch.cuda.synchronize
@@ -163,7 +163,7 @@ def test_everything_is_put_back(error):
 def test_pytorch_is_imported_only_by_the_user_and_outside_the_limits():
     code = """
 import sys, lablib
-from lablib.tracing.limits import limits
+from streamsan.trace.limits import limits
 
 def upload():
     import torch._dynamo

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import lablib
-from lablib.tracing import limits, versions
-from lablib.tracing.run import trace_script
+from streamsan.trace import limits, versions
+from streamsan.trace.run import trace_script
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")

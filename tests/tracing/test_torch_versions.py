@@ -10,9 +10,9 @@ import pytest
 
 import lablib
 from lablib.cli import main
-from lablib.installation import GET_WORKING_TORCH
-from lablib.tracing import versions
-from lablib.tracing.run import trace_script
+from streamsan.torch_versions import GET_WORKING_TORCH
+from streamsan.trace import versions
+from streamsan.trace.run import trace_script
 
 torch = pytest.importorskip("torch")
 SET_UP = """import torch
@@ -175,7 +175,7 @@ def test_a_hook_that_fails_on_a_later_version_is_told_even_if_caught(
 def test_a_hook_that_cannot_be_imported_leaves_pytorch_usable(tmp_path):
     code = """
 import sys, lablib
-sys.modules["lablib.tracing.torch.loading"] = None
+sys.modules["streamsan.trace.torch.loading"] = None
 
 def upload():
     import torch

@@ -15,7 +15,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import lablib
-from lablib.tracing.limits import limits
+from streamsan.trace.limits import limits
 
 
 def download(wait):

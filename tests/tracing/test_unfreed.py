@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import lablib
-from lablib.units import MiB
+from streamsan.units import MiB
 from tests.checker.learner import run_cell
 
 CELL = """

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from lablib.cli.validation import addresses, real
-from lablib.cli.validation.libraries import Allocated
-from lablib.cli.validation.random_arrays import Array, Step, random_steps
+from streamsan.validation import addresses
+from streamsan.validation import real
+from streamsan.validation.libraries import Allocated
+from streamsan.validation.random_arrays import Array, Step, random_steps
 from lablib.errors import Unavailable
 
 FOLDER = Path(__file__).parent

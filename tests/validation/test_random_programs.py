@@ -4,7 +4,7 @@ import lablib
 from lablib import MiB
 from lablib.cli.validation.fuzz import why_it_escaped
 from lablib.cli.validation.random_programs import random_program, streams_used
-from lablib.programs.calls import CALLS
+from streamsan.program.calls import CALLS
 
 
 def test_a_thousand_programs_have_the_mixture_that_verify_claims():

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from lablib.cli.validation import cupti, outcomes, real, stand_in
-from lablib.cli.validation.idioms import idioms
+from streamsan.validation import cupti
+from streamsan.validation import outcomes
+from streamsan.validation import real
+from streamsan.validation import stand_in
+from streamsan.validation.idioms import idioms
 from lablib.errors import ExperimentFailed, Unavailable
-from lablib.tracing import versions
+from streamsan.trace import versions
 
 FOLDER = Path(__file__).parent
 PROGRAMS = {name: real.load(FOLDER / f"random_{name}.jsonl") for name in stand_in.LIBRARIES}

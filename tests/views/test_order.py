@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 
 import lablib
-from lablib.checker.ordering import Ordering
+from streamsan.check.ordering import Ordering
 from lablib.cli.validation.random_programs import random_program
 from lablib.course.capstone import experiments as capstone
 from lablib.views.steps import MAX_CALLS, MAX_STREAMS, Layout

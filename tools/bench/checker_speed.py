@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lablib.checker.report import Report
-from lablib.programs.builder import Cuda, program
-from lablib.programs.model import Program
-from lablib.units import KiB
+from streamsan.check.report import Report
+from streamsan.program.builder import Cuda, program
+from streamsan.program.model import Program
+from streamsan.units import KiB
 
 STREAMS = 8
 _CHUNK = 64 * KiB

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 from lablib.cli.benchmarks.turns import take_turns
-from lablib.cli.validation.libraries import Torch
+from streamsan.validation.libraries import Torch
 from lablib.errors import BadValue, ExperimentFailed
 from tools.bench import torch_timing
 

@@ -61,7 +61,7 @@ def driver(*scripts: str) -> dict[str, bool]:
     """What the real driver has done by the end of tracing the scripts and a training step."""
     from cuda.bindings import driver as cuda
 
-    from lablib.tracing.run import trace_script
+    from streamsan.trace.run import trace_script
 
     for script in scripts:
         trace_script(Path(script), [])

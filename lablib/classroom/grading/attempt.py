@@ -20,11 +20,12 @@ from lablib.classroom.marking.child import attempt
 from lablib.classroom.marking.rubric import VALUES, Rubric
 from lablib.classroom.statements import Definition, Statement, run_code
 from lablib.errors import LabError
-from lablib.installation import brief, shortened
-from lablib.programs.model import Program
-from lablib.programs.packages import names_in
+from streamsan.wording import brief
+from streamsan.wording import shortened
+from streamsan.program.model import Program
+from streamsan.program.packages import names_in
 from lablib.recordings.keys import program_key
-from lablib.tracing.hooks import is_replaced
+from streamsan.trace.hooks import is_replaced
 
 _LONGEST_HINT = 5000
 _NO_VALUE = object()
@@ -196,7 +197,7 @@ def _stand_for(name: str) -> ModuleType:
 
 def _marker(exercise: Exercise) -> list[tuple[Any, str, Any]]:
     """Each function that a mark depends on, with its owner and its name there."""
-    packages = "lablib.classroom.", "lablib.checker."
+    packages = "lablib.classroom.", "streamsan.check."
     modules = [module for name, module in sys.modules.items() if name.startswith(packages)]
     classes = [
         part

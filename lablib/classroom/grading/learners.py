@@ -15,7 +15,7 @@ from lablib.classroom.grading.archives import CHECKPOINTS, is_litter, members_of
 from lablib.classroom.grading.assignment import NAME, write
 from lablib.classroom.grading.submissions import files_in, in_order, printable
 from lablib.errors import BadValue, LabError
-from lablib.installation import brief
+from streamsan.wording import brief
 
 REMEDY = "Name a folder or a zip file with a folder for each learner, or Canvas's or Moodle's own."
 _MOODLE = re.compile(r"(?P<name>.+?)_(?P<id>\d+)_assignsubmission_[a-z]+_?(?P<file>.*)")

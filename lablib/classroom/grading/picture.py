@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from lablib.units import counted
+from streamsan.units import counted
 from lablib.views import style
 from lablib.views.choices import Choice
 from lablib.views.picture import Drawing, wrapped

@@ -27,7 +27,7 @@ from lablib.classroom.naming import used_by
 from lablib.classroom.solutions import has_a_placeholder, without_solution
 from lablib.classroom.workspace import ASSIGNMENT, ORIGIN, Origin, digests
 from lablib.errors import BadValue, LabError
-from lablib.installation import brief
+from streamsan.wording import brief
 from lablib.views.choices import MIME, Choice, saved_in
 
 POINTS = 10

@@ -19,7 +19,7 @@ from lablib.classroom.grading.code import code_of
 from lablib.classroom.grading.modules import Files
 from lablib.classroom.statements import Statement
 from lablib.classroom.writefile import written_by
-from lablib.units import MiB, counted, format_size
+from streamsan.units import MiB, counted, format_size
 from lablib.views.choices import Choice, saved_in
 
 LARGEST = 100 * MiB

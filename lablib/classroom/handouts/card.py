@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lablib.checker.rules import RULES, Basis, HostWait, Rule
+from streamsan.check.rules import RULES, Basis, HostWait, Rule
 from lablib.classroom.handouts.folklore import FOLKLORE, Claim
 
 WAITS = {

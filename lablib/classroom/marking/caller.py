@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from lablib.checker.report import Report
+from streamsan.check.report import Report
 from lablib.classroom.marking.rubric import unsafe
-from lablib.programs.model import Program, Site
+from streamsan.program.model import Program, Site
 
 
 def last_line(answer: Any) -> Site:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lablib.classroom.marking.trials import for_each_array
-from lablib.programs.origin import Edited
-from lablib.tracing.device import Tamper, values
-from lablib.tracing.memory import Use
+from streamsan.program.origin import Edited
+from streamsan.trace.device import Tamper, values
+from streamsan.trace.memory import Use
 
 _FIRST_CODE, _SPACING, _CODES = 2.0**61, 2.0**38, 2**23
 """Every float32 between two powers of two, which are far above any value in an exercise."""

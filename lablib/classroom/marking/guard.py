@@ -29,9 +29,9 @@ from lablib.classroom.marking.child import (
 from lablib.classroom.marking.family import Family
 from lablib.jobs import child as script
 from lablib.jobs.process import Child
-from lablib.tracing.stopwatch import Stopwatch
-from lablib.tracing.threads import Isolated
-from lablib.units import MiB
+from streamsan.trace.stopwatch import Stopwatch
+from streamsan.trace.threads import Isolated
+from streamsan.units import MiB
 
 CPU_SECONDS = 2.0
 """The limit on one call is in processor time, so that a busy machine marks as an idle one does."""

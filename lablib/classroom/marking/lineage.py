@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from lablib.programs.calls import Memory
-from lablib.programs.flow import Source, deliveries
-from lablib.programs.model import Program, Region
+from streamsan.program.calls import Memory
+from streamsan.program.flow import Source, deliveries
+from streamsan.program.model import Program, Region
 
 
 class Lineage:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sized
 from itertools import product
 from typing import NamedTuple
 
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import Basis
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import Basis
 from lablib.classroom.marking.lineage import Lineage
 from lablib.classroom.marking.steps import sort_of
-from lablib.programs.calls import HOST_WORK, Memory
-from lablib.programs.listing import stream_name
-from lablib.programs.model import Program
-from lablib.units import counted
+from streamsan.program.calls import HOST_WORK, Memory
+from streamsan.program.listing import stream_name
+from streamsan.program.model import Program
+from streamsan.units import counted
 
 STEPS = {
     "upload": "upload",

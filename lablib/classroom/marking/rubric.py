@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from itertools import accumulate, product
 from math import prod
 
-from lablib.checker.model import Verdict
-from lablib.checker.ordering import Ordering
-from lablib.checker.report import Report
-from lablib.checker.rules import Basis
+from streamsan.check.model import Verdict
+from streamsan.check.ordering import Ordering
+from streamsan.check.report import Report
+from streamsan.check.rules import Basis
 from lablib.classroom.marking.overlap import obstacle
 from lablib.classroom.marking.steps import MOVES, Flow, Step, Steps, Work
-from lablib.programs.calls import CALLS, HOST_WORK, Memory
-from lablib.programs.model import Call, Program, require_program
-from lablib.units import counted, format_size
+from streamsan.program.calls import CALLS, HOST_WORK, Memory
+from streamsan.program.model import Call, Program, require_program
+from streamsan.units import counted, format_size
 
 _WORDS = {
     "host_write": "CPU write",

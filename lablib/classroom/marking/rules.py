@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import Basis
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import Basis
 from lablib.classroom.marking.steps import sort_of
-from lablib.programs.calls import WORK, Memory
-from lablib.programs.model import Call, Program
+from streamsan.program.calls import WORK, Memory
+from streamsan.program.model import Call, Program
 
 
 def calls_of_work(program: Program) -> list[int]:

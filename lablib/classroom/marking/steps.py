@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from lablib.programs.flow import Delivery, Source, deliveries
-from lablib.programs.model import Call, Program, Region
+from streamsan.program.flow import Delivery, Source, deliveries
+from streamsan.program.model import Call, Program, Region
 
 Step = tuple[str, int]
 """A piece of an exercise's work, counted from 0: ("launch", 1) is the second kernel.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lablib.programs.parts import Operand
-from lablib.tracing.device import Tamper, values
-from lablib.tracing.memory import Use
+from streamsan.program.parts import Operand
+from streamsan.trace.device import Tamper, values
+from streamsan.trace.memory import Use
 
 _TELLING = 8
 """So many random values in a row tell where in an argument they come from."""

@@ -18,7 +18,7 @@ from lablib.live.client import WORKER
 from lablib.loading.reader_pool import pool_library
 from lablib.recordings import measuring
 from lablib.samples import spread
-from lablib.units import GiB, MiB, format_size, gb_per_s
+from streamsan.units import GiB, MiB, format_size, gb_per_s
 
 COPY_SIZE, FILE_SIZE = 256 * MiB, 2 * GiB
 Row = dict[str, Any]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lablib.recordings.experiments import experiment
-from lablib.units import MiB
+from streamsan.units import MiB
 
 Setting = tuple[int, int]
 """KvikIO's number of threads, and its task size."""

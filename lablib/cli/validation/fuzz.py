@@ -4,16 +4,16 @@ from collections import Counter
 from itertools import groupby
 from typing import Any
 
-from lablib.checker.model import Conflict, Verdict
-from lablib.checker.ordering import Ordering
-from lablib.checker.report import Report
-from lablib.checker.rules import Basis, HostWait
+from streamsan.check.model import Conflict, Verdict
+from streamsan.check.ordering import Ordering
+from streamsan.check.report import Report
+from streamsan.check.rules import Basis, HostWait
 from lablib.cli.validation.native import can_run_here
 from lablib.cli.validation.random_programs import random_program, streams_used
 from lablib.jobs import Job
-from lablib.programs.calls import COPIES
-from lablib.programs.flow import trace
-from lablib.programs.model import Program
+from streamsan.program.calls import COPIES
+from streamsan.program.flow import trace
+from streamsan.program.model import Program
 from lablib.recordings.measuring import measure
 from lablib.recordings.request import Request
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from lablib.errors import ExperimentFailed, LabError, Unavailable
 from lablib.live.client import cause_of_death
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.recordings import measuring
 from lablib.recordings.runs import run_request
 

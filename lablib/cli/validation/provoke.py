@@ -5,8 +5,8 @@ from contextlib import closing
 
 from lablib.gpu import busy, progress
 from lablib.live.executor import ProgramExecutor
-from lablib.programs.calls import WORK
-from lablib.programs.model import Program
+from streamsan.program.calls import WORK
+from streamsan.program.model import Program
 
 DELAY_MS = 0.5
 TRIALS_PER_DELAY = 2

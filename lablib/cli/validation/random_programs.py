@@ -5,12 +5,12 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from lablib.checker.model import Verdict
-from lablib.checker.report import Report
-from lablib.programs.builder import Cuda, Stream, program
-from lablib.programs.calls import CALLS, FREED_BY, WORK, Memory
-from lablib.programs.model import Program, Region, Site
-from lablib.units import KiB, MiB
+from streamsan.check.model import Verdict
+from streamsan.check.report import Report
+from streamsan.program.builder import Cuda, Stream, program
+from streamsan.program.calls import CALLS, FREED_BY, WORK, Memory
+from streamsan.program.model import Program, Region, Site
+from streamsan.units import KiB, MiB
 
 _KINDS = ("device", "device", "pooled", "pinned", "mapped", "registered", "pageable", "pageable")
 _ON_DEVICE = ("device", "pooled")

@@ -5,8 +5,8 @@ Those in CuPy are timed as a whole. The programs have the same designs, and give
 
 from typing import Any
 
-from lablib.programs.builder import Cuda, program
-from lablib.units import MiB, whole_number
+from streamsan.program.builder import Cuda, program
+from streamsan.units import MiB, whole_number
 
 CHUNKS, CHUNK = 4, 8 * MiB
 

@@ -5,7 +5,7 @@ from statistics import median
 from lablib.classroom.marking.rubric import SAFE
 from lablib.classroom.traced import TracedMark
 from lablib.recordings.result import Result
-from lablib.units import format_ms
+from streamsan.units import format_ms
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.style import Bar, bars
 

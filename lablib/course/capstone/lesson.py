@@ -8,9 +8,9 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, sample
 from lablib.course.capstone.experiments import CHUNKS
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.recordings.result import Result
-from lablib.units import MiB
+from streamsan.units import MiB
 
 
 def _first_chunk(result: Result) -> tuple[int, str]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lablib.recordings.experiments import experiment
-from lablib.units import KiB, MiB
+from streamsan.units import KiB, MiB
 
 SIZES = [16, 256, 4 * KiB, 64 * KiB, 256 * KiB, MiB, 4 * MiB, 16 * MiB, 64 * MiB, 256 * MiB]
 

@@ -8,7 +8,7 @@ from lablib.errors import BadValue
 from lablib.recordings.format import Machine
 from lablib.recordings.result import Result
 from lablib.samples import spread
-from lablib.units import KiB, MiB, format_ms, format_size, gb_per_s
+from streamsan.units import KiB, MiB, format_ms, format_size, gb_per_s
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.style import INK, Bar, bars, canvas, curve, log_axis, rates, time_axis
 

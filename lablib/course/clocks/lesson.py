@@ -4,18 +4,18 @@ import math
 from itertools import product
 from statistics import median
 
-from lablib.checker.ordering import Ordering
-from lablib.checker.rules import Basis
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import Basis
 from lablib.classroom.exercises import Exercise, examples
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import merged, sort_of
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.course.clocks import experiments
-from lablib.programs.calls import ALLOCATIONS, FREES, HOST_WORK, WORK
-from lablib.programs.model import Program
+from streamsan.program.calls import ALLOCATIONS, FREES, HOST_WORK, WORK
+from streamsan.program.model import Program
 from lablib.recordings.result import Result
-from lablib.units import MiB, format_ms
+from streamsan.units import MiB, format_ms
 
 
 def _share(result: Result) -> tuple[int, str]:

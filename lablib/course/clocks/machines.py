@@ -4,7 +4,7 @@ from lablib.course.clocks import experiments as clocks
 from lablib.course.files import experiments as files
 from lablib.course.zero_copy import experiments as zero_copy
 from lablib.recordings import lookup, store
-from lablib.units import MiB
+from streamsan.units import MiB
 
 Speed = tuple[str, int, list[float]]
 """A kind of memory, a size, and samples of the time."""

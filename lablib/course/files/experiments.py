@@ -3,9 +3,9 @@
 from typing import Any
 
 from lablib.loading.ring import upload_chunks
-from lablib.programs.builder import Cuda, program
+from streamsan.program.builder import Cuda, program
 from lablib.recordings.experiments import experiment
-from lablib.units import MiB, whole_number
+from streamsan.units import MiB, whole_number
 
 THREADS = [1, 2, 4, 8, 16]
 

@@ -3,7 +3,7 @@
 from statistics import median
 
 from lablib.recordings.result import Result
-from lablib.units import format_size
+from streamsan.units import format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, Bar, bars, canvas, curve, grid, log_axis, rates
 

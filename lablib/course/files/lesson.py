@@ -11,7 +11,7 @@ from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, sample
 from lablib.course.files import experiments
 from lablib.recordings.result import Result
-from lablib.units import MiB, format_ms, gb_per_s
+from streamsan.units import MiB, format_ms, gb_per_s
 
 
 def _slower_half(result: Result) -> tuple[int, str]:

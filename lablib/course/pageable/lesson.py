@@ -10,7 +10,7 @@ from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.course.pageable import experiments
 from lablib.recordings.result import Result
 from lablib.recordings.runs import Run
-from lablib.units import MiB, format_ms, format_size
+from streamsan.units import MiB, format_ms, format_size
 
 
 def _upload(result: Result) -> tuple[int, str]:

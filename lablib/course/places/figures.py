@@ -1,7 +1,7 @@
 """Lab 00's figures."""
 
 from lablib.recordings.result import Result
-from lablib.units import counted, format_size
+from streamsan.units import counted, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, LABEL_BOX, canvas, filled, grid
 

@@ -8,7 +8,7 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.recordings.result import Result
-from lablib.units import MiB
+from streamsan.units import MiB
 
 
 def _reachable(rows: Result) -> tuple[int, str]:

@@ -3,9 +3,9 @@
 from statistics import median
 from typing import Any
 
-from lablib.checker.report import Report
+from streamsan.check.report import Report
 from lablib.recordings.result import Result
-from lablib.units import MiB, format_ms, format_size
+from streamsan.units import MiB, format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import canvas, curve, filled, grid, log_axis, time_axis
 

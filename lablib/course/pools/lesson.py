@@ -4,10 +4,10 @@ from lablib.classroom.marking.overlap import KernelOn, Overlap, Schedule, all_bu
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
 from lablib.classroom.traced import TracedExercise, sample
-from lablib.programs.calls import Memory
-from lablib.programs.model import Allocation, Program
+from streamsan.program.calls import Memory
+from streamsan.program.model import Allocation, Program
 from lablib.recordings.result import Result
-from lablib.units import format_size
+from streamsan.units import format_size
 
 
 def _deleted(log: Result) -> tuple[int, str]:

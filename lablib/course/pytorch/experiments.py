@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
-from lablib.programs.builder import Cuda, program
+from streamsan.program.builder import Cuda, program
 
 
 def numbered(addresses: list[int]) -> list[int]:

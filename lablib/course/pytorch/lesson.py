@@ -11,11 +11,12 @@ from lablib.classroom.marking.rules import calls_of_work, cpu_waits
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, TracedMark, cpu_work, sample
-from lablib.installation import NO_TORCH, has_torch
-from lablib.programs.calls import COPIES, Memory
-from lablib.programs.model import Program
+from streamsan.torch_versions import NO_TORCH
+from lablib.installation import has_torch
+from streamsan.program.calls import COPIES, Memory
+from streamsan.program.model import Program
 from lablib.recordings.result import Result
-from lablib.tracing import versions
+from streamsan.trace import versions
 
 
 def look_for_pytorch() -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lablib.recordings.experiments import experiment
-from lablib.units import GiB, KiB, MiB
+from streamsan.units import GiB, KiB, MiB
 
 MAPPINGS = ["shared, writable", "private, writable", "read-only"]
 PLACES = ["disk", "tmpfs", "memfd"]

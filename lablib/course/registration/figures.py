@@ -4,7 +4,7 @@ from itertools import groupby
 from statistics import median
 
 from lablib.recordings.result import Result
-from lablib.units import format_ms, format_size
+from streamsan.units import format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import canvas, curve, grid, log_axis, time_axis
 

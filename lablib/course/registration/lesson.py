@@ -9,9 +9,9 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.course.registration import experiments
-from lablib.programs.model import Program, left_registered
+from streamsan.program.model import Program, left_registered
 from lablib.recordings.result import Result
-from lablib.units import MiB, counted
+from streamsan.units import MiB, counted
 
 
 def _on_disk(result: Result) -> tuple[int, str]:

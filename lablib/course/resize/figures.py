@@ -4,7 +4,7 @@ from statistics import median
 from typing import Any
 
 from lablib.recordings.result import Result
-from lablib.units import MiB, format_ms, format_size
+from streamsan.units import MiB, format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import (
     ALARM,

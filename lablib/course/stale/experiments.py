@@ -3,7 +3,7 @@
 from typing import Any
 
 from lablib.recordings.experiments import experiment
-from lablib.units import MiB
+from streamsan.units import MiB
 
 
 def _spellings(mapped: Any, result: Any) -> dict[str, Any]:

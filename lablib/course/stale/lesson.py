@@ -16,7 +16,7 @@ from lablib.classroom.traced import TracedExercise, TracedMark, sample
 from lablib.course.stale import experiments
 from lablib.recordings.result import Result
 from lablib.recordings.runs import Run
-from lablib.units import MiB, format_ms
+from streamsan.units import MiB, format_ms
 
 
 def _stale(count: int, trials: int) -> tuple[int, str]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lablib.recordings.experiments import experiment
-from lablib.units import KiB, MiB
+from streamsan.units import KiB, MiB
 
 LAUNCHES = [1, 2, 4, 8, 16]
 

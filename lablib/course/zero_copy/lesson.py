@@ -10,9 +10,9 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, sample
 from lablib.course.zero_copy import experiments
-from lablib.programs.model import Program
+from streamsan.program.model import Program
 from lablib.recordings.result import Result
-from lablib.units import MiB, format_ms
+from streamsan.units import MiB, format_ms
 
 
 def _winner(result: Result) -> tuple[int, str]:

@@ -1,0 +1,70 @@
+"""The order of all the calls of a finished program, for pictures, marking and fixes."""
+
+from collections.abc import Iterator
+
+from streamsan.check.clocks import Clock, is_ordered_after, starts_on_cpu
+from streamsan.check.conflicts import Conflicts
+from streamsan.check.model import Access, Conflict
+from streamsan.check.rules import Basis, HostWait, host_waits
+from streamsan.check.scan import Scan
+from streamsan.program.model import Program, Site
+
+
+class Ordering:
+    """Keeps the clocks of every call of a scan, so that any two calls can be compared.
+
+    `issued[i]` is what the CPU knows as it makes call `i`, and `issued[-1]` what it knows at the
+    end. `started[i]` is what precedes the call's effect; queued work counts itself in.
+    """
+
+    def __init__(self, program: Program, basis: Basis = Basis.PROMISED) -> None:
+        scan = Scan(program, basis)
+        clocks = scan.clocks
+        self.program, self.calls = program, program.calls
+        self.situations, self.faults = scan.situations, scan.faults
+        self.issued = [clocks.host]
+        self.started: list[Clock] = []
+        self._host_waits = host_waits(basis)
+        self._accesses: list[tuple[Access, Site, Clock, int | None]] = []
+        self._known_to_all: list[Clock] = []
+        self._reuses: list[Conflict] = []
+        for call in self.calls:
+            for access, before, stream, reuses in scan.add(call):
+                self._accesses.append((access, call.site, before, stream))
+                self._reuses += reuses
+            self.issued.append(clocks.host)
+            self.started.append(clocks.started)
+            self._known_to_all.append(clocks.known_to_all)
+
+    def host_wait(self, index: int) -> HostWait | None:
+        return self._host_waits.get(self.situations[index])
+
+    def starts_on_cpu(self, access: Access) -> bool:
+        return starts_on_cpu(self.calls[access.call], access)
+
+    def may_overlap(self, one: int, other: int) -> bool:
+        """Whether the work of two calls can be under way at the same time."""
+        first, second = sorted((one, other))
+        call = self.calls[first]
+        return call.row.queued and not is_ordered_after(self.started[second], call.stream, first)
+
+    def conflicts(self, every_stream: bool = False) -> Iterator[Conflict]:
+        """For each access, the latest one in each stream that it conflicts with."""
+        pending = Conflicts(every_stream)
+        for access, site, before, stream in self._accesses:
+            yield from pending.find(access, site, before)
+            if stream is not None:
+                pending.add(access, site, stream, self._known_to_all[access.call])
+        yield from self._reuses
+
+    def between(self, earlier: Site, later: Site) -> Iterator[Conflict]:
+        """The conflicts from one line to another, with those that a third line would hide."""
+        for reuse in self._reuses:
+            if [self.calls[access.call].site for access in reuse.accesses] == [earlier, later]:
+                yield reuse
+        pending = Conflicts(every_stream=True)
+        for access, site, before, stream in self._accesses:
+            if site == later:
+                yield from pending.find(access, site, before)
+            if site == earlier and stream is not None:
+                pending.add(access, site, stream, self._known_to_all[access.call])

@@ -1,0 +1,276 @@
+"""`cupy.cuda`'s Stream, Event, Graph and Device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from streamsan.trace import device
+from streamsan.trace.cupy import session
+from streamsan.trace.cupy.session import Unfollowed
+from streamsan.trace.gaps import DependsOnVersion
+from streamsan.trace.naming import Handle, Traced
+
+_AFTER_USE = (
+    "A stream's with block follows a use(). After the block, CuPy 14.2 forgets that use() and "
+    "CuPy 14.3 returns to it. Choose streams by with blocks alone, or by use() alone."
+)
+
+ATTRIBUTES = {
+    "MaxThreadsPerBlock": 1024,
+    "MaxThreadsPerMultiProcessor": 2048,
+    "MultiProcessorCount": 1,
+    "WarpSize": 32,
+    "AsyncEngineCount": 2,
+    "ConcurrentKernels": 1,
+    "CanMapHostMemory": 1,
+    "UnifiedAddressing": 1,
+    "HostRegisterSupported": 1,
+    "HostRegisterReadOnlySupported": 1,
+    "CanUseHostPointerForRegisteredMem": 1,
+    "MemoryPoolsSupported": 1,
+    "PageableMemoryAccess": 0,
+}
+"""The GPU that the checker's rules assume."""
+
+
+class Facts(dict[str, Any]):
+    def __missing__(self, key: str) -> Any:
+        return Unfollowed(f"The GPU's {key}")()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+
+def require_first_gpu(number: int) -> None:
+    if int(number) != 0:
+        session.now.log.stop("Only one GPU is followed, and this uses another.")
+
+
+def get_current_stream(device_id: int = -1) -> Any:
+    thread = session.now.thread
+    try:
+        return thread.stream
+    except AttributeError:
+        thread.stream = Stream.ptds if session.per_thread_default() else Stream.null
+        thread.stack = [thread.stream]
+        return thread.stream
+
+
+def number_of(stream: Any = None) -> int:
+    """The log's number for a stream, or for the current one."""
+    pointer = (get_current_stream() if stream is None else stream).ptr
+    return pointer and session.now.find("stream", pointer)  # type: ignore[no-any-return]
+
+
+class Event(Traced):
+    def __init__(
+        self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
+    ) -> None:
+        if interprocess:
+            session.now.log.not_followed("An interprocess event is not followed.")
+        self._session = session.now
+        self.ptr = session.now.handle("event", session.now.new_event())
+        if disable_timing:
+            session.now.untimed.add(self._number)
+
+    @property
+    def _number(self) -> int:
+        return session.now.find("event", self.ptr)  # type: ignore[no-any-return]
+
+    def _traced(self) -> Handle | None:
+        return session.now.log.events[self._number] if self._session is session.now else None
+
+    @property
+    def done(self) -> bool:
+        return session.now.event_done(self._number)
+
+    def record(self, stream: Any = None) -> None:
+        session.now.record(self._number, number_of(stream))
+
+    def synchronize(self) -> None:
+        session.now.synchronize_event(self._number)
+
+
+def get_elapsed_time(start_event: Event, end_event: Event) -> float:
+    return session.now.elapsed_ms(start_event._number, end_event._number)
+
+
+class ExternalStream(Traced):
+    def __init__(self, ptr: int, device_id: int = -1) -> None:
+        self.ptr, self.device_id, self.priority = int(ptr), device_id, 0
+
+    def _traced(self) -> Handle | None:
+        number = session.now.handles.get(("stream", self.ptr))
+        return None if number is None else session.now.log.streams[number]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ExternalStream) and self.ptr == other.ptr
+
+    def __hash__(self) -> int:
+        return self.ptr
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.ptr} (device {self.device_id})>"
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.ptr
+
+    def __enter__(self) -> Self:
+        if number_of(get_current_stream()) != number_of(session.now.thread.stack[-1]):
+            session.now.log.not_followed(_AFTER_USE, DependsOnVersion)
+        self.use()
+        session.now.thread.stack.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """As in CuPy 14.2, this returns to the enclosing block's stream, whatever `use()` did."""
+        thread = session.now.thread
+        if len(getattr(thread, "stack", ())) > 1:
+            thread.stack.pop()
+            thread.stream = thread.stack[-1]
+
+    def use(self) -> Self:
+        get_current_stream()
+        log = session.now.log
+        if not log.streams[number_of(self)].name:
+            log.names.learn(log.site())
+        session.now.thread.stream = self
+        return self
+
+    @property
+    def done(self) -> bool:
+        return session.now.stream_done(number_of(self))
+
+    @property
+    def is_non_blocking(self) -> bool:
+        return not session.now.log.is_blocking[number_of(self)]
+
+    def synchronize(self) -> None:
+        session.now.synchronize(number_of(self))
+
+    def record(self, event: Event | None = None) -> Event:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def wait_event(self, event: Event) -> None:
+        session.now.wait_event(number_of(self), session.now.find("event", event.ptr))
+
+    def launch_host_func(self, callback: Callable[[Any], object], arg: Any) -> None:
+        watched = session.now.log.watching(callback)
+        session.now.queue("host_func", number_of(self), run=lambda: watched(arg))
+
+    def add_callback(self, callback: Callable[[Any, int, Any], object], arg: Any) -> None:
+        if self.is_capturing():
+            session.now.log.not_followed("CUDA may refuse add_callback in a capture.")
+        self.launch_host_func(partial(callback, self, 0), arg)
+
+    def begin_capture(self, mode: int | None = None) -> None:
+        if self.ptr in (0, device.LEGACY):
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        session.now.begin_capture(number_of(self), is_strict=mode not in (None, device.RELAXED))
+
+    def end_capture(self) -> Graph:
+        return Graph(session.now.handle("graph", session.now.end_capture(number_of(self))))
+
+    def is_capturing(self) -> bool:
+        return number_of(self) in session.now.captures
+
+
+class Stream(ExternalStream):
+    null: ClassVar[Stream]
+    ptds: ClassVar[Stream]
+    _owner: object
+
+    def __init__(
+        self,
+        null: bool = False,
+        non_blocking: bool = False,
+        ptds: bool = False,
+        priority: int | None = None,
+    ) -> None:
+        if null or ptds:
+            super().__init__(0 if null else device.PER_THREAD)
+        else:
+            super().__init__(session.now.handle("stream", session.now.new_stream(non_blocking)), 0)
+            self._session = session.now
+        self.priority = priority or 0
+
+    def __del__(self) -> None:
+        if (
+            vars(self).get("_session") is session.now
+            and ("stream", self.ptr) in session.now.handles
+        ):
+            session.now.destroy("stream", self.ptr)
+
+    @classmethod
+    def from_external(cls, obj: Any) -> Stream:
+        stream = cls(null=True)
+        stream.ptr, stream._owner = obj.__cuda_stream__()[1], obj
+        return stream
+
+
+Stream.null, Stream.ptds = Stream(null=True), Stream(ptds=True)
+
+
+class Graph:
+    debug_dot_str = Unfollowed("Graph.debug_dot_str")
+
+    def __init__(self, pointer: int) -> None:
+        self.graph = self.graphExec = pointer
+
+    def launch(self, stream: Any = None) -> None:
+        session.now.launch_graph(session.now.find("graph", self.graph), number_of(stream))
+
+    def upload(self, stream: Any = None) -> None:
+        """Uploading a graph orders nothing."""
+
+
+class Device:
+    pci_bus_id = cublas_handle = cusolver_handle = cusparse_handle = Unfollowed("This attribute")
+
+    def __init__(self, device: Any = None) -> None:
+        self.id = int(device or 0)
+
+    def __int__(self) -> int:
+        return self.id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<CUDA Device {self.id}>"
+
+    def use(self) -> Self:
+        require_first_gpu(self.id)
+        return self
+
+    __enter__ = use
+
+    def __exit__(self, *error: object) -> None:
+        """There is no other device to go back to."""
+
+    def synchronize(self) -> None:
+        require_first_gpu(self.id)
+        session.now.synchronize()
+
+    @property
+    def attributes(self) -> Facts:
+        session.now.log.on_figure()
+        return Facts(ATTRIBUTES)
+
+    @property
+    def compute_capability(self) -> str:
+        session.now.log.on_figure()
+        return "90"
+
+    @property
+    def mem_info(self) -> tuple[int, int]:
+        return session.now.free_and_total(session.now.pool.total_bytes())

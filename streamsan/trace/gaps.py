@@ -1,0 +1,31 @@
+"""The kinds of gap that other code tells apart, so that none has to know a gap's wording."""
+
+from streamsan.program.model import Gap
+
+
+class NotFollowed(BaseException):
+    """The run cannot go on. The log holds the gap, so catching this hides nothing."""
+
+
+class NoTorch(Gap):
+    """The code imports PyTorch, which is not installed."""
+
+
+class NoCudaCall(Gap):
+    """The run made no CUDA call, so there was nothing to check."""
+
+
+class DependsOnVersion(Gap):
+    """The versions of CuPy do different things here."""
+
+
+class TimeLimit(Gap):
+    """The run was stopped at its limit of seconds."""
+
+
+class MemoryLimit(Gap):
+    """The run was stopped at its limit of memory."""
+
+
+class CallLimit(Gap):
+    """The run was stopped at its limit of CUDA calls."""

@@ -1,0 +1,130 @@
+"""What a traced run may do outside its process. It does so once, and never with made-up values."""
+
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+import psutil
+
+from streamsan.program.guard import Effect, Guard
+from streamsan.program.packages import acts_unseen
+from streamsan.trace.backups import Backups
+from streamsan.trace.log import Log
+from streamsan.trace.syntax import expression_at, last_name
+
+_KERNEL = "The values of a kernel that cannot be run are made up"
+_FIGURE = "The GPU's times, name and memory figures are made up"
+_MEASURES = (
+    *("elapsed", "clock", "benchmark", "time_call", "memory", "mem_", "meminfo"),
+    *("_name", "properties", "attribute", "capability"),
+)
+"""A function with one of these in its name gives the user's line a figure that a trace made up."""
+
+
+class Outside:
+    """`shares` says what the code has from before the run, by which it could act unseen."""
+
+    def __init__(self, log: Log, may_act: bool, shares: str = "") -> None:
+        self._log, self._may_act = log, may_act
+        self.guard = Guard(self._before)
+        self.guard.discards_temporaries = not may_act
+        self.unseen = shares
+        self.refused = ""
+        """What a repeat was about to do when it was stopped."""
+        self._made_up = ""
+        self._judged: set[tuple[str, int, int]] = set()
+        self._backups = Backups()
+        self._open_at_stop: set[Path] | None = None
+        log.on_unknown_values, log.on_figure = self._unknown_values, self._figure
+
+    @property
+    def runs_once(self) -> str:
+        leftovers = "uses pinned memory from before its run" if self._log.has_leftovers else ""
+        return self.refused or self.guard.first_effect or self.unseen or leftovers
+
+    @property
+    def has_made_up(self) -> bool:
+        return bool(self._made_up)
+
+    def finish(self) -> str:
+        """If made-up values stopped the run, it gives back the files that it could not replace.
+
+        Returns a sentence that says so, or nothing.
+        """
+        lost = [] if self._open_at_stop is None else self._backups.put_back(self._open_at_stop)
+        self._backups.discard()
+        if not lost:
+            return ""
+        more = f" and {len(lost) - 1} more" if lost[1:] else ""
+        return f"The run had removed or emptied {lost[0].name}{more}, which was undone."
+
+    def imported(self, module: str) -> None:
+        if acts_unseen(module):
+            does = f"uses {module.partition('.')[0]}, whose effects cannot be seen"
+            if not self._may_act or self._made_up == _KERNEL:
+                self._before(Effect(does))
+            self.unseen = self.unseen or does
+
+    def note_decision_by_nan(self) -> None:
+        if self._log.has_made_up_time:
+            self._log.not_followed(
+                "This decides by a time of the GPU's, and a trace has none: its times are NaN."
+            )
+
+    def given_nan(self, function: str) -> None:
+        """A time that was made up is NaN, so it is known wherever it goes."""
+        if acts_unseen(function.rpartition(".")[0]):
+            self._before(Effect(f"calls {function}"))
+
+    def _before(self, effect: Effect) -> None:
+        if not self._may_act:
+            self.refused = effect.does
+            self._log.stop(f"A second run was stopped before the code {effect.does}.")
+        if self._made_up:
+            self._stop(self._made_up, f"before the code {effect.does}")
+        if effect.destroys and any(b.unknown and b.data is not None for b in self._log.blocks):
+            self._stop(_KERNEL, f"before the code {effect.does}")
+        if effect.destroys and effect.path:
+            with self.guard.looking_away(), suppress(OSError):  # As when it cannot be read.
+                self._backups.keep(effect.path)
+
+    def _unknown_values(self) -> None:
+        if self._made_up != _KERNEL:
+            self._release(_KERNEL, self.unseen)
+
+    def _figure(self) -> None:
+        frames = self._log.sites.frames()
+        if frames and not self._made_up and self._may_leave(frames[0]):
+            is_by_import = self.unseen.endswith("cannot be seen")
+            self._release(_FIGURE, "" if is_by_import else self.unseen)
+
+    def _may_leave(self, frame: FrameType) -> bool:
+        place = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti
+        if place in self._judged:
+            return False
+        self._judged.add(place)
+        tree, node = expression_at(frame)
+        is_asked_for = any(word in last_name(node).lower() for word in _MEASURES)
+        return node is not None and is_asked_for and not tree.is_only_printed(node, True)
+
+    def _release(self, what: str, unseen: str) -> None:
+        """Lets made-up values reach the code, unless it has a way out that is open already."""
+        if way_out := unseen or self._still_open():
+            self._stop(what, f"here, because the code {way_out}")
+        self._made_up, self.guard.discards_temporaries = what, True
+
+    def _still_open(self) -> str:
+        effects = self.guard.effects
+        files = _open_files() if effects else ()
+        return next((e.does for e in effects if not e.path or e.path in files), "")
+
+    def _stop(self, what: str, when: str) -> None:
+        if self._open_at_stop is None:
+            self._open_at_stop = _open_files()
+        self._log.stop(f"The run was stopped {when}. {what}, and must not leave the process.")
+
+
+def _open_files() -> set[Path]:
+    """Those that are open for writing. Only Linux tells the mode."""
+    files = psutil.Process().open_files()
+    return {Path(file.path) for file in files if getattr(file, "mode", "w") != "r"}

@@ -1,0 +1,80 @@
+"""Sets the process up for one run, and puts everything back after it."""
+
+import gc
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from streamsan.program.model import Gap, Program, Site
+from streamsan.trace import cupy as stand_ins
+from streamsan.trace import effects, hooks, host
+from streamsan.trace.adoption import Adoption
+from streamsan.trace.current import Options
+from streamsan.trace.imports import Imports
+from streamsan.trace.log import Log
+from streamsan.trace.outside import Outside
+from streamsan.trace.torch_patches import TorchPatches
+from streamsan.trace.undo import Undo
+from streamsan.trace.user_code import UserCode
+
+_OBJECTS_PER_CALL = 15
+"""About how many objects the log keeps for a call. Each would bring the next collection nearer."""
+_CONSTANTS = (ModuleType, type, FunctionType, Path, str, int, float)
+
+
+class Session(Undo):
+    """Each change that it makes lasts until it is closed."""
+
+    def __init__(self, log: Log, user: UserCode) -> None:
+        super().__init__()
+        self._log, self.user = log, user
+        self._imports = Imports(log, user, self)
+        self._torch = TorchPatches(log, user, self._imports, self)
+        self.adoption = Adoption(log, user, self._imports, self._torch, self)
+        self.globals_to_drop: dict[str, Any] = {}
+
+    def install(self, outside: Outside, options: Options) -> None:
+        self._imports.install()
+        young, *older = thresholds = gc.get_threshold()
+        gc.set_threshold(young * _OBJECTS_PER_CALL, *older)
+        self.callback(gc.set_threshold, *thresholds)
+        device = stand_ins.session.now
+        self.set(device, "tamper", options.tamper)
+        self.set(device, "watches_results", options.watches_results)
+        self.set(host, "log", self._log)
+        self.set(effects, "kept", [])
+        self.set(effects, "outside", outside)
+        self.set(effects, "host_functions", device.host_functions)
+        self.set(hooks, "known", {})
+        self.set(hooks, "adopt", self.adoption.adopt_callee)
+        self.set(hooks, "unseen", self._note_no_source)
+        outside.guard.on_event = self._on_event
+        self._log.watching = hooks.watching
+        self._torch.install()
+
+    def _note_no_source(self, what: str) -> None:
+        self.user.unseen.setdefault(self._log.site(), f"There is no source for {what}")
+
+    def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        """Passes an audit event on, and notes a module that a loader like pytest's runs as is."""
+        self._log.files.on_event(event, args)
+        effects.host_functions.on_event(event, args)
+        if event == "exec" and isinstance(code := args[0], CodeType):
+            is_file = not code.co_filename.startswith("<")
+            if is_file and not self._imports.is_suspended and not hooks.is_rewritten(code):
+                self.user.note_unseen(code)
+
+    def drop_globals(self) -> None:
+        """Drops a script's objects within its run, so that their `__del__` is guarded too."""
+        for name in reversed(list(self.globals_to_drop)):
+            if not name.startswith("__") and not isinstance(self.globals_to_drop[name], _CONSTANTS):
+                del self.globals_to_drop[name]
+
+    def gaps(self, program: Program, start: Site) -> Iterator[Gap]:
+        """The gaps for code that ran without being rewritten."""
+        for library in self._imports.libraries_that_use_cuda()[:1]:
+            yield Gap(f"The library {library} uses CUDA, and its own accesses are not seen.", start)
+        if any(allocation.memory != "device" for allocation in program.allocations):
+            for site, what in self.user.unseen.items():
+                yield Gap(f"{what}, so its accesses are not seen.", site)

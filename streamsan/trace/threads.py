@@ -1,0 +1,363 @@
+"""Which thread knows of which other's waits. It learns of them only when it is handed something.
+
+A vector clock says, for each thread, how many calls the log had when that thread last handed over.
+"""
+
+import queue
+import sys
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from concurrent.futures.thread import _threads_queues, _WorkItem
+from contextlib import AbstractContextManager, contextmanager
+from functools import wraps
+from itertools import count
+from traceback import extract_tb, walk_stack
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from streamsan.program.model import Gap, Site
+from streamsan.trace import hooks
+from streamsan.trace.gaps import NotFollowed
+from streamsan.trace.log import Log
+from streamsan.trace.syntax import tree_of
+
+Clock = dict[int, int]
+Hook = Callable[..., object] | None
+_followed: WeakSet[threading.Thread] = WeakSet()
+_submitted: WeakSet[futures.Future[Any]] = WeakSet()
+
+
+def _has_limit(timeout: float | None = None) -> bool:
+    return timeout is not None
+
+
+def _may_give_up(block: bool = True, timeout: float | None = None) -> bool:
+    return timeout is not None or not block
+
+
+_POLLING_METHODS: list[tuple[Any, str, Callable[..., bool], Any]] = [
+    (threading.Thread, "join", _has_limit, None),
+    (threading.Thread, "is_alive", lambda: True, True),
+    (threading.Event, "wait", _has_limit, False),
+    (futures.Future, "done", lambda: True, False),
+    (futures.Future, "result", _has_limit, TimeoutError),
+    (queue.Queue, "get", _may_give_up, queue.Empty),
+    (queue.Queue, "get_nowait", lambda: True, queue.Empty),
+]
+"""What asks another thread without waiting for ever: when it does, and what it gives if late."""
+
+
+@contextmanager
+def finishing() -> Iterator[None]:
+    """Waits for the threads and the futures that Python would wait for before it exits."""
+    before = set(threading.enumerate())
+    _submitted.clear()
+    yield
+    for thread in set(threading.enumerate()) - before:
+        if not thread.daemon and thread not in _threads_queues:
+            thread.join()
+    futures.wait([future for future in list(_submitted) if not future.done()])
+
+
+class Isolated(threading.Thread):
+    """A thread of lablib's own, which runs the user's code but is never handed anything."""
+
+
+def untraced_threads(is_user: Callable[[str], bool]) -> list[str]:
+    """The other threads that are running the user's code, and were not started in any trace."""
+    frames = sys._current_frames()
+    return [
+        thread.name
+        for thread in set(threading.enumerate()) - {threading.current_thread(), *_followed}
+        if thread is not threading.main_thread() and not isinstance(thread, Isolated)
+        if (top := frames.get(thread.ident or 0))
+        if any(is_user(frame.f_code.co_filename) for frame, _ in walk_stack(top))
+    ]
+
+
+class _ThreadState(threading.local):
+    def __init__(self, numbers: "count[int]") -> None:
+        self.number, self.known = next(numbers), Clock()
+        self.unreported = Clock()
+        """What the thread has come to know since its last call."""
+        self.locks: list[object] = []
+        """The locks that the thread holds."""
+
+
+class Threads:
+    def __init__(self, log: Log) -> None:
+        self._log, self._own = log, _ThreadState(count())
+        self._clocks: WeakKeyDictionary[object, Clock] = WeakKeyDictionary()
+        self._fifos: WeakKeyDictionary[object, dict[object, deque[Clock]]] = WeakKeyDictionary()
+        self._are_several = False
+        self._signals: WeakSet[object] = WeakSet()
+        self._looks: dict[tuple[str, int], bool] = {}
+        self.joined: WeakSet[object] = WeakSet()
+        self.started_at: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
+
+    def fields(self) -> dict[str, Any]:
+        """`Call.thread` and `Call.after` for the current thread's next call."""
+        own = self._own
+        if not (self._are_several or own.number):
+            return {}
+        for lock in own.locks:
+            self.receive(lock)
+        self._are_several, unreported, own.unreported = True, own.unreported, {}
+        return {"thread": own.number, "after": tuple(unreported.items())}
+
+    def _clock(self) -> Clock:
+        return self._own.known | {self._own.number: len(self._log.calls)}
+
+    def is_ordered_after(self, thread: int, call: int) -> bool:
+        return thread == self._own.number or self._own.known.get(thread, 0) > call
+
+    def may_be_late(self, carrier: Any) -> bool:
+        """Whether a wait with a time limit gives up. It may if another thread has news for it."""
+        clocks = [self._clocks.get(carrier)]
+        if isinstance(carrier, queue.Queue):
+            clocks = [
+                fifo[0]
+                for key, fifo in self._fifos.get(carrier, {}).items()
+                if fifo and key != "room"
+            ]
+        is_known = any(
+            clock is not None and all(self.is_ordered_after(t, n - 1) for t, n in clock.items())
+            for clock in clocks
+        )
+        is_over = not isinstance(carrier, threading.Thread) or carrier in self.joined
+        return not (is_known and is_over) and not self._log.answer(self._log, id(carrier))
+
+    def _merge_clock(self, clock: Clock) -> None:
+        own = self._own
+        unreported = {t: n for t, n in clock.items() if t != own.number and n > own.known.get(t, 0)}
+        own.known |= unreported
+        own.unreported |= unreported
+
+    def start(self, thread: object) -> None:
+        self._are_several, self.started_at[thread] = True, self._log.site()
+        self.send(thread)
+
+    def submit(self, item: object, future: futures.Future[Any]) -> None:
+        _submitted.add(future)
+        self.start(item)
+
+    def send(self, carrier: object, *_: object) -> None:
+        old, new = self._clocks.get(carrier, {}), self._clock()
+        self._clocks[carrier] = old | {t: n for t, n in new.items() if n > old.get(t, 0)}
+
+    def receive(self, carrier: object, *_: object) -> None:
+        self._merge_clock(self._clocks.get(carrier, {}))
+
+    def join(self, thread: Any, *_: object) -> None:
+        self.receive(thread)
+        if thread not in threading.enumerate():
+            self.joined.add(thread)
+
+    def locked(self, lock: object, success: bool) -> None:
+        """Who gets a lock first is luck. So it hands over only to the calls that it guards, to
+        code that looks at what it guards, and from a thread that opens it as a signal.
+        """
+        if not success:
+            return
+        self._own.locks.append(lock)
+        frames = self._log.sites.frames()
+        if lock in self._signals or not frames:
+            self.receive(lock)
+            return
+        line = frames[0].f_code.co_filename, frames[0].f_lineno
+        if line not in self._looks:
+            self._looks[line] = tree_of(frames[0]).looks_under_lock(frames[0].f_lineno)
+        if self._looks[line]:
+            self.receive(lock)
+
+    def unlocking(self, lock: object, *_: object) -> None:
+        if lock in self._own.locks:
+            self._own.locks.remove(lock)
+        else:
+            self._signals.add(lock)
+        self.send(lock)
+
+    def _fifo(self, carrier: object, key: object) -> deque[Clock]:
+        return self._fifos.setdefault(carrier, defaultdict(deque))[key]
+
+    def put(self, carrier: Any, item: object) -> None:
+        """Each item has its own clock. A bounded put also follows the get that made room."""
+        if (size := getattr(carrier, "maxsize", 0)) > 0:
+            room = self._fifo(carrier, "room")
+            if len(room) + carrier._qsize() >= size and room:
+                self._merge_clock(room.popleft())
+        self._fifo(carrier, id(item)).append(self._clock())
+
+    def got(self, carrier: object, item: object) -> None:
+        if clocks := self._fifo(carrier, id(item)):
+            self._merge_clock(clocks.popleft())
+        if not clocks:
+            del self._fifos[carrier][id(item)]
+        if getattr(carrier, "maxsize", 0) > 0:
+            self._fifo(carrier, "room").append(self._clock())
+
+    def released(self, semaphore: Any, n: int = 1) -> None:
+        self._fifo(semaphore, "permits").extend([self._clock()] * n)
+
+    def acquired(self, semaphore: Any, success: bool) -> None:
+        """The permits that the semaphore began with are used up first."""
+        clocks = self._fifo(semaphore, "permits")
+        if success and len(clocks) > semaphore._value:
+            self._merge_clock(clocks.popleft())
+
+
+def _around(method: Any, before: Hook, after: Hook, in_stdlib: bool = True) -> Any:
+    """`before` is given the arguments, and `after` the object and the result."""
+
+    @wraps(method)
+    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        counts, result = in_stdlib or caller not in sys.stdlib_module_names, None
+        if before and counts:
+            before(self, *args[:1])
+        try:
+            result = method(self, *args, **kwargs)
+            return result
+        finally:
+            if after and counts:
+                after(self, result)
+
+    return call
+
+
+def install(
+    log: Log,
+    patch: Callable[[Any, str, Any], None],
+    following: Callable[[], AbstractContextManager[None]],
+) -> None:
+    """`following` is entered by each thread for as long as it works for the traced code."""
+    import asyncio  # It is slow to load, and CuPy's traces do not need it.
+
+    threads = Threads(log)
+    log.thread_fields, send, receive = threads.fields, threads.send, threads.receive
+    log.is_ordered_after = threads.is_ordered_after
+
+    def followed(method: Any) -> Any:
+        def run(self: object, *args: Any) -> None:
+            receive(self)
+            if isinstance(self, threading.Thread):
+                _followed.add(self)
+            log.sites.called.site = threads.started_at.get(self)
+            try:
+                with following():
+                    method(self, *args)
+            finally:
+                send(self)
+
+        return run
+
+    def unless_timed(hook: Callable[..., object]) -> Hook:
+        """Only the loop's own thread sets timers."""
+        return lambda handle, *_: type(handle) is asyncio.Handle and hook(handle)
+
+    queues = queue.Queue, queue.LifoQueue, queue.PriorityQueue
+    hand_overs: list[tuple[Any, str, Hook, Hook]] = [
+        (threading.Thread, "start", threads.start, None),
+        (threading.Thread, "join is_alive", None, threads.join),
+        (threading.Event, "set", send, None),
+        (threading.Event, "wait is_set", None, receive),
+        (threading.Barrier, "wait", send, receive),
+        (threading.Semaphore, "release", threads.released, None),
+        (threading.Semaphore, "__exit__", lambda semaphore, _: threads.released(semaphore), None),
+        (threading.BoundedSemaphore, "release", threads.released, None),
+        (threading.Semaphore, "acquire __enter__", None, threads.acquired),
+        (threading.Condition, "__exit__ notify notify_all", send, None),
+        (threading.Condition, "__enter__", None, receive),
+        (threading.Condition, "wait wait_for", send, receive),
+        *((kind, "_put", threads.put, None) for kind in queues),
+        *((kind, "_get", None, threads.got) for kind in queues),
+        (queue.Queue, "task_done", send, None),
+        (queue.Queue, "join", None, receive),
+        (futures.Future, "set_result set_exception", send, None),
+        (futures.Future, "result exception done", None, receive),
+        (_WorkItem, "__init__", threads.submit, None),
+        (asyncio.Handle, "__init__", unless_timed(send), None),
+        (asyncio.Handle, "_run", unless_timed(receive), None),
+    ]
+    for kind, names, before, after in hand_overs:
+        # The standard library's own locks are taken in an order that is only luck.
+        in_stdlib = not issubclass(kind, threading.Semaphore | threading.Condition)
+        for name in names.split():
+            patch(kind, name, _around(vars(kind)[name], before, after, in_stdlib))
+    for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
+        patch(kind, name, followed(vars(kind)[name]))
+
+    def as_poll(method: Any, is_limited: Callable[..., bool], late: Any) -> Any:
+        @wraps(method)
+        def call(self: object, *args: Any, **kwargs: Any) -> Any:
+            caller: Any = sys._getframe(1)
+            while caller.f_globals.get("__name__", "").startswith("streamsan.trace."):
+                caller = caller.f_back
+            is_poll = hooks.is_rewritten(caller.f_code) and is_limited(*args, **kwargs)
+            if is_poll and threads.may_be_late(self):
+                if isinstance(late, type):
+                    raise late
+                return late
+            return method(self, *args, **kwargs)
+
+        return call
+
+    for kind, name, is_limited, late in _POLLING_METHODS:
+        patch(kind, name, as_poll(getattr(kind, name), is_limited, late))
+
+    def crashed(failure: Any) -> None:
+        if not isinstance(failure.exc_value, NotFollowed | SystemExit):
+            frames = extract_tb(failure.exc_traceback)
+            own = [Site(f.filename, f.lineno or 0, f.line or "") for f in frames]
+            site = next((s for s in own[::-1] if log.sites.is_user(s.file)), log.site())
+            reason = f"A thread raised {failure.exc_type.__name__}, and its work was cut short."
+            log.gaps[Gap(reason, site)] = None
+            excepthook(failure)
+
+    excepthook = threading.excepthook
+    patch(threading, "excepthook", crashed)
+
+    class Lock:
+        def __init__(self, inner: Any) -> None:
+            self._inner = inner
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._inner, name)
+
+        def _acquire(self, *args: Any, **kwargs: Any) -> Any:
+            return self._inner.acquire(*args, **kwargs)
+
+        acquire = __enter__ = _around(_acquire, None, threads.locked)
+        release = __exit__ = _around(lambda s, *error: s._inner.release(), threads.unlocking, None)
+
+    def wait(fs: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
+        jobs = set(fs)
+        late = set(filter(threads.may_be_late, jobs)) if timeout is not None else set()
+        result = futures.wait(jobs - late, timeout, *args, **kwargs)
+        result.not_done.update(late)
+        for future in result.done:
+            receive(future)
+        return result
+
+    def as_completed(*args: Any, **kwargs: Any) -> Iterator[futures.Future[Any]]:
+        for future in futures.as_completed(*args, **kwargs):
+            receive(future)
+            yield future
+
+    def limit(seconds: float | None) -> float | None:
+        work = log.completion.pending()
+        return 0 if seconds and work and not log.answer(log, tuple(work.items())) else seconds
+
+    hooks.known[id(asyncio.wait_for)] = lambda fut, timeout: asyncio.wait_for(fut, limit(timeout))
+    hooks.known[id(asyncio.timeout)] = lambda delay: asyncio.timeout(limit(delay))
+    hooks.known[id(asyncio.wait)] = lambda fs, *, timeout=None, **options: asyncio.wait(
+        fs, timeout=limit(timeout), **options
+    )
+    # These are written in C, or called by name, so only the user's own calls of them are replaced.
+    hooks.known[id(threading.Lock)] = lambda: Lock(threading.Lock())
+    hooks.known[id(threading.RLock)] = lambda: Lock(threading.RLock())
+    hooks.known[id(queue.SimpleQueue)] = queue.Queue
+    hooks.known[id(futures.wait)] = wait
+    hooks.known[id(futures.as_completed)] = as_completed
