@@ -4,9 +4,10 @@ from lablib.api import check, run, trace
 from lablib.errors import LabError
 from lablib.loading.load import load_file
 from lablib.notebook import set_up_ipython
+from lablib.recordings.experiments import experiment
+from streamsan import extensions
 from streamsan.program.builder import Cuda, program
 from streamsan.program.model import Program
-from lablib.recordings.experiments import experiment
 from streamsan.units import GiB, KiB, MiB
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "trace",
 ]
 
+extensions.STAND_INS["lablib.gpu"] = "lablib.tracing.gpu"
 set_up_ipython()

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from streamsan.check.report import Report
 from lablib.errors import BadType
-from streamsan.torch_versions import NO_TORCH
-from streamsan.program.model import Program
 from lablib.recordings.experiments import Experiment
 from lablib.recordings.runs import DEFAULT_TRIALS, Run
+from streamsan.check.report import Report
+from streamsan.program.model import Program
+from streamsan.torch_versions import NO_TORCH
 from streamsan.trace.gaps import NoTorch
 
 if TYPE_CHECKING:

@@ -2,30 +2,16 @@
 
 import functools
 import os
-import re
 import sys
-import textwrap
-from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any
 
 from lablib.errors import Unavailable, Unusable
+from streamsan.wording import brief
 
 OLD_DRIVER = "Update the driver, or install the cuda12 extra in place of cuda13."
 INSTALL = 'In the project folder, run pip install ".[cuda12]" or ".[cuda13]".'
 CUDA_TORCH = "To run it live, install a CUDA build from https://pytorch.org/get-started."
-# An environment that uv made has no pip, and the system's pip would install somewhere else.
-# Only the path is searched: asking setuptools' finder for pip breaks a later `import setuptools`.
-_HAS_PIP = PathFinder.find_spec("pip") is not None
-_GET_TORCH = "pip install torch" if _HAS_PIP else "uv pip install torch --torch-backend cpu"
-NO_TORCH = f"PyTorch is not installed. To get verdicts and marks too, run: {_GET_TORCH}"
-MEASURED_TORCH, NEWEST_TORCH = (2, 11), (2, 16)
-"""The PyTorch whose calls were recorded on a GPU, and the newest that the tracer was tried with."""
-_NEWEST = ".".join(map(str, NEWEST_TORCH))
-GET_WORKING_TORCH = (
-    f"PyTorch {_NEWEST} works. To install it, run: "
-    f'{"pip" if _HAS_PIP else "uv pip"} install "torch=={_NEWEST}.*"'
-)
 _COLAB = "Choose a GPU under Runtime > Change runtime type."
 
 
@@ -83,15 +69,3 @@ def _load_cupy() -> Any:
 def has_torch() -> bool:
     """Whether PyTorch is installed, which is told without loading it."""
     return find_spec("torch") is not None
-
-
-def brief(error: Exception) -> str:
-    """An exception's type and first line, with each path cut down to its file's name."""
-    line = next((line.strip() for line in str(error).splitlines() if line.strip("= ")), "")
-    line = re.sub(r"""(?<!\w)(?:[A-Za-z]:)?(?:[/\\]+[^/\\:'"()]+)+[/\\]""", "", line)
-    return f"{type(error).__name__}: {shortened(line, 120).rstrip('.')}".removesuffix(": ")
-
-
-def shortened(text: str, width: int) -> str:
-    """The text on one line, cut between two words if it is longer than `width`."""
-    return textwrap.shorten(text, width, placeholder=" …", break_on_hyphens=False)

@@ -2,11 +2,11 @@
 
 import sys
 
-from streamsan.program.builder import Cuda
-from streamsan.program.model import Program
 from lablib.recordings.result import Result
 from lablib.recordings.unrecorded import Unrecorded
 from lablib.views.text import html_if_long
+from streamsan.program.builder import Cuda
+from streamsan.program.model import Program
 
 
 def set_up_ipython() -> None:

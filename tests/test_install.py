@@ -91,7 +91,11 @@ def test_a_checkout_uses_its_own_labs():
 def test_the_wheel_carries_the_labs_and_every_data_file(wheel):
     wanted = {
         f"{inside}/{path.relative_to(ROOT / folder).as_posix()}"
-        for folder, inside in [("lablib", "lablib"), ("labs", "lablib/_labs")]
+        for folder, inside in [
+            ("lablib", "lablib"),
+            ("streamsan", "streamsan"),
+            ("labs", "lablib/_labs"),
+        ]
         for path in (ROOT / folder).rglob("*")
         if path.suffix in {".py", ".c", ".cu", ".in", ".typ", ".json", ".ipynb", ".png", ".md"}
         and ".ipynb_checkpoints" not in path.parts
@@ -99,7 +103,9 @@ def test_the_wheel_carries_the_labs_and_every_data_file(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if not name.startswith("gpu_memory_lab-")}
     assert wanted - names == set()
-    assert [name for name in names if not name.startswith("lablib/") or ".pyc" in name] == []
+    assert [
+        name for name in names if not name.startswith(("lablib/", "streamsan/")) or ".pyc" in name
+    ] == []
 
 
 @needs_uv

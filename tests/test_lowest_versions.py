@@ -80,7 +80,7 @@ def copies(tmp_path_factory):
 def changes_by_install_cell(python, copies, tmp_path_factory):
     """Runs the cell. git is told to find its address in a repository of these very files."""
     repository = tmp_path_factory.mktemp("repository")
-    for folder in ["etc", "lablib", "labs"]:
+    for folder in ["etc", "lablib", "labs", "streamsan"]:
         shutil.copytree(ROOT / folder, repository / folder, ignore=shutil.ignore_patterns("*.pyc*"))
     for file in ["pyproject.toml", "README.md", "LICENSE", ".gitignore"]:
         shutil.copy(ROOT / file, repository)

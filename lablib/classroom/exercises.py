@@ -13,8 +13,8 @@ from typing import Any
 from lablib.api import Observed, check, run
 from lablib.classroom.marking.guard import Caller, Function, guarded, naming
 from lablib.errors import LabError
-from streamsan.program.model import Program
 from lablib.views.picture import Picture, show
+from streamsan.program.model import Program
 
 Hinter = Callable[[Any], str | None]
 """Gives a hint for an answer that is not yet right, and None for one that is."""

@@ -7,12 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamsan.check.model import Verdict
-from streamsan.check.report import MEANINGS, Report
 from lablib.classroom.course import is_an_instructors
 from lablib.classroom.statements import run_script
 from lablib.errors import BadType, BadValue, LabError
-from streamsan.program.model import Program
 from lablib.recordings import backend, lookup
 from lablib.recordings.keys import program_key
 from lablib.recordings.result import Source
@@ -21,6 +18,9 @@ from lablib.views import choices
 from lablib.views.controls import Output, show_controls
 from lablib.views.picture import Bundle, bundle
 from lablib.views.unrecorded import order_of
+from streamsan.check.model import Verdict
+from streamsan.check.report import MEANINGS, Report
+from streamsan.program.model import Program
 
 Judge = Callable[[Any], Any]
 """From a result to the option that it bears out, or its number, and then any evidence in words."""

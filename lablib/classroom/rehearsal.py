@@ -18,8 +18,9 @@ from lablib.classroom.marking import guard
 from lablib.classroom.released_code import Script, written_modules
 from lablib.classroom.statements import run_script
 from lablib.errors import LabError
-from streamsan.torch_versions import NO_TORCH
 from lablib.installation import has_torch
+from streamsan.program.packages import OURS
+from streamsan.torch_versions import NO_TORCH
 from streamsan.units import GiB
 
 _LIMITS = guard.Limits(cpu_seconds=30, wait_seconds=60, memory=2 * GiB)
@@ -133,6 +134,6 @@ class _DataPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType):
             package = value.__module__.partition(".")[0]
-            if package not in {"numpy", "torch", "lablib", *sys.stdlib_module_names}:
+            if package not in {"numpy", "torch", *OURS, *sys.stdlib_module_names}:
                 raise pickle.PicklingError(value)
         return NotImplemented

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsan.check.report import Report
 from lablib.classroom.exercises import Exercise, Hinter, Mark
 from lablib.classroom.marking.caller import last_line, own_part, unsafe_for_caller
 from lablib.classroom.marking.child import describe
@@ -32,22 +31,23 @@ from lablib.classroom.marking.trials import (
 )
 from lablib.classroom.marking.witness import Witness
 from lablib.errors import LabError, NotRecorded
-from streamsan.torch_versions import NO_TORCH
 from lablib.installation import has_torch
-from streamsan.wording import shortened
+from lablib.recordings.backend import obtain
+from lablib.recordings.result import Result
+from lablib.views.picture import Picture
+from streamsan.check.report import Report
 from streamsan.program.elements import STAGING
 from streamsan.program.model import Gap, Program, Site
 from streamsan.program.origin import Edited
 from streamsan.program.packages import is_own
-from lablib.recordings.backend import obtain
-from lablib.recordings.result import Result
+from streamsan.torch_versions import NO_TORCH
 from streamsan.trace.current import Options, log_cpu_work
 from streamsan.trace.device import Tamper
 from streamsan.trace.gaps import CallLimit, MemoryLimit, NoCudaCall, TimeLimit
 from streamsan.trace.limits import limits
 from streamsan.trace.run import trace_function
 from streamsan.units import counted, format_ms
-from lablib.views.picture import Picture
+from streamsan.wording import shortened
 
 CASES = 3
 LIMITS: dict[str, Any] = {"seconds": 5, "calls": 2000}

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from lablib import atomic
-from lablib import settings
+from lablib import atomic, settings
 from lablib.classroom import editions
 from lablib.classroom.copies import Files, learner_files
 from lablib.classroom.course import SETTINGS, SHIPPED, Course

@@ -9,14 +9,13 @@ import sys
 from pathlib import Path
 
 from lablib.errors import BadRecording, Unavailable
-from streamsan.torch_versions import GET_WORKING_TORCH
-from streamsan.torch_versions import NO_TORCH
 from lablib.installation import has_torch
 from lablib.recordings import backend, measuring, store
 from lablib.recordings.features import FEATURES
 from lablib.recordings.format import Machine
 from lablib.tables import table
 from lablib.views.machine import describe
+from streamsan.torch_versions import GET_WORKING_TORCH, NO_TORCH
 
 _TRIAL = """import torch
 weights, side = torch.ones(4, requires_grad=True), torch.cuda.Stream()

@@ -1,6 +1,7 @@
 """Hold the checker, the C++ export and the stand-ins for CuPy and PyTorch against the GPU."""
 
 import argparse
+from functools import partial
 
 from lablib.recordings import measuring
 from lablib.tables import render
@@ -22,10 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Fails if a program called safe goes wrong, or if two things that must agree do not."""
     from lablib.classroom import recorder
-    from streamsan.validation import addresses
-    from streamsan.validation import stand_in
     from lablib.cli.validation.fuzz import fuzz
     from lablib.cli.validation.native import can_run_here, compare_exports
+    from streamsan.validation import addresses, stand_in
 
     measuring.this_machine()  # With no GPU, say so before making the programs.
     count = whole_number(options.programs, "--programs", "1000")
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"{skipped} more need a feature that this machine lacks.")
     failed = bool(report["safe_seeds_that_went_wrong"]) or agreeing < len(rows)
     for library in stand_in.LIBRARIES:
-        for verify in (stand_in.verify, addresses.verify):
+        for verify in (partial(stand_in.verify, render=render), addresses.verify):
             with measuring.gpu_turn():
                 text, holds = verify(library, count, options.seed)
             print(f"\n{text}", flush=True)

@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 from lablib import settings
 from lablib.errors import ExperimentFailed, Unusable
-from streamsan.wording import brief
 from lablib.jobs import Job
 from lablib.jobs.process import Child, start_server
 from lablib.live.server import Outcome
+from streamsan.wording import brief
 
 # Each of these would change the very behaviour under study.
 _UNSET = (

@@ -10,10 +10,9 @@ import sys
 from typing import Any
 
 from lablib.errors import Unusable
-from lablib.installation import CUDA_TORCH
-from streamsan.wording import brief
-from lablib.installation import load_cuda
+from lablib.installation import CUDA_TORCH, load_cuda
 from lablib.live.failures import cannot_launch
+from streamsan.wording import brief
 
 _ATTRIBUTES = (
     "AsyncEngineCount",

@@ -14,9 +14,9 @@ from lablib.errors import CudaError
 from lablib.gpu.timing import clock, gate, wait_for_gpu
 from lablib.live.executor import ProgramExecutor
 from lablib.live.failures import is_a_lack, status_of
+from lablib.progress import progress
 from streamsan.program.calls import HOST_WAITS, WORK, Action
 from streamsan.program.model import Program
-from lablib.progress import progress
 
 _MAY_WAIT = {Action.COPY, Action.FILL, Action.FREE, Action.REGISTER, Action.UNREGISTER}
 _CALLS_GATED = 48

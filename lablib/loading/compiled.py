@@ -12,8 +12,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from lablib import atomic
-from lablib import settings
+from lablib import atomic, settings
 from lablib.errors import Unavailable
 
 _FLAGS = ["-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread"]

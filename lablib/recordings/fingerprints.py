@@ -1,4 +1,4 @@
-"""A hash of the code in lablib that a measurement runs, which the result's key does not cover.
+"""A hash of our code that a measurement runs, which the result's key does not cover.
 
 Definitions are found by name alone, so moving one to another file keeps the hash. If two have the
 same name, both count.
@@ -13,24 +13,25 @@ from typing import Any
 
 from lablib.recordings.format import digest
 from lablib.recordings.syntax import syntax
+from streamsan.program.packages import OUR_MODULES
 
-PACKAGE = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 MEASURING_CODE = (
-    "gpu/*",
-    "live/executor.py",
-    "live/runner.py",
-    "loading/*",
-    "programs/calls.py",
-    "programs/flow.py",
-    "programs/kernels.cu",
-    "programs/stamps.py",
+    "lablib/gpu/*",
+    "lablib/live/executor.py",
+    "lablib/live/runner.py",
+    "lablib/loading/*",
+    "streamsan/program/calls.py",
+    "streamsan/program/flow.py",
+    "streamsan/program/kernels.cu",
+    "streamsan/program/stamps.py",
 )
 _C_TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|\w+|\S)', re.DOTALL)
 
 
 def fingerprint(code: Any) -> str:
     """A hash of the definitions that `code` uses, directly or through other definitions."""
-    definitions = _definitions(PACKAGE)
+    definitions = _definitions(ROOT)
     reached: set[str] = set()
     names = names_in(code)
     while new := names.intersection(definitions) - reached:
@@ -46,10 +47,10 @@ def names_in(tree: Any) -> set[str]:
 
 
 @cache
-def _definitions(package: Path) -> dict[str, list[tuple[str, set[str]]]]:
+def _definitions(root: Path) -> dict[str, list[tuple[str, set[str]]]]:
     """By name, each definition's hash and the names in it. A C file goes by its quoted name."""
     found = defaultdict(list)
-    for file in (file for pattern in MEASURING_CODE for file in package.glob(pattern)):
+    for file in (file for pattern in MEASURING_CODE for file in root.glob(pattern)):
         if file.suffix in (".c", ".cu"):
             tokens = filter(None, _C_TOKEN.findall(file.read_text(encoding="utf-8")))
             found[ascii(file.name)].append((digest(list(tokens)), set[str]()))
@@ -81,5 +82,5 @@ class _Essentials(ast.NodeTransformer):
         return ast.Raise()
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        is_module = isinstance(node.value, str) and node.value.startswith("lablib.")
+        is_module = isinstance(node.value, str) and node.value.startswith(OUR_MODULES)
         return ast.Constant("lablib") if is_module else node

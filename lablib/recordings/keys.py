@@ -9,9 +9,9 @@ from typing import Any
 from lablib.errors import BadType
 from lablib.jobs import globals_of
 from lablib.plain import plain
-from streamsan.program.model import Program
 from lablib.recordings.format import digest
 from lablib.recordings.syntax import tree_of
+from streamsan.program.model import Program
 
 METHOD = 1
 """A constant part of every key. Changes to the measuring code are tracked by fingerprints."""

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from lablib.errors import LabError, Unavailable, Unusable
-from lablib.installation import CUDA_TORCH
-from lablib.installation import INSTALL
+from lablib.installation import CUDA_TORCH, INSTALL
 from lablib.jobs import Job
 from lablib.live import lock, machine
 from lablib.live.client import WORKER

@@ -7,11 +7,11 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from streamsan.check.report import Report
 from lablib.errors import NoRoom
 from lablib.jobs import Job
 from lablib.jobs.child import connect
 from lablib.jobs.process import Child, start_server
+from streamsan.check.report import Report
 from streamsan.program.model import Gap, Program
 from streamsan.units import format_size
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lablib.jobs import Job
-from streamsan.program.model import Program
 from lablib.recordings.fingerprints import fingerprint
+from streamsan.program.model import Program
 
 
 @dataclass(frozen=True)

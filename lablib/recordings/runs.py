@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 from lablib.errors import NotRecorded
 from lablib.jobs import Job
-from streamsan.program.calls import HOST_WAITS
-from streamsan.program.model import Program, require_program
-from streamsan.program.stamps import require_runnable
 from lablib.recordings.backend import obtain
 from lablib.recordings.keys import identity, program_key
 from lablib.recordings.request import Request
 from lablib.samples import format_spread
+from streamsan.program.calls import HOST_WAITS
+from streamsan.program.model import Program, require_program
+from streamsan.program.stamps import require_runnable
 from streamsan.units import whole_number
 
 DEFAULT_TRIALS = 100

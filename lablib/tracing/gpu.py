@@ -20,11 +20,10 @@ from streamsan.program.calls import Memory
 from streamsan.trace.cupy.session import Session, named
 from streamsan.trace.cupy.streams import number_of
 from streamsan.trace.device import values
-from streamsan.trace.log import CAPACITY
-from streamsan.trace.memory import Use, span
+from streamsan.trace.memory import CAPACITY, Use, span
 from streamsan.units import MiB, whole_number
 
-FOLDER = Path(__file__).parents[2] / "gpu"
+FOLDER = Path(__file__).parents[1] / "gpu"
 _PIECE = 16
 _COSTLY = 16 * MiB
 
@@ -46,6 +45,7 @@ class _Loaded(ModuleType):
 
 def modules(session: Session, stand_ins: dict[str, ModuleType]) -> dict[str, ModuleType]:
     session.log.sites.libraries[FOLDER] = "gpu"
+    session.log.sites.libraries[Path(__file__).parent] = "gpu"
     paths = {f"lablib.gpu.{p.stem}".removesuffix(".__init__"): p for p in FOLDER.glob("*.py")}
     made: dict[str, ModuleType] = {name: _Loaded(name) for name in paths}
     known = stand_ins | made

@@ -9,11 +9,11 @@ from typing import Any
 from lablib.errors import BadValue, LabError
 from lablib.progress_bar import bar_html, shown_by
 from lablib.recordings.unrecorded import Unrecorded
-from streamsan.units import KiB, format_size
 from lablib.views import choices as saved
 from lablib.views.controls import Output, show_controls
 from lablib.views.picture import Bundle, Picture, bundle
 from lablib.views.unrecorded import order_of
+from streamsan.units import KiB, format_size
 
 
 class Explorer:

@@ -9,6 +9,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from matplotlib.path import Path
 
+from lablib.views.picture import Drawing, view, wrapped
+from lablib.views.steps import CPU, Layout, Step, noun
+from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, blank, filled, heading
 from streamsan.check.report import Report
 from streamsan.check.traced import api_name
 from streamsan.program.calls import COPIES, HOST_WAITS, HOST_WORK, Action, Memory
@@ -16,9 +19,6 @@ from streamsan.program.elements import elements, is_unnamed
 from streamsan.program.listing import is_sleep
 from streamsan.program.model import Call, Program, Region
 from streamsan.units import format_size
-from lablib.views.picture import Drawing, view, wrapped
-from lablib.views.steps import CPU, Layout, Step, noun
-from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, blank, filled, heading
 
 # The axes' units are inches, and y grows downwards.
 _ROW, _GAP, _GUTTER, _MARGIN, _WIDEST = 0.42, 0.13, 0.42, 0.68, 3.3

@@ -9,16 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 
-from streamsan.check.report import Report
 from lablib.errors import BadType
-from streamsan.program.calls import COPIES, HOST_WORK, Action
-from streamsan.program.model import Call, Program
 from lablib.recordings.runs import Run, Timing
-from streamsan.units import counted, format_ms
 from lablib.views.order import memory_kind, order
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.steps import noun
 from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, canvas, filled, subtitle
+from streamsan.check.report import Report
+from streamsan.program.calls import COPIES, HOST_WORK, Action
+from streamsan.program.model import Call, Program
+from streamsan.units import counted, format_ms
 
 _LEFT, _HEIGHT = 1.25, 0.56
 _MUCH_LONGER, _TIMING_COST_MS = 1.15, 0.25

@@ -1,8 +1,8 @@
 """The order of an experiment that has no result."""
 
-from streamsan.check.report import Report
 from lablib.recordings.unrecorded import Unrecorded
 from lablib.views.picture import Picture
+from streamsan.check.report import Report
 
 
 def order_of(result: Unrecorded) -> Picture | None:

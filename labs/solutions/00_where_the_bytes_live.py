@@ -1,8 +1,7 @@
 """Solutions to lab 00. Run this file, or copy a function into the notebook."""
 
 import lablib
-from lablib import Cuda
-from lablib import MiB
+from lablib import Cuda, MiB
 from lablib.course.places import lesson
 
 

@@ -3,8 +3,7 @@
 import math
 
 import lablib
-from lablib import Cuda
-from lablib import MiB
+from lablib import Cuda, MiB
 from lablib.course.clocks import lesson
 
 

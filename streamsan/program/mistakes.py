@@ -105,7 +105,7 @@ _MISUSES = {
 }
 """Plain words for Python's own."""
 _NOT_THE_LEARNERS = re.compile(
-    r"lablib\.(programs\..*|units)|contextlib|threading|concurrent\..*|multiprocessing\..*"
+    r"streamsan\.(program\..*|units)|contextlib|threading|concurrent\..*|multiprocessing\..*"
 )
 """An error that is raised in one of these modules belongs to the line that called it."""
 

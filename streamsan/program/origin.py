@@ -23,10 +23,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsan.program.packages import acts_unseen, is_own, is_own_module
+from streamsan.program.packages import OUR_MODULES, OURS, acts_unseen, is_own, is_own_module
 from streamsan.units import MiB
 
-_SHARED_PACKAGES = {"lablib", "cupy", "cupy_backends", "cupyx", "cuda"}
+_SHARED_PACKAGES = {*OURS, "cupy", "cupy_backends", "cupyx", "cuda"}
 _MOST_OBJECTS, _MOST_BYTES = 100_000, 256 * MiB
 _ON_DESCRIPTORS = {"fdopen", "pwrite", "pwritev", "read", "readv", "write", "writev"}
 """The functions of `os` that may use a file which was opened before the run."""
@@ -196,8 +196,8 @@ class _Pickler(pickle.Pickler):
             for base in value.__bases__:
                 self.persistent_id(base)
         elif isinstance(value, FunctionType):
-            is_lablibs = str(value.__module__).startswith("lablib.")
-            if not is_lablibs and is_own(value.__code__.co_filename):
+            is_ours = str(value.__module__).startswith(OUR_MODULES)
+            if not is_ours and is_own(value.__code__.co_filename):
                 self.variables += _variables_of(value)
 
 
@@ -217,7 +217,7 @@ def _require_audited(module: str) -> None:
 
 def _is_own_class(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
-    is_constant = issubclass(kind, Enum) or kind.__module__.startswith("lablib.")
+    is_constant = issubclass(kind, Enum) or kind.__module__.startswith(OUR_MODULES)
     is_own_class = module is None or kind.__module__ == "__main__" or is_own_module(module)
     return is_own_class and not is_constant
 

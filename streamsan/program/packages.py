@@ -8,13 +8,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-_LABLIB = Path(__file__).resolve().parents[1]
+OURS = ("streamsan", "lablib")
+"""The packages of this wheel, whose code is not the user's."""
+OUR_MODULES = tuple(f"{package}." for package in OURS)
+TRACER = ("streamsan.trace.", "lablib.tracing.")
+"""How the names of the modules that hold stand-ins begin."""
+_ROOT = Path(__file__).resolve().parents[2]
 _LIBRARIES = [
     Path(folder).resolve()
     for folder in (*map(sysconfig.get_path, ("stdlib", "platstdlib")), site.getusersitepackages())
 ]
-_AUDITED = """cuda cupy cupy_backends cupyx einops lablib numpy scipy torch tqdm typing_extensions
-    pytest _pytest"""
+_AUDITED = """cuda cupy cupy_backends cupyx einops lablib numpy scipy streamsan torch tqdm
+    typing_extensions pytest _pytest"""
 """Whatever these do outside the process raises one of Python's audit events first."""
 _NOT_AUDITED = "atexit curses dbm multiprocessing scipy.io shelve tkinter turtle"
 """The parts of those packages and of Python's library that act unseen, or after the run."""
@@ -22,15 +27,15 @@ _NOT_AUDITED = "atexit curses dbm multiprocessing scipy.io shelve tkinter turtle
 
 @cache
 def is_own(file: str) -> bool:
-    """Whether a file is the user's: not part of Python, of an installed package or of lablib.
+    """Whether a file is the user's: not part of Python, of an installed package or of ours.
 
     The course's own labs count as the user's.
     """
     if file.startswith("<"):
         return not file.startswith("<frozen")
     path = Path(file).resolve()
-    if path.is_relative_to(_LABLIB):
-        return path.is_relative_to(_LABLIB / "course")
+    if any(path.is_relative_to(_ROOT / package) for package in OURS):
+        return path.is_relative_to(_ROOT / "lablib" / "course")
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     is_installed |= any(map(_has_torch, path.parents))
     return not is_installed and not any(map(path.is_relative_to, _LIBRARIES))

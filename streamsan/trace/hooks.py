@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsan.program.packages import names_in
+from streamsan import extensions
+from streamsan.program.packages import TRACER, names_in
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import effects, host, indirect
 from streamsan.trace.effects import Pending
@@ -48,7 +49,8 @@ unseen: Callable[[str], None] = lambda name: None  # noqa: E731
 
 @cache
 def is_replaced(module: str) -> bool:
-    return any(f"{module}.".startswith(f"{root}.") for root in stand_ins.ROOTS)
+    roots = [*stand_ins.ROOTS, *extensions.STAND_INS]
+    return any(f"{module}.".startswith(f"{root}.") for root in roots)
 
 
 def module_of(value: object) -> str:
@@ -62,7 +64,7 @@ def module_of(value: object) -> str:
 
 def is_stand_in(value: object) -> bool:
     module = module_of(value)
-    return is_replaced(module) or module.startswith("streamsan.trace.")
+    return is_replaced(module) or module.startswith(TRACER)
 
 
 _is_stand_in_class: Callable[[Any], bool] = cache(is_stand_in)

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsan.program.packages import OURS
 from streamsan.trace.log import Log
 from streamsan.trace.memory import Array, address_of, as_array, picked_runs
 
@@ -90,7 +91,7 @@ def _parts(kind: type, attributes: bool) -> Callable[[Any], Iterable[Any]] | Non
     if kind in (type({}.values()), type({}.items())):
         return list
     is_plain = kind is SimpleNamespace or any(hasattr(kind, name) for name in _SHOWS_ITS_PARTS)
-    is_ours = str(kind.__module__).startswith(("lablib", "cupy", "torch", "numpy", "builtins"))
+    is_ours = str(kind.__module__).startswith((*OURS, "cupy", "torch", "numpy", "builtins"))
     return attributes_of if (attributes or is_plain) and not is_ours else None
 
 

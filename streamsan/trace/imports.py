@@ -7,7 +7,8 @@ from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoad
 from types import ModuleType
 from typing import Any
 
-from streamsan.program.packages import names_in
+from streamsan import extensions
+from streamsan.program.packages import OUR_MODULES, TRACER, names_in
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import hooks
 from streamsan.trace.hooks import is_replaced, is_stand_in, module_of
@@ -35,7 +36,9 @@ class Imports:
         for name, module in stand_ins.modules(self._log).items():
             sys.modules[name] = module
             vars(module).update(__spec__=ModuleSpec(name, None, is_package=True), __path__=[])
-        self._undo.set(sys.modules["lablib"], "gpu", sys.modules["lablib.gpu"])
+        for name in extensions.STAND_INS:
+            parent, _, child = name.rpartition(".")
+            self._undo.set(sys.modules[parent], child, sys.modules[name])
         self._undo.set(sys, "path", list(sys.path))
         finder: Any = self
         sys.meta_path.insert(0, finder)
@@ -86,7 +89,7 @@ class Imports:
             name
             for name, module in self._new_modules().items()
             if not is_replaced(name) and not self._user.has_module(module)
-            if not f"{name}.".startswith(("streamsan.trace.", "torch."))
+            if not f"{name}.".startswith((*TRACER, "torch."))
             if any(
                 is_stand_in(v) and id(v) not in for_torch for v in list(names_in(module).values())
             )
@@ -106,7 +109,7 @@ class Imports:
         pairs = sorted(self.patched.values(), key=lambda pair: "cuda" in module_of(pair[0]))
         originals = {id(new): old for old, new in pairs}
         for name, module in self._new_modules().items():
-            if originals and not name.startswith("lablib."):
+            if originals and not name.startswith(OUR_MODULES):
                 names = names_in(module)
                 names.update({n: originals[id(v)] for n, v in names.items() if id(v) in originals})
             if is_replaced(name) or name in tainted or self._user.has_module(module):

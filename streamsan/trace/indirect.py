@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsan.program.packages import is_own_module
+from streamsan.program.packages import OURS, is_own_module
 from streamsan.trace import effects, host
 from streamsan.trace.effects import Effect, Pending, identify
 from streamsan.trace.memory import Use, span
@@ -24,7 +24,7 @@ Receiver = Callable[[Any], object]
 
 _SMALLEST_ADDRESS = 1 << 32
 _CODE = (type, ModuleType, FunctionType, FrameType, GeneratorType, CoroutineType)
-_FOLLOWED = ("lablib", "torch", "cupy")
+_FOLLOWED = (*OURS, "torch", "cupy")
 _MAKE_VIEWS = ("asarray", "asanyarray", "ascontiguousarray", "shape", "size", "ndim")
 _LOOK_AT_VALUES = (
     effects.reads,

@@ -15,12 +15,10 @@ from typing import Any
 from streamsan.program.calls import Memory
 from streamsan.program.model import Allocation, Program, Region, StreamInfo
 from streamsan.trace import layouts
-from streamsan.trace.memory import CAPACITY, Block, Use, span
+from streamsan.trace.memory import Block, Use, span
 from streamsan.trace.memory_log import MemoryLog
 from streamsan.trace.naming import names_of
 from streamsan.trace.sites import identity
-
-__all__ = ["CAPACITY", "Log"]
 
 
 class Log(MemoryLog):

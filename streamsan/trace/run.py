@@ -28,9 +28,9 @@ from types import MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 from streamsan.check.report import Report
-from streamsan.torch_versions import NO_TORCH
 from streamsan.program.model import Gap, Program, Site
 from streamsan.program.origin import Edited, NotCopied, Retrace, remember
+from streamsan.torch_versions import NO_TORCH
 from streamsan.trace import hooks, host, interrupts, sources, threads, unfreed
 from streamsan.trace.current import DEFAULTS, Options, only_trace
 from streamsan.trace.gaps import MemoryLimit, NoCudaCall, NotFollowed, NoTorch

@@ -13,6 +13,7 @@ from typing import Any
 
 from streamsan.program.model import Site
 from streamsan.program.names import expressions
+from streamsan.program.packages import TRACER
 
 _USER = "user"
 identity = object.__hash__
@@ -68,7 +69,7 @@ class Sites:
                 kind = kind_of(code.co_filename)
                 if kind is _USER:
                     key += (identity(code), frame.f_lasti)
-                elif str(module).startswith(("streamsan.trace.", "torch.")):
+                elif str(module).startswith((*TRACER, "torch.")):
                     ours[module] = kind
             if kind and not key:
                 inner = frame

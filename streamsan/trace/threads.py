@@ -18,6 +18,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from streamsan.program.model import Gap, Site
+from streamsan.program.packages import TRACER
 from streamsan.trace import hooks
 from streamsan.trace.gaps import NotFollowed
 from streamsan.trace.log import Log
@@ -293,7 +294,7 @@ def install(
         @wraps(method)
         def call(self: object, *args: Any, **kwargs: Any) -> Any:
             caller: Any = sys._getframe(1)
-            while caller.f_globals.get("__name__", "").startswith("streamsan.trace."):
+            while caller.f_globals.get("__name__", "").startswith(TRACER):
                 caller = caller.f_back
             is_poll = hooks.is_rewritten(caller.f_code) and is_limited(*args, **kwargs)
             if is_poll and threads.may_be_late(self):

@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any, cast
 
-from streamsan.program.packages import names_in
+from streamsan.program.packages import OURS, names_in
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import versions
 from streamsan.trace.imports import Imports
@@ -19,7 +19,7 @@ from streamsan.trace.log import Log
 from streamsan.trace.undo import Undo
 from streamsan.trace.user_code import UserCode
 
-_WITHOUT_TORCH = {"lablib", "numpy", *sys.stdlib_module_names, *stand_ins.ROOTS} - {"importlib"}
+_WITHOUT_TORCH = {*OURS, "numpy", *sys.stdlib_module_names, *stand_ins.ROOTS} - {"importlib"}
 """Any other package may lead to PyTorch."""
 
 

@@ -10,11 +10,9 @@ from functools import partial, partialmethod, wraps
 from types import FunctionType
 from typing import Any
 
-from streamsan.torch_versions import GET_WORKING_TORCH
-from streamsan.torch_versions import MEASURED_TORCH
-from streamsan.torch_versions import NEWEST_TORCH
-from streamsan.wording import brief
+from streamsan.torch_versions import GET_WORKING_TORCH, MEASURED_TORCH, NEWEST_TORCH
 from streamsan.trace import host
+from streamsan.wording import brief
 
 _assumed: list[bool] = []
 

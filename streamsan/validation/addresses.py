@@ -10,11 +10,11 @@ from typing import Any
 
 from streamsan.check.model import Verdict
 from streamsan.check.ordering import Ordering
+from streamsan.errors import ExperimentFailed, Unavailable
 from streamsan.validation import real
 from streamsan.validation.libraries import Allocated, Library
 from streamsan.validation.random_arrays import Array, Step, random_steps
 from streamsan.validation.stand_in import LIBRARIES, trace_source
-from streamsan.errors import ExperimentFailed, Unavailable
 
 PROGRAMS = 100
 BUSY_MS = 10

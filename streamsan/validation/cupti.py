@@ -16,10 +16,10 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+from streamsan.errors import Unavailable
 from streamsan.validation.idioms import Idiom, idioms
 from streamsan.validation.libraries import Library
 from streamsan.validation.real import serve
-from streamsan.errors import Unavailable
 
 BUSY = ("s", "t", "null")
 BUSY_MS = 20

@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from streamsan.validation.libraries import LIBRARIES
 from streamsan.errors import ExperimentFailed, Unavailable
+from streamsan.validation.libraries import LIBRARIES
 
 _SECONDS = 600
 _UNAVAILABLE = 3

@@ -5,20 +5,19 @@ import re
 import tempfile
 import textwrap
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import lablib
-from streamsan.validation import cupti
-from streamsan.validation import outcomes
-from streamsan.validation import real
+from streamsan.check.report import Report
+from streamsan.errors import Unavailable
+from streamsan.program.model import Program
+from streamsan.torch_versions import MEASURED_TORCH
+from streamsan.trace.gaps import DependsOnVersion
+from streamsan.trace.run import trace_function
+from streamsan.validation import cupti, outcomes, real
 from streamsan.validation.idioms import Idiom, idioms
 from streamsan.validation.steps import driver_steps, traced_steps
-from streamsan.errors import Unavailable
-from streamsan.torch_versions import MEASURED_TORCH
-from streamsan.program.model import Program
-from lablib.tables import render
-from streamsan.trace.gaps import DependsOnVersion
 
 LIBRARIES = {"cupy": "CuPy", "torch": "PyTorch"}
 _PAGEABLE_UPLOAD = re.compile(r"async copy .* from (h|pageable) ")
@@ -50,7 +49,9 @@ _DOWNLOADS = {
 """How each library prepares a download for each busy stream, queues it, and waits for all."""
 
 
-def verify(library: str, count: int, first_seed: int) -> tuple[str, bool]:
+def verify(
+    library: str, count: int, first_seed: int, render: Callable[[Any], str]
+) -> tuple[str, bool]:
     """Run the random programs and the idioms on the GPU. Gives a report, and whether all held."""
     title = LIBRARIES[library]
     seeds = range(first_seed, first_seed + min(count, outcomes.PROGRAMS))
@@ -86,9 +87,11 @@ def trace_source(source: str) -> Program:
         path = Path(folder, "traced.py")
         path.write_text(text, encoding="utf-8")
         exec(compile(text, path, "exec"), scope)
-        program = lablib.trace(scope["traced"])
+        outcome = trace_function(scope["traced"], (), {})
         linecache.checkcache(str(path))
-    return program
+    if outcome.own_error:
+        raise outcome.own_error
+    return outcome.program
 
 
 def idiom_mismatches(library: str, rows: list[dict[str, Any]]) -> dict[str, str]:
@@ -126,7 +129,7 @@ def mismatch(idiom: Idiom, row: dict[str, Any]) -> str:
     traced = traced_steps(idiom, program, (call for call in calls if call.site.line != line - 1))
     if seen != traced and not _ONLY_WAITS.match(f"{idiom.library}: {idiom.code}"):
         return f"GPU: {'; '.join(seen) or 'nothing'}. Stand-in: {'; '.join(traced) or 'nothing'}."
-    racing = {f.lines[-1] for f in lablib.check(program).findings if f.verdict == "race"}
+    racing = {f.lines[-1] for f in Report(program).findings if f.verdict == "race"}
     waited = {busy for read, busy in enumerate(cupti.BUSY, line + 1) if read not in racing}
     if phantom := sorted(waited - set(row["waited_for"])):
         return f"The checker takes the CPU to wait for {', '.join(phantom)}, and it did not."
@@ -146,7 +149,7 @@ def compare_programs(library: str, rows: list[dict[str, Any]]) -> dict[str, Any]
             not_compared.append(row["seed"])
             continue
         program = trace_source(f"{made.source}return program()")
-        verdict = str(lablib.check(program).verdict)
+        verdict = str(Report(program).verdict)
         went_wrong = any(list(values) != program.value for values, _ in row["outcomes"])
         trials += sum(count for _, count in row["outcomes"])
         programs[verdict] += 1

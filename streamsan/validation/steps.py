@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from streamsan.validation.idioms import Idiom
 from streamsan.program.calls import Action
 from streamsan.program.model import Call, Program, Region
+from streamsan.validation.idioms import Idiom
 
 _USERS_ARRAYS = {name: name for name in "hprde"} | {"hm": "h", "pm": "p", "m": "d"}
 _STREAMS = ("null", "s", "t", "b", "ptds")

@@ -4,12 +4,12 @@ import gc
 
 import pytest
 
-from streamsan.check.fixes import traced_fixer
-from streamsan.check.report import Report
 from lablib.classroom.course import SHIPPED
 from lablib.classroom.kernel import kernel_for
-from streamsan.program.model import Program
 from lablib.recordings import lookup
+from streamsan.check.fixes import traced_fixer
+from streamsan.check.report import Report
+from streamsan.program.model import Program
 
 # For each lab, the verdict and the second line of each finding that gets only advice.
 ADVICE = {

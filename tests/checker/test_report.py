@@ -8,8 +8,7 @@ from dataclasses import replace
 import pytest
 
 import lablib
-from lablib import KiB
-from lablib import LabError
+from lablib import KiB, LabError
 from streamsan.check.rules import OBSERVED_RULES, PROMISES, RULES
 from streamsan.program.model import Site
 

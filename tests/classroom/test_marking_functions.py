@@ -12,8 +12,7 @@ from fractions import Fraction
 import psutil
 import pytest
 
-from lablib import MiB
-from lablib import trace
+from lablib import MiB, trace
 from lablib.classroom import Exercise, choices
 from lablib.classroom.marking import guard
 from lablib.course.clocks import lesson as clocks

@@ -20,8 +20,8 @@ from lablib.recordings import lookup, measuring, store
 from lablib.recordings.format import load
 from lablib.recordings.result import Source
 from lablib.recordings.runs import Run
-from streamsan.units import GiB, MiB
 from lablib.views.explorer import Explorer
+from streamsan.units import GiB, MiB
 from tests import shell
 
 SHIPPED = load(store.SHIPPED / "h100.json")

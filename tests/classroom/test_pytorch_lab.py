@@ -6,16 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamsan.check.report import Report
 from lablib.classroom.course import SHIPPED
 from lablib.classroom.exercises import Mark
 from lablib.classroom.predictions import Reveal
 from lablib.cli import main
 from lablib.course.pytorch import lesson
 from lablib.course.pytorch.experiments import lines_that_wait
-from streamsan.torch_versions import NO_TORCH
 from lablib.installation import has_torch
 from lablib.views.picture import Picture
+from streamsan.check.report import Report
+from streamsan.torch_versions import NO_TORCH
 from tests import doubles, shell
 
 LAB = SHIPPED.lab("10")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lablib import MiB
-from lablib import cli
+from lablib import MiB, cli
 from lablib.classroom import Course, recorder
 from lablib.classroom.neighbours import usual_values
 from lablib.errors import Unavailable

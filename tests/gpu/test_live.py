@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 import lablib
-from lablib import GiB
-from lablib import MiB
+from lablib import GiB, MiB
 from lablib.cli.validation.fuzz import fuzz
 from lablib.cli.validation.native import built, compare_exports
 from lablib.course.places import experiments as places

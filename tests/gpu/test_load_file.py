@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import lablib
-from lablib import GiB
-from lablib import MiB
+from lablib import GiB, MiB
 from lablib.errors import Unavailable
 from lablib.loading.ring import Reader
 

@@ -9,8 +9,7 @@ import warnings
 import pytest
 
 import lablib
-from lablib import KiB
-from lablib import MiB
+from lablib import KiB, MiB
 from streamsan.check.ordering import Ordering
 from streamsan.check.rules import OBSERVED_RULES, PROMISES, SMALL_UPLOAD, HostWait
 

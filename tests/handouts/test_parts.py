@@ -1,12 +1,12 @@
 import textwrap
 from pathlib import Path
 
-from streamsan.check.rules import Basis, HostWait, Rule
 from lablib.classroom import course
 from lablib.classroom.handouts import code, prose
 from lablib.classroom.handouts.card import WAITS, card
 from lablib.classroom.handouts.folklore import FOLKLORE, claims_about
 from lablib.classroom.handouts.notation import Notation
+from streamsan.check.rules import Basis, HostWait, Rule
 
 CELL = textwrap.dedent("""\
     @lablib.experiment(needs=["mapping"])

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from streamsan.check.rules import RULES
 from lablib.classroom.course import SHIPPED
 from lablib.classroom.handouts import build, code, prose
 from lablib.classroom.handouts.build import CARD, KEY, SPELLINGS, deck_name, worksheet_name
@@ -13,6 +12,7 @@ from lablib.classroom.handouts.card import WAITS
 from lablib.classroom.handouts.folklore import FOLKLORE
 from lablib.cli import main
 from lablib.recordings import store
+from streamsan.check.rules import RULES
 
 SIZES = {"a4": (595, 842), "letter": (612, 792)}
 LABS = SHIPPED.labs()

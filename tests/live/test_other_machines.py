@@ -10,8 +10,7 @@ import threading
 import pytest
 
 import lablib
-from lablib import GiB
-from lablib import MiB
+from lablib import GiB, MiB
 from lablib.cli import main
 from lablib.course.places import experiments as places
 from lablib.course.registration import experiments as registration

@@ -8,9 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from lablib import GiB
-from lablib import KiB
-from lablib import MiB
+from lablib import GiB, KiB, MiB
 from lablib.errors import BadValue
 from lablib.loading import reader_pool
 from lablib.loading.reader_pool import ReaderPool

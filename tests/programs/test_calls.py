@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from lablib import Cuda
+from lablib.recordings.features import FEATURES
 from streamsan.check.rules import DOCUMENTED
 from streamsan.program.calls import ARGUMENTS, CALLS, Action
-from lablib.recordings.features import FEATURES
 
 NEEDED_ARGUMENTS = {
     Action.ALLOCATE: {"result", "size"},

@@ -9,8 +9,7 @@ import pkgutil
 from typing import Any
 
 import lablib.course
-from lablib import MiB
-from lablib import experiment
+from lablib import MiB, experiment
 from lablib.recordings.experiments import Experiment
 
 STEPS = [1, 2.5, "three"]

@@ -19,15 +19,15 @@ REQUESTS = {
 
 @pytest.fixture
 def package(tmp_path):
-    for folder in ("gpu", "live", "loading", "programs"):
+    for folder in ("lablib/gpu", "lablib/live", "lablib/loading", "streamsan/program"):
         ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(fingerprints.PACKAGE / folder, tmp_path / folder, ignore=ignored)
-    return tmp_path
+        shutil.copytree(fingerprints.ROOT / folder, tmp_path / folder, ignore=ignored)
+    return tmp_path / "lablib"
 
 
 def changed_in(package, monkeypatch):
     before = {name: request.fingerprint for name, request in REQUESTS.items()}
-    monkeypatch.setattr(fingerprints, "PACKAGE", package)
+    monkeypatch.setattr(fingerprints, "ROOT", package.parent)
     return [name for name, request in REQUESTS.items() if request.fingerprint != before[name]]
 
 

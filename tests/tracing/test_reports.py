@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 import lablib
+from lablib.views.order import order
+from lablib.views.steps import Layout
 from streamsan.check.fixes import traced_fixer
-from streamsan.validation.random_cupy import random_cupy
 from streamsan.trace import versions
 from streamsan.trace.limits import limits
 from streamsan.trace.run import trace_script
-from lablib.views.order import order
-from lablib.views.steps import Layout
+from streamsan.validation.random_cupy import random_cupy
 
 HERE = Path(__file__).parent
 IMPORTS = (

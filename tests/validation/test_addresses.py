@@ -6,11 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamsan.validation import addresses
-from streamsan.validation import real
+from lablib.errors import Unavailable
+from streamsan.validation import addresses, real
 from streamsan.validation.libraries import Allocated
 from streamsan.validation.random_arrays import Array, Step, random_steps
-from lablib.errors import Unavailable
 
 FOLDER = Path(__file__).parent
 

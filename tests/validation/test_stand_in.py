@@ -6,13 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from streamsan.validation import cupti
-from streamsan.validation import outcomes
-from streamsan.validation import real
-from streamsan.validation import stand_in
-from streamsan.validation.idioms import idioms
 from lablib.errors import ExperimentFailed, Unavailable
+from lablib.tables import render
 from streamsan.trace import versions
+from streamsan.validation import cupti, outcomes, real, stand_in
+from streamsan.validation.idioms import idioms
 
 FOLDER = Path(__file__).parent
 PROGRAMS = {name: real.load(FOLDER / f"random_{name}.jsonl") for name in stand_in.LIBRARIES}
@@ -100,11 +98,11 @@ def gpu(monkeypatch):
 
 
 def test_verify_fails_on_a_mismatch(gpu):
-    text, holds = stand_in.verify("cupy", 1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0, render)
     assert holds
     assert "agree on 1 of 1 idioms" in text
     gpu[cupti]["calls"].pop()
-    text, holds = stand_in.verify("cupy", 1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0, render)
     assert not holds
     assert DOWNLOAD in text
 
@@ -112,21 +110,21 @@ def test_verify_fails_on_a_mismatch(gpu):
 @pytest.mark.parametrize("change", [{"outcomes": [[[1], 1]]}, {"error": "Oops"}, {"source": ""}])
 def test_verify_fails_on_a_safe_program_that_went_wrong_or_did_not_run(gpu, change):
     gpu[outcomes].update(change)
-    assert not stand_in.verify("cupy", 1, 0)[1]
+    assert not stand_in.verify("cupy", 1, 0, render)[1]
 
 
 def test_verify_waives_an_idiom_only_for_a_missing_library(gpu):
     gpu[cupti]["error"] = "ModuleNotFoundError(\"No module named 'nvmath'\")"
-    text, holds = stand_in.verify("cupy", 1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0, render)
     assert holds
     assert "Waived: 1 idioms" in text
     gpu[cupti]["error"] = "ValueError()"
-    assert not stand_in.verify("cupy", 1, 0)[1]
+    assert not stand_in.verify("cupy", 1, 0, render)[1]
 
 
 def test_verify_waives_the_idioms_without_cupti(gpu):
     gpu[cupti] = Unavailable("No CUPTI.", "Install it.")
-    text, holds = stand_in.verify("cupy", 1, 0)
+    text, holds = stand_in.verify("cupy", 1, 0, render)
     assert holds
     assert "Waived: CuPy's idioms. No CUPTI. Install it." in text
 
@@ -134,7 +132,7 @@ def test_verify_waives_the_idioms_without_cupti(gpu):
 def test_verify_waives_pytorch_where_it_has_no_gpu(gpu):
     gpu[outcomes] = Unavailable("It has no CUDA.", "Install it.")
     waived = "Waived: the stand-in for PyTorch. It has no CUDA. Install it."
-    assert stand_in.verify("torch", 1, 0) == (waived, True)
+    assert stand_in.verify("torch", 1, 0, render) == (waived, True)
 
 
 def test_a_lack_in_the_other_process_keeps_its_reason(monkeypatch):

@@ -12,8 +12,8 @@ from statistics import median
 from typing import Any
 
 from lablib.cli.benchmarks.turns import take_turns
-from streamsan.validation.libraries import Torch
 from lablib.errors import BadValue, ExperimentFailed
+from streamsan.validation.libraries import Torch
 from tools.bench import torch_timing
 
 TOOLS = ("lablib", "sanitizer")

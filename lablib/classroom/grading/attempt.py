@@ -20,12 +20,11 @@ from lablib.classroom.marking.child import attempt
 from lablib.classroom.marking.rubric import VALUES, Rubric
 from lablib.classroom.statements import Definition, Statement, run_code
 from lablib.errors import LabError
-from streamsan.wording import brief
-from streamsan.wording import shortened
+from lablib.recordings.keys import program_key
 from streamsan.program.model import Program
 from streamsan.program.packages import names_in
-from lablib.recordings.keys import program_key
 from streamsan.trace.hooks import is_replaced
+from streamsan.wording import brief, shortened
 
 _LONGEST_HINT = 5000
 _NO_VALUE = object()

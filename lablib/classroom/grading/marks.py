@@ -20,9 +20,8 @@ from lablib.classroom.marking import guard
 from lablib.classroom.marking.child import Failure
 from lablib.classroom.marking.rubric import SAFE, VALUES
 from lablib.errors import LabError
-from streamsan.wording import brief
-from streamsan.wording import shortened
 from streamsan.units import GiB, format_size
+from streamsan.wording import brief, shortened
 
 LIMITS = guard.Limits(cpu_seconds=20, wait_seconds=20, memory=2 * GiB, confined=True)
 RULE = (

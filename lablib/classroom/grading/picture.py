@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
-from streamsan.units import counted
 from lablib.views import style
 from lablib.views.choices import Choice
 from lablib.views.picture import Drawing, wrapped
+from streamsan.units import counted
 
 _LINE, _BAR, _LEFT = 0.18, 0.27, 3.0
 _MOST_QUESTIONS = 20

@@ -7,8 +7,9 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from lablib.classroom.course import SHIPPED
+from streamsan.program.packages import OURS
 
-_PACKAGE = Path(__file__).parents[2]
+_PACKAGES = [Path(__file__).parents[3] / package for package in OURS]
 _SYSTEM = """/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/local/lib /usr/share/zoneinfo
     /etc/alternatives /etc/ld.so.cache /etc/localtime /etc/passwd /sys/devices/system/cpu
     /nix/store /opt/homebrew/Cellar /opt/homebrew/opt /usr/local/Cellar /usr/local/opt"""
@@ -19,7 +20,7 @@ _OF_PYTHON = ("lib", "lib64", "pyvenv.cfg", "Python", "Resources")
 @cache
 def named() -> list[Path]:
     """The paths as programs name them, which may be through links."""
-    paths = [*map(Path, _SYSTEM.split()), _PACKAGE, Path(sys.executable)]
+    paths = [*map(Path, _SYSTEM.split()), *_PACKAGES, Path(sys.executable)]
     paths.append(Path(vars(sys)["_base_executable"]))
     paths += [Path(root, part) for root in (sys.prefix, sys.base_prefix) for part in _OF_PYTHON]
     for folder in _search_path():

@@ -27,8 +27,8 @@ from lablib.classroom.naming import used_by
 from lablib.classroom.solutions import has_a_placeholder, without_solution
 from lablib.classroom.workspace import ASSIGNMENT, ORIGIN, Origin, digests
 from lablib.errors import BadValue, LabError
-from streamsan.wording import brief
 from lablib.views.choices import MIME, Choice, saved_in
+from streamsan.wording import brief
 
 POINTS = 10
 _HOOK = "c.GenerateAssignment.post_convert_hook"

@@ -19,8 +19,8 @@ from lablib.classroom.grading.code import code_of
 from lablib.classroom.grading.modules import Files
 from lablib.classroom.statements import Statement
 from lablib.classroom.writefile import written_by
-from streamsan.units import MiB, counted, format_size
 from lablib.views.choices import Choice, saved_in
+from streamsan.units import MiB, counted, format_size
 
 LARGEST = 100 * MiB
 _NOTEBOOK = re.compile(r"\.ipynb|\.(json|txt)$", re.IGNORECASE)

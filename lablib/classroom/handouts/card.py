@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streamsan.check.rules import RULES, Basis, HostWait, Rule
 from lablib.classroom.handouts.folklore import FOLKLORE, Claim
+from streamsan.check.rules import RULES, Basis, HostWait, Rule
 
 WAITS = {
     HostWait.NOTHING: ("none", "nothing"),

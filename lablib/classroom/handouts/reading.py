@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import matplotlib.figure
 
 from lablib.api import Checked, Observed, run
-from streamsan.check.report import Report
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import Lab
 from lablib.classroom.handouts import code, prose
@@ -22,13 +21,14 @@ from lablib.classroom.handouts.figures import Figure, plotted, printed
 from lablib.classroom.observer import Observer
 from lablib.classroom.predictions import Question, Reveal
 from lablib.errors import LabError
-from streamsan.program.model import Program
 from lablib.recordings import lookup
 from lablib.recordings.experiments import Experiment
 from lablib.views.explorer import Explorer
 from lablib.views.order import order
 from lablib.views.picture import Picture
 from lablib.views.timeline import lane_names, working_streams
+from streamsan.check.report import Report
+from streamsan.program.model import Program
 
 
 class Answer(NamedTuple):

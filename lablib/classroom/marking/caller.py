@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from streamsan.check.report import Report
 from lablib.classroom.marking.rubric import unsafe
+from streamsan.check.report import Report
 from streamsan.program.model import Program, Site
 
 

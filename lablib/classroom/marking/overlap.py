@@ -4,10 +4,10 @@ from collections.abc import Callable, Sized
 from itertools import product
 from typing import NamedTuple
 
-from streamsan.check.ordering import Ordering
-from streamsan.check.rules import Basis
 from lablib.classroom.marking.lineage import Lineage
 from lablib.classroom.marking.steps import sort_of
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import Basis
 from streamsan.program.calls import HOST_WORK, Memory
 from streamsan.program.listing import stream_name
 from streamsan.program.model import Program

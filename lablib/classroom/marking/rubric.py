@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import accumulate, product
 from math import prod
 
+from lablib.classroom.marking.overlap import obstacle
+from lablib.classroom.marking.steps import MOVES, Flow, Step, Steps, Work
 from streamsan.check.model import Verdict
 from streamsan.check.ordering import Ordering
 from streamsan.check.report import Report
 from streamsan.check.rules import Basis
-from lablib.classroom.marking.overlap import obstacle
-from lablib.classroom.marking.steps import MOVES, Flow, Step, Steps, Work
 from streamsan.program.calls import CALLS, HOST_WORK, Memory
 from streamsan.program.model import Call, Program, require_program
 from streamsan.units import counted, format_size

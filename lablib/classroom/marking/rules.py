@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from lablib.classroom.marking.steps import sort_of
 from streamsan.check.ordering import Ordering
 from streamsan.check.rules import Basis
-from lablib.classroom.marking.steps import sort_of
 from streamsan.program.calls import WORK, Memory
 from streamsan.program.model import Call, Program
 

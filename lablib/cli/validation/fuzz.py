@@ -4,18 +4,18 @@ from collections import Counter
 from itertools import groupby
 from typing import Any
 
+from lablib.cli.validation.native import can_run_here
+from lablib.cli.validation.random_programs import random_program, streams_used
+from lablib.jobs import Job
+from lablib.recordings.measuring import measure
+from lablib.recordings.request import Request
 from streamsan.check.model import Conflict, Verdict
 from streamsan.check.ordering import Ordering
 from streamsan.check.report import Report
 from streamsan.check.rules import Basis, HostWait
-from lablib.cli.validation.native import can_run_here
-from lablib.cli.validation.random_programs import random_program, streams_used
-from lablib.jobs import Job
 from streamsan.program.calls import COPIES
 from streamsan.program.flow import trace
 from streamsan.program.model import Program
-from lablib.recordings.measuring import measure
-from lablib.recordings.request import Request
 
 
 def _provoke_in_worker(programs: list[Program]) -> Any:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from lablib.errors import ExperimentFailed, LabError, Unavailable
 from lablib.live.client import cause_of_death
-from streamsan.program.model import Program
 from lablib.recordings import measuring
 from lablib.recordings.runs import run_request
+from streamsan.program.model import Program
 
 LIMIT_S = 120
 _BAD_ACCESSES = ("SIGSEGV", "SIGBUS", "an access violation")

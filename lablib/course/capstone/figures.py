@@ -5,9 +5,9 @@ from statistics import median
 from lablib.classroom.marking.rubric import SAFE
 from lablib.classroom.traced import TracedMark
 from lablib.recordings.result import Result
-from streamsan.units import format_ms
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.style import Bar, bars
+from streamsan.units import format_ms
 
 
 def call_times(marks: dict[str, TracedMark]) -> Picture:

@@ -8,8 +8,8 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, sample
 from lablib.course.capstone.experiments import CHUNKS
-from streamsan.program.model import Program
 from lablib.recordings.result import Result
+from streamsan.program.model import Program
 from streamsan.units import MiB
 
 

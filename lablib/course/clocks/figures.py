@@ -8,9 +8,9 @@ from lablib.errors import BadValue
 from lablib.recordings.format import Machine
 from lablib.recordings.result import Result
 from lablib.samples import spread
-from streamsan.units import KiB, MiB, format_ms, format_size, gb_per_s
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.style import INK, Bar, bars, canvas, curve, log_axis, rates, time_axis
+from streamsan.units import KiB, MiB, format_ms, format_size, gb_per_s
 
 _SIZE_TICKS = [16, 256, 4 * KiB, 64 * KiB, MiB, 16 * MiB, 256 * MiB]
 _OVERLAID: dict[str, dict[str, Any]] = {

@@ -4,17 +4,17 @@ import math
 from itertools import product
 from statistics import median
 
-from streamsan.check.ordering import Ordering
-from streamsan.check.rules import Basis
 from lablib.classroom.exercises import Exercise, examples
 from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import merged, sort_of
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.course.clocks import experiments
+from lablib.recordings.result import Result
+from streamsan.check.ordering import Ordering
+from streamsan.check.rules import Basis
 from streamsan.program.calls import ALLOCATIONS, FREES, HOST_WORK, WORK
 from streamsan.program.model import Program
-from lablib.recordings.result import Result
 from streamsan.units import MiB, format_ms
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from lablib.loading.ring import upload_chunks
-from streamsan.program.builder import Cuda, program
 from lablib.recordings.experiments import experiment
+from streamsan.program.builder import Cuda, program
 from streamsan.units import MiB, whole_number
 
 THREADS = [1, 2, 4, 8, 16]

@@ -3,9 +3,9 @@
 from statistics import median
 
 from lablib.recordings.result import Result
-from streamsan.units import format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, Bar, bars, canvas, curve, grid, log_axis, rates
+from streamsan.units import format_size
 
 _ATTRIBUTES = {
     "GPUDirect RDMA": "GPUDirectRDMASupported",

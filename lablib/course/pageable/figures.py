@@ -1,9 +1,9 @@
 """Lab 02's figures."""
 
 from lablib.recordings.result import Result
-from streamsan.units import KiB, MiB, counted, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import ALARM, INK, canvas, grid, log_axis
+from streamsan.units import KiB, MiB, counted, format_size
 
 
 @view

@@ -1,9 +1,9 @@
 """Lab 00's figures."""
 
 from lablib.recordings.result import Result
-from streamsan.units import counted, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import INK, LABEL_BOX, canvas, filled, grid
+from streamsan.units import counted, format_size
 
 
 @view

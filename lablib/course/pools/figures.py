@@ -3,11 +3,11 @@
 from statistics import median
 from typing import Any
 
-from streamsan.check.report import Report
 from lablib.recordings.result import Result
-from streamsan.units import MiB, format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import canvas, curve, filled, grid, log_axis, time_axis
+from streamsan.check.report import Report
+from streamsan.units import MiB, format_ms, format_size
 
 
 @view

@@ -4,9 +4,9 @@ from lablib.classroom.marking.overlap import KernelOn, Overlap, Schedule, all_bu
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
 from lablib.classroom.traced import TracedExercise, sample
+from lablib.recordings.result import Result
 from streamsan.program.calls import Memory
 from streamsan.program.model import Allocation, Program
-from lablib.recordings.result import Result
 from streamsan.units import format_size
 
 

@@ -5,13 +5,13 @@ from textwrap import dedent
 
 from matplotlib.transforms import blended_transform_factory
 
-from streamsan.check.report import Report
 from lablib.course.pytorch.experiments import without_comment
 from lablib.installation import has_torch
 from lablib.recordings.result import Result
-from streamsan.units import counted, format_ms, format_size
 from lablib.views.picture import Drawing, show, view
 from lablib.views.style import ALARM, INK, LOOKS, Bar, bars, canvas, grid, subtitle
+from streamsan.check.report import Report
+from streamsan.units import counted, format_ms, format_size
 
 _NO_VERDICT = "needs PyTorch", False
 

@@ -11,11 +11,11 @@ from lablib.classroom.marking.rules import calls_of_work, cpu_waits
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, TracedMark, cpu_work, sample
-from streamsan.torch_versions import NO_TORCH
 from lablib.installation import has_torch
+from lablib.recordings.result import Result
 from streamsan.program.calls import COPIES, Memory
 from streamsan.program.model import Program
-from lablib.recordings.result import Result
+from streamsan.torch_versions import NO_TORCH
 from streamsan.trace import versions
 
 

@@ -4,9 +4,9 @@ from itertools import groupby
 from statistics import median
 
 from lablib.recordings.result import Result
-from streamsan.units import format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import canvas, curve, grid, log_axis, time_axis
+from streamsan.units import format_ms, format_size
 
 _ROUTE_KINDS = {"pageable": "pageable", "copy to pinned first": "pinned", "register": "registered"}
 _WRITES = {True: "\nwrites reach the file", False: "\nwrites miss the file", None: ""}

@@ -9,8 +9,8 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.course.registration import experiments
-from streamsan.program.model import Program, left_registered
 from lablib.recordings.result import Result
+from streamsan.program.model import Program, left_registered
 from streamsan.units import MiB, counted
 
 

@@ -4,7 +4,6 @@ from statistics import median
 from typing import Any
 
 from lablib.recordings.result import Result
-from streamsan.units import MiB, format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import (
     ALARM,
@@ -18,6 +17,7 @@ from lablib.views.style import (
     log_axis,
     time_axis,
 )
+from streamsan.units import MiB, format_ms, format_size
 
 
 @view

@@ -12,9 +12,9 @@ from lablib.classroom.marking.rules import calls_of_work, cpu_waits, dropped_in_
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
+from lablib.recordings.result import Result
 from streamsan.program.calls import Memory
 from streamsan.program.model import Program
-from lablib.recordings.result import Result
 from streamsan.units import GiB, MiB, format_size
 
 

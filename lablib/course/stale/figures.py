@@ -4,9 +4,9 @@ from statistics import median
 from typing import Any
 
 from lablib.recordings.result import Result
-from streamsan.units import MiB, format_ms, format_size, gb_per_s
 from lablib.views.picture import Drawing, view
 from lablib.views.style import ALARM, FAINT, LABEL_BOX, Bar, bars, canvas, filled
+from streamsan.units import MiB, format_ms, format_size, gb_per_s
 
 
 @view

@@ -4,9 +4,9 @@ from statistics import median
 from typing import Any
 
 from lablib.recordings.result import Result
-from streamsan.units import counted, format_ms, format_size
 from lablib.views.picture import Drawing, view
 from lablib.views.style import Bar, bars, canvas, curve, log_axis, subtitle, time_axis
+from streamsan.units import counted, format_ms, format_size
 
 _MOST_OVERHEAD = 1.2
 """How much longer a byte may take in a small buffer than in the largest one."""

@@ -1,17 +1,18 @@
-"""Stand-ins for CuPy, cuda-bindings and `lablib.gpu`: NumPy computes, and a `Log` is written."""
+"""Stand-ins for CuPy and cuda-bindings: NumPy computes, and a `Log` is written."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from streamsan import extensions
 from streamsan.trace.cupy import (
     functions,
-    gpu,
     kernels,
     memory,
     names,
@@ -24,7 +25,7 @@ from streamsan.trace.cupy.arrays import ndarray
 from streamsan.trace.cupy.session import Session, Unfollowed, named
 from streamsan.trace.log import Log
 
-ROOTS = ("cupy", "cupyx", "cupy_backends", "cuda", "lablib.gpu")
+ROOTS = ("cupy", "cupyx", "cupy_backends", "cuda")
 """The packages that are replaced, with everything beneath them."""
 VERSION = "14.2.0"
 """The CuPy whose calls are written down."""
@@ -89,7 +90,8 @@ def modules(log: Log) -> dict[str, ModuleType]:
         "cuda.bindings.driver": runtime.for_driver(now),
     }
     made = {name: _module(name, content) for name, content in contents.items()}
-    made |= gpu.modules(now, made)
+    for provider in extensions.STAND_INS.values():
+        made |= import_module(provider).modules(now, made)
     for name, module in made.items():
         vars(module)["__path__"] = []
         parent, _, child = name.rpartition(".")

@@ -1,0 +1,1 @@
+"""A stream sanitizer for CuPy and PyTorch that needs no GPU."""
