@@ -13,7 +13,8 @@ import pytest
 
 import lablib
 from lablib import LabError
-from lablib.checker.fixes import traced_fixer
+from lablib.checker.fixes import conflict_changes, traced_fixer
+from lablib.checker.fixes.pair import Pair
 from tests.checker.learner import check, follow, paste, random_source, run_cell
 
 OPENING = """\
@@ -691,3 +692,11 @@ def test_a_second_buffer_is_never_offered_untried(monkeypatch):
     fix = lablib.check(lablib.trace(run_cell(text)["main"])).findings[0].fix
     assert not fix.checked
     assert [edit.lines for edit in fix.edits] == [("        stream.synchronize()",)]
+
+
+def test_a_line_that_races_in_many_streams_is_fixed_without_a_look_at_every_pair(monkeypatch):
+    made = []
+    monkeypatch.setattr(conflict_changes, "Pair", lambda *args: made.append(1) or Pair(*args))
+    text = source("for q in [cuda.stream() for _ in range(200)]: cuda.memset_async(d, q)")
+    assert [verdict for _, verdict in follow(text)] == ["race", "safe"]
+    assert 0 < len(made) < 200

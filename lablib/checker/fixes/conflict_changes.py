@@ -70,15 +70,24 @@ def conflict_changes(code: UserCode, ordering: Ordering, conflict: Conflict) -> 
 
 
 def _pairs(code: UserCode, ordering: Ordering, conflict: Conflict) -> list[Pair]:
-    """One pair for each direction and choice of streams in which the two lines conflict."""
+    """One pair for each direction and choice of streams in which the two lines conflict.
+
+    The search of a direction stops once there are too many pairs for a narrow change.
+    """
     calls = ordering.calls
     one, other = (calls[access.call].site for access in conflict.accesses)
+    directions: list[Iterator[Conflict]] = [chain([conflict], ordering.between(one, other))]
+    if one != other:
+        directions.append(ordering.between(other, one))
     pairs = {}
-    for each in chain([conflict], ordering.between(one, other), ordering.between(other, one)):
-        earlier, later = (calls[access.call] for access in each.accesses)
-        kind = earlier.site, earlier.stream, later.stream, each.verdict
-        if kind not in pairs:
-            pairs[kind] = Pair(code, ordering, each)
+    for conflicts in directions:
+        for each in conflicts:
+            earlier, later = (calls[access.call] for access in each.accesses)
+            kind = earlier.site, earlier.stream, later.stream, each.verdict
+            if kind not in pairs:
+                pairs[kind] = Pair(code, ordering, each)
+            if len(pairs) > _MOST_PAIRS:
+                break
     return list(pairs.values())
 
 
