@@ -87,7 +87,7 @@ class Finding:
         """Lines to paste where the code cannot be run again. They are found from its text alone."""
         if self.checked_fix or not self._fixer.why_unchecked:
             return None
-        return TracedFixer(self.program, ()).unchecked_fix(self._item)
+        return self._fixer.unchecked_fix(self._item)
 
     @cached_property
     def checked_fix(self) -> Fix | None:
@@ -147,7 +147,7 @@ class Explainer:
     ) -> None:
         self._program, self._calls, self._situations = program, program.calls, situations
         self._blamed = {access.call for item in items for access in item.accesses}
-        self._fixer = (TracedFixer if program.traced else Fixer)(program, self._blamed)
+        self._fixer = (TracedFixer if program.traced else Fixer)(program)
 
     def fault(self, fault: Fault) -> Finding:
         fault = fault.with_names(self._program)

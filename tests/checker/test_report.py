@@ -39,7 +39,7 @@ def test_a_finding_gives_both_lines_the_buffer_the_bytes_the_rule_and_the_fix():
         f"  line {copy:<3} writes: cuda.memcpy_async(inbox[KiB : 2 * KiB], result, stream=copier)",
         f"  line {read:<3} reads:  cuda.host_read(inbox[1500:])",
         "  Rule: cudaMemcpyAsync into pinned memory only queues the copy.",
-        "  Fix: Wait for the download before the CPU read.",
+        f"  Fix: Make the CPU wait for the download on line {copy}.",
         f"  Before line {read}, add:",
         "    cuda.stream_synchronize(copier)",
         "  (Checked: this removes the finding.)",

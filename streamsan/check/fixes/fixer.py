@@ -1,7 +1,7 @@
 """Finds the fix for a finding: the first change to the source that works when it is tried."""
 
 import linecache
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class Fix(NamedTuple):
 class Fixer:
     """Finds the fixes of one program, and tries each by building the program again."""
 
-    def __init__(self, program: Program, _watched: Container[int] = ()) -> None:
+    def __init__(self, program: Program) -> None:
         self._program = program
         self._found: list[tuple[Fix, Version]] = []
         self.why_unchecked = f"the code {program.runs_once}" if program.runs_once else ""
