@@ -1,6 +1,7 @@
 """Host memory that was pinned before this run: by an earlier trace, or by the real CuPy."""
 
 import weakref
+from functools import partial
 from typing import Any, NamedTuple
 
 from streamsan.program.calls import Memory
@@ -20,7 +21,8 @@ _leftovers: dict[int, _Leftover] = {}
 def keep(block: Block, owner: object) -> None:
     """The block outlives its run for as long as `owner` holds its bytes."""
     address = block.address
-    reference = weakref.ref(owner, lambda _: _leftovers.pop(address, None))
+    # A callback that is written in Python would swallow a Ctrl-C.
+    reference = weakref.ref(owner, partial(_leftovers.pop, address))
     _leftovers[address] = _Leftover(reference, block.size, block.memory)
 
 

@@ -6,14 +6,16 @@ from pathlib import Path
 import pytest
 
 import lablib
+import streamsan
 from lablib.classroom.course import SHIPPED
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings is not installed")
 
 
 def kernel_sources():
-    package = Path(lablib.__file__).parent
-    sources = {f"{p.parent.name}/{p.name}": p.read_text() for p in package.glob("*/kernels.cu")}
+    folders = [Path(package.__file__).parent for package in (lablib, streamsan)]
+    files = [file for folder in folders for file in folder.glob("*/kernels.cu")]
+    sources = {f"{file.parent.name}/{file.name}": file.read_text() for file in files}
     for lab in SHIPPED.labs():
         for cell in lab.notebook.cells:
             for node in ast.walk(ast.parse(cell.source if cell.cell_type == "code" else "")):
@@ -24,7 +26,7 @@ def kernel_sources():
 
 def test_the_kernels_are_found():
     names = set(kernel_sources())
-    assert {"gpu/kernels.cu", "programs/kernels.cu"} < names
+    assert {"gpu/kernels.cu", "program/kernels.cu"} < names
     assert any(name.startswith("lab 00") for name in names)
 
 
