@@ -16,7 +16,7 @@ import psutil
 
 from lablib.classroom.course import Lab
 from lablib.classroom.grading import picture
-from lablib.classroom.grading.assignment import Assignment, write
+from lablib.classroom.grading.assignment import Assignment, Source, write
 from lablib.classroom.grading.learners import Learner, class_in, with_lasting_names
 from lablib.classroom.grading.marks import LIMITS, Marker
 from lablib.classroom.grading.records import Records, as_csv
@@ -100,14 +100,18 @@ def _refuse_classes_as_learners(
 ) -> None:
     """One of several learners may keep drafts in folders. If all seem to, they are classes."""
     handed_in = [learner for learner in learners if learner.files]
-    if handed_in and all(_is_like_a_class(assignment, learner) for learner in handed_in):
+    if not handed_in:
+        return
+    first = _copies_of_labs(assignment, handed_in[0])
+    others = (_copies_of_labs(assignment, learner) for learner in handed_in[1:])
+    if _lie_apart(first) and all(map(_lie_apart, others)):
         folder = submissions / handed_in[0].name
         raise BadValue(
             f"{folder} looks like a whole class: several folders in it hold the same lab.",
             "Name that folder, unzipped, as the submissions. If it is one learner's, move one of "
             "the notebooks up into it.",
         )
-    if len(learners) == 1 and _has_only_renamed_copies(assignment, learners[0]):
+    if len(learners) == 1 and _are_all_renamed(first):
         raise BadValue(
             f"{submissions / learners[0].name} is the only folder, and looks like a whole class: "
             "it holds one lab under several other names.",
@@ -116,26 +120,32 @@ def _refuse_classes_as_learners(
         )
 
 
-def _has_only_renamed_copies(assignment: Assignment, learner: Learner) -> bool:
-    if learner.id:
-        return False
-    names = defaultdict(set)
-    for copy in read_upload(learner.files).notebooks:
-        for lab in labs_of(copy, assignment.sources) if not copy.is_checkpoint else ():
-            names[lab].add(Path(copy.name).name)
-    return any(len(found) > 1 and lab.path.name not in found for lab, found in names.items())
+def _copies_of_labs(assignment: Assignment, learner: Learner) -> dict[Source, list[Path]]:
+    """The paths of each lab's copies. Canvas and Moodle say whose files are whose, so give none."""
+    copies = defaultdict(list)
+    for copy in [] if learner.id else read_upload(learner.files).notebooks:
+        if not copy.is_checkpoint:
+            for lab in labs_of(copy, assignment.sources):
+                copies[lab].append(Path(copy.name))
+    return copies
 
 
-def _is_like_a_class(assignment: Assignment, learner: Learner) -> bool:
+def _lie_apart(copies: dict[Source, list[Path]]) -> bool:
     """Whether copies of a lab lie in several folders, and none in a folder above them all."""
-    if learner.id:
-        return False
-    copies = [copy for copy in read_upload(learner.files).notebooks if not copy.is_checkpoint]
-    folders = defaultdict(set)
-    for copy in copies:
-        for lab in labs_of(copy, assignment.sources):
-            folders[lab].add(Path(copy.name).parent)
-    return any(Path(os.path.commonpath(list(each))) not in each for each in folders.values())
+    for paths in copies.values():
+        folders = [path.parent for path in paths]
+        if Path(os.path.commonpath(folders)) not in folders:
+            return True
+    return False
+
+
+def _are_all_renamed(copies: dict[Source, list[Path]]) -> bool:
+    """Whether a lab is there under several names, none of which is its own."""
+    for lab, paths in copies.items():
+        names = {path.name for path in paths}
+        if len(names) > 1 and lab.path.name not in names:
+            return True
+    return False
 
 
 def _jobs(memory: int) -> int:
