@@ -5,6 +5,7 @@ has an outcome that depends on timing, and so is not followed.
 """
 
 import ast
+import logging
 import os
 import sys
 from collections import deque
@@ -84,6 +85,10 @@ class _State:
         if isinstance(value, (dict, *_COLLECTIONS)):
             self.holders[id(value)] = value
             return list(value.values() if isinstance(value, dict) else value)
+        if value is logging:
+            return [logging.root]
+        if isinstance(value, logging.Logger):
+            return _logged_to(value)
         if _is_users(value):
             methods = [getattr(type(value), name, None) for name in (*self.names, "__call__")]
             return self._namespace(names_in(value)) + [m for m in methods if callable(m)]
@@ -289,6 +294,15 @@ def _is_users(value: object) -> bool:
         or isinstance(value, SimpleNamespace)
         or (isinstance(value, ModuleType) and is_own_module(value))
     )
+
+
+def _logged_to(logger: logging.Logger | None) -> list[object]:
+    """The streams that a logger writes to, which other code may read."""
+    streams = []
+    while logger:
+        streams += [getattr(handler, "stream", None) for handler in logger.handlers]
+        logger = logger.parent if logger.propagate else None
+    return streams
 
 
 def _has_hidden_state(value: object) -> bool:
