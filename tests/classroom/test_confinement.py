@@ -20,14 +20,14 @@ from streamsan.units import MiB
 
 LIMITS = guard.Limits(cpu_seconds=5, wait_seconds=5, memory=256 * MiB)
 PRIVATE = [
-    "home/notes.txt",
+    "grader/notes.txt",
     "checkout/week-1/gradebook.db",
     "checkout/course/01_lab.ipynb",
     "target/submissions/other/answer.py",
     "target/lablib/_labs/solutions/01_lab.py",
     "venv/submissions/other/answer.py",
     "venv/lib/site-packages/lablib/_labs/solutions/01_lab.py",
-    "tmp/lablib-other/answer.py",
+    "scratch/lablib-other/answer.py",
 ]
 INSTALLED = ["target/added/__init__.py", "venv/lib/site-packages/lablib/__init__.py"]
 
@@ -55,9 +55,9 @@ def machine(request, tmp_path_factory):
     folders = [str(root / name) for name in ("checkout", "target", "venv/lib/site-packages")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", [*sys.path, *folders])
-        patch.setattr(tempfile, "tempdir", str(root / "tmp"))
+        patch.setattr(tempfile, "tempdir", str(root / "scratch"))
         patch.setattr(confinement, "launcher", lambda: request.param)
-        patch.setenv("HOME", str(root / "home"))
+        patch.setenv("HOME", str(root / "grader"))
         patch.setenv("A_TOKEN", "secret")
         readable.named.cache_clear()
         request.addfinalizer(readable.named.cache_clear)
@@ -119,7 +119,7 @@ def test_an_answer_changes_nothing_outside_its_folder(machine, run, change):
 def test_an_answers_home_is_its_own_folder(machine, run):
     code = "path = pathlib.Path.home() / 'notes.txt'\nresult = path.write_text('mine')"
     assert run(code).value == 4
-    assert (machine / "home/notes.txt").read_text() == "Name: added\n"
+    assert (machine / "grader/notes.txt").read_text() == "Name: added\n"
 
 
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
@@ -139,7 +139,7 @@ def test_an_answer_reaches_no_listener(machine, run, family, kind):
 
 
 def test_a_reply_runs_no_code_in_the_grader(machine):
-    made = machine / "home/made"
+    made = machine / "grader/made"
     code = f"class Reply:\n  def __reduce__(_): return os.mkdir, ({str(made)!r},)\nresult = Reply()"
     with confined() as run:
         assert run(code).failure
