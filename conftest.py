@@ -24,6 +24,7 @@ collect_ignore = [
             "tests/test_whole_course.py",
             "tests/cli/test_start.py",
         ],
+        "jupyter_server": ["tests/test_hub.py"],
         "pypdf": ["tests/handouts"],
     }.items()
     if not find_spec(package) and not os.environ.get("CI")
