@@ -59,9 +59,8 @@ class Cell:
 def read_notebook(path: Path) -> Any:
     import nbformat  # It is slow to load, and most commands and kernels never need it.
 
-    notebooks: Any = nbformat
     try:
-        notebook = notebooks.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
+        notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
         for number, cell in enumerate(notebook.cells, 1):
             if not (cell.get("cell_type") and isinstance(cell.get("source"), str)):
                 raise ValueError(f"cell {number} lacks its type or its source")

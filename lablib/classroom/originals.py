@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-from lablib.classroom.cells import BrokenLab, Cell, cells_of
-from lablib.classroom.course import SHIPPED, Course, Lab
+from lablib.classroom.cells import BrokenLab
+from lablib.classroom.course import SHIPPED, Lab
 from lablib.classroom.statements import (
     Statement,
     names_read,
@@ -18,6 +17,7 @@ from lablib.classroom.statements import (
     run_code,
     run_script,
     script,
+    statements,
 )
 from lablib.errors import LabError
 from lablib.recordings.experiments import Experiment
@@ -38,33 +38,22 @@ def load_lesson(file: str) -> Any:
     return run_code(path.read_text(encoding="utf-8"), str(path.absolute()), scope)
 
 
-def evaluate(lab: Lab, expression: str) -> Any:
-    """Its value at the end of the instructor's notebook. Only what it depends on is run."""
-    every = [s for cell in cells_of(lab.notebook, lab.path.name) for s in cell.statements]
-    return _value_after(every, expression)
-
-
-def _value_after(statements: Sequence[Statement], expression: str) -> Any:
-    needed = needed_for(names_read(ast.parse(expression)), statements)
-    return run_script(script(needed, expression))
-
-
-def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], Any]:
-    """A function that evaluates `call` among the definitions of the lab with this number."""
+def as_written(lab: str, call: str) -> Callable[[], Any]:
+    """A function that evaluates `call` among the definitions of the shipped lab of this number."""
 
     def unedited(name: str) -> Any:
-        definitions = _definitions(course.lab(lab))
+        definitions = _definitions(SHIPPED.lab(lab))
         if not any(name in statement.sets for statement in definitions):
             return None
-        found = _value_after(definitions, name)
+        found = value_after(definitions, name)
         return identity(vars(found)["__wrapped__"]) if isinstance(found, Experiment) else None
 
-    ORIGINALS[course, lab] = unedited
+    ORIGINALS[lab] = unedited
 
     def value() -> Any:
-        original = course.lab(lab)
+        original = SHIPPED.lab(lab)
         try:
-            return _value_after(_definitions(original), call)
+            return value_after(_definitions(original), call)
         except NameError as error:
             raise BrokenLab(
                 f"{original.path.name}: in {call}, {error}.",
@@ -74,22 +63,25 @@ def as_written(lab: str, call: str, course: Course = SHIPPED) -> Callable[[], An
     return value
 
 
+def value_after(code: Sequence[Statement], expression: str) -> Any:
+    """The expression's value after the code, of which only what it depends on is run."""
+    return run_script(script(needed_for(names_read(ast.parse(expression)), code), expression))
+
+
 @cache
 def _definitions(lab: Lab) -> list[Statement]:
-    """An experiment's cell defines it first and then runs it, so it is cut after its last `def`."""
+    """The set-up cells, and each experiment's cell as far as its last `def`.
+
+    The notebook is read as JSON, since loading nbformat would hold up a learner's first reveal.
+    """
     found: list[Statement] = []
-    for cell in _shipped_cells(lab) if lab.is_shipped else lab.cells:
-        if "set-up" in cell.tags:
-            found += cell.statements
-        elif "experiment" in cell.tags:
-            numbered = enumerate(cell.statements, 1)
-            ends = [end for end, each in numbered if isinstance(each.node, ast.FunctionDef)]
-            found += cell.statements[: max(ends, default=0)]
+    for cell in json.loads(lab.path.read_bytes())["cells"]:
+        tags, source = cell["metadata"].get("tags", []), "".join(cell["source"])
+        if "set-up" in tags:
+            found += statements(source)
+        elif "experiment" in tags:
+            code = statements(source)
+            while code and not isinstance(code[-1].node, ast.FunctionDef):
+                code.pop()
+            found += code
     return [statement for statement in found if not isinstance(statement.node, ast.Expr)]
-
-
-def _shipped_cells(lab: Lab) -> list[Cell]:
-    """Our own files need no nbformat, whose loading would hold up a learner's first reveal."""
-    saved = json.loads(lab.path.read_bytes())["cells"]
-    cells = [SimpleNamespace(**cell | {"source": "".join(cell["source"])}) for cell in saved]
-    return cells_of(SimpleNamespace(cells=cells), lab.path.name)

@@ -45,9 +45,8 @@ class Code:
 
 
 def notebooks_in(files: Mapping[Path, bytes]) -> dict[Path, Any]:
-    notebooks: Any = nbformat
     return {
-        name: notebooks.reads(content.decode(), as_version=4)
+        name: nbformat.reads(content.decode(), as_version=4)
         for name, content in files.items()
         if name.suffix == ".ipynb"
     }

@@ -18,12 +18,11 @@ _SHOWING = ("ask", "reveal", "mark")
 
 def as_python(source: str) -> str:
     """A cell in plain Python, line for line. A timed statement counts as the statement itself."""
-    from IPython.core import inputtransformer2  # Most commands never need it.
+    from IPython.core.inputtransformer2 import TransformerManager  # Most commands never need it.
 
     source = re.sub(r"(?m)^([ \t]*|\w[\w, ]*= *)%time +", r"\1", source)
     source = re.sub(r"\A(\s*)%%", r"\1#", source)
-    ipython: Any = inputtransformer2
-    return "".join(ipython.TransformerManager().do_token_transforms(f"{source}\n".splitlines(True)))
+    return "".join(TransformerManager().do_token_transforms(f"{source}\n".splitlines(True)))
 
 
 class Marking(NamedTuple):

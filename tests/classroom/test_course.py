@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lablib.classroom import Course
+from lablib.classroom import Course, originals
 from lablib.classroom.cells import TAGS, BrokenLab
 from lablib.classroom.originals import as_written
 from lablib.cli import main
@@ -73,7 +73,10 @@ def test_the_manual_explains_every_tag():
     assert [tag for tag in TAGS if f"| `{tag}` |" not in manual] == []
 
 
-def test_as_written_takes_the_definitions_of_tagged_cells_and_runs_nothing_else(tmp_path):
+def test_as_written_takes_the_definitions_of_tagged_cells_and_runs_nothing_else(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(originals, "SHIPPED", Course(tmp_path))
     write_lab(
         tmp_path,
         code("%load_ext absent\nimport lablib\nbase = int('4')", "set-up"),
@@ -83,10 +86,10 @@ def test_as_written_takes_the_definitions_of_tagged_cells_and_runs_nothing_else(
         ),
         code("base = 0\ndef other(): pass"),
     )
-    assert as_written("1", "base + step", Course(tmp_path))() == 5
-    assert as_written("1", "add.request().key", Course(tmp_path))()
+    assert as_written("1", "base + step")() == 5
+    assert as_written("1", "add.request().key")()
     with pytest.raises(BrokenLab, match=r"01_lab.ipynb: .*'other'.*'experiment'"):
-        as_written("1", "other()", Course(tmp_path))()
+        as_written("1", "other()")()
 
 
 def test_the_benchmark_times_a_courses_own_labs(tmp_path):

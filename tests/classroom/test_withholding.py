@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lablib.classroom import Course, originals, workspace
-from lablib.classroom.cells import BrokenLab, Cell
+from lablib.classroom.cells import BrokenLab, Cell, cells_of
 from lablib.classroom.copies import blank_copy
 from lablib.classroom.course import SHIPPED, Lab
 from lablib.classroom.exercises import Mark
@@ -58,7 +58,9 @@ def test_the_new_course_is_solved_for_the_instructor_and_not_for_the_learner(cou
     assert [mark.passed for mark in shown(mine / SAMPLE, Mark)] == [False, False]
     assert "event_synchronize" not in (mine / SAMPLE).read_text()
     assert "event_synchronize" in (mine / "solutions" / SAMPLE).with_suffix(".md").read_text()
-    assert originals.evaluate(Course(course).lab("1"), "download").title == "the way back"
+    cells = cells_of(Course(course).lab("1").notebook, SAMPLE)
+    whole = [statement for cell in cells for statement in cell.statements]
+    assert originals.value_after(whole, "download").title == "the way back"
 
 
 def test_a_forgotten_option_and_a_misnamed_lab_are_told(course, mine, capsys, monkeypatch):

@@ -8,8 +8,6 @@ import nbformat
 
 from lablib.classroom.grading.work import Answer, Marked
 
-notebooks: Any = nbformat.v4
-
 
 def plain_text(text: str) -> str:
     """HTML in which the text's own HTML, Markdown and TeX have no effect."""
@@ -38,7 +36,7 @@ def _show(cell: Any, parts: list[str], mark: Marked) -> None:
     ]
     text = "\n\n".join(filter(None, ["\n".join(lines), mark.hint or "Solved."]))
     shown = {"text/plain": text, "text/html": plain_text(text)}
-    cell.outputs = [notebooks.new_output("display_data", shown)]
+    cell.outputs = [nbformat.v4.new_output("display_data", shown)]
 
 
 def _listings(answer: Answer) -> list[str]:

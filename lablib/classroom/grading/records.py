@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import nbformat
 from nbconvert import HTMLExporter
+from nbformat import v4
 from nbgrader.converters import GenerateFeedback
 from nbgrader.preprocessors import AssignLatePenalties, NbGraderPreprocessor
 
@@ -24,7 +24,6 @@ from lablib.classroom.grading.work import Marked, Work
 
 _FORMULA = tuple("=+-@\t\r\n")
 _MOST_NAMED = 50
-notebooks: Any = nbformat.v4
 
 
 class Records:
@@ -33,8 +32,7 @@ class Records:
     def __init__(self, assignment: Assignment, gradebook: Any) -> None:
         self._assignment, self._gradebook = assignment, gradebook
         converter = GenerateFeedback(coursedir=assignment.course, config=assignment.config)
-        exporter: Any = HTMLExporter
-        self._feedback = exporter(parent=converter, config=converter.config)
+        self._feedback = HTMLExporter(parent=converter, config=converter.config)
         for step in converter.preprocessors:
             self._feedback.register_preprocessor(step)
 
@@ -73,7 +71,7 @@ class Records:
         """A notebook that was marked before, and is now gone or unreadable, keeps its marks."""
         if work.copies or not self.told(learner, work.lab.name).get("is_marked"):
             return None
-        notebook = notebooks.reads(self._autograded(learner, work.lab.name).read_text("utf-8"))
+        notebook = v4.reads(self._autograded(learner, work.lab.name).read_text("utf-8"))
         notebook.metadata.lablib.now = [*work.notes, "Its earlier marks are kept."]
         notebook.metadata.lablib.passed_over = work.passed_over
         return notebook
@@ -83,7 +81,7 @@ class Records:
         heading = plain_text(
             "\n".join([learner, *work.notes, *_passed_over(work.passed_over), RULE])
         )
-        cells = [notebooks.new_markdown_cell(heading, id="learner")]
+        cells = [v4.new_markdown_cell(heading, id="learner")]
         notes = list(work.notes)
         submitted = self._gradebook.find_submission_notebook(work.lab.name, NAME, learner)
         grades = {grade.name: grade for grade in submitted.grades}
@@ -109,7 +107,7 @@ class Records:
         told = {"notes": notes, "is_marked": bool(work.copies), "picks": picks}
         told["passed_over"] = work.passed_over
         metadata = work.lab.notebook.metadata | {"lablib": told}
-        notebook = notebooks.new_notebook(cells=cells, metadata=metadata)
+        notebook = v4.new_notebook(cells=cells, metadata=metadata)
         if submitted.assignment.total_seconds_late or submitted.late_submission_penalty:
             resources = self._assignment.resources(work.lab.name, learner)
             AssignLatePenalties(config=self._assignment.config).preprocess(notebook, resources)

@@ -55,7 +55,6 @@ c.GenerateAssignment.preprocessors = [
 c.Autograde.sanitize_preprocessors = []
 c.Autograde.autograde_preprocessors = ["lablib.classroom.grading.records.MarkAnswers"]
 '''
-notebooks: Any = nbformat
 
 
 class KeepStarters(ClearSolutions):  # type: ignore[misc]
@@ -69,9 +68,9 @@ class KeepStarters(ClearSolutions):  # type: ignore[misc]
         for index, cell in reversed(list(enumerate(notebook.cells))):
             if (grading := cell.metadata.get("nbgrader", {})).get("grade") and grading["solution"]:
                 text = f"**{grading['points']:g} point{'s' * (grading['points'] != 1)}**"
-                shown = notebooks.v4.new_markdown_cell(text, id=f"points-{index}")
+                shown = nbformat.v4.new_markdown_cell(text, id=f"points-{index}")
                 notebook.cells.insert(index, shown)
-        rule = notebooks.v4.new_markdown_cell(f"**What counts.** {RULE}", id="what-counts")
+        rule = nbformat.v4.new_markdown_cell(f"**What counts.** {RULE}", id="what-counts")
         notebook.cells.insert(1, rule)
         return notebook, resources
 
@@ -163,7 +162,7 @@ def _with_points(names: set[Path], files: dict[Path, bytes], points: float | Non
             if name.suffix == ".py":
                 write(folder / name, content)
         for name in sorted(names):
-            notebook = made[name] = notebooks.reads(files[name].decode(), as_version=4)
+            notebook = made[name] = nbformat.reads(files[name].decode(), as_version=4)
             notebook.nbformat_minor = max(5, notebook.nbformat_minor)
             for index, cell in enumerate(notebook.cells):
                 cell.setdefault("id", f"cell-{index}")

@@ -58,16 +58,15 @@ class Submitted:
     @property
     def readable(self) -> bytes:
         """The file itself if it is valid, and otherwise a notebook with its cells' text."""
-        notebooks: Any = nbformat
         with suppress(Exception):  # nbformat raises errors of many types for a damaged file.
-            if not any(notebooks.validator.iter_validate(json.loads(self.content.decode()))):
+            if not any(nbformat.validator.iter_validate(json.loads(self.content.decode()))):
                 return self.content
-        new = {True: notebooks.v4.new_code_cell, False: notebooks.v4.new_markdown_cell}
+        new = {True: nbformat.v4.new_code_cell, False: nbformat.v4.new_markdown_cell}
         cells = [
             new[cell.cell_type == "code"](cell.source, id=f"cell-{number}")
             for number, cell in enumerate(self.notebook.cells)
         ]
-        return as_bytes(notebooks.v4.new_notebook(cells=cells))
+        return as_bytes(nbformat.v4.new_notebook(cells=cells))
 
     @property
     def is_checkpoint(self) -> bool:
@@ -197,8 +196,7 @@ def _whole_cells(text: str) -> Iterator[Any]:
 
 
 def _plain(cells: list[Any]) -> Any:
-    notebooks: Any = nbformat
-    return notebooks.from_dict({"cells": [_plain_cell(c) for c in cells if isinstance(c, dict)]})
+    return nbformat.from_dict({"cells": [_plain_cell(c) for c in cells if isinstance(c, dict)]})
 
 
 def _plain_cell(cell: dict[str, Any]) -> dict[str, Any]:
