@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lablib.classroom.statements import Definition, Statement, statements
+from lablib.classroom.statements import Definition, Statement, set_by, statements
 from lablib.errors import LabError
 
 TAGS = {
@@ -73,7 +73,7 @@ def read_notebook(path: Path) -> Any:
 
 
 def cells_of(notebook: Any, name: str) -> list[Cell]:
-    """Cells are counted from 1, and prose counts too. They get the tags that can be inferred."""
+    """All the cells, counted from 1, with their own tags and those that can be inferred."""
     cells = []
     for number, cell in enumerate(notebook.cells, 1):
         first_line = cell.source.strip().partition("\n")[0][:40]
@@ -97,7 +97,7 @@ def _with_inferred_tags(cells: list[Cell]) -> list[Cell]:
             tag: {on for statement in cell.statements for on, _ in statement.calls(method)}
             for method, tag in _TAG_FOR_METHOD.items()
         }
-        marked -= {name for statement in cell.statements for name in statement.sets}
+        marked -= set_by(cell.statements)
         first_line = cell.source.strip().partition("\n")[0].upper()
         if marked & called["exercise"] and "BEGIN SOLUTION" in first_line:
             tags[index].append("solution")

@@ -17,10 +17,11 @@ REMEDY = (
     "tag its cell `solution`. Let only `examples` or `choices` use a reference, and keep it apart "
     "from the starter and from the modules that learners get."
 )
+_KINDS_OF_ANSWER = {"program", "function", "dict"}
 
 
-class Answer(NamedTuple):
-    """An expression, as it is after the first `end` statements of the code."""
+class Candidate(NamedTuple):
+    """An expression that may be an answer, as it is after the first `end` statements of code."""
 
     code: Code
     end: int
@@ -36,32 +37,34 @@ class Answer(NamedTuple):
 
 
 @dataclass
-class Marked:
+class MarkedExercise:
     """An exercise, with all that a notebook passes to its `mark`. The first is its starter."""
 
     name: str
     script: Script
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[Candidate] = field(default_factory=list)
 
 
 def refuse_giveaways(
     release: Sequence[Code], dropped: Collection[ast.stmt], run: rehearsal.Runner
 ) -> None:
-    """`dropped` are the statements that the learner will not get."""
-    found, exercises = [], [each for each in _marked(release) if _is_exercise(each, run)]
+    """Raises if anything solves an exercise. Learners will not get the `dropped` statements."""
+    exercises = [each for each in _marked(release) if _is_exercise(each, run)]
+    found = []
     for exercise in exercises:
-        taken = {s for e in exercises if e is not exercise for a in e.answers for s in _needs(a)}
+        others = [answer for each in exercises if each is not exercise for answer in each.answers]
+        taken = {s for answer in others for s in answer.code.needed(answer.value, answer.end)}
         candidates = [*exercise.answers, *_lookalikes(exercise.answers[0], release, taken)]
         for script, answer in {each.script: each for each in candidates}.items():
             if answer.statement.node in dropped:
                 continue
             if run(rehearsal.solves, exercise.script, script).value:
-                found.append(_told(answer, exercise.name))
+                found.append(_message(answer, exercise.name))
     if found:
         raise BrokenLab("\n".join(dict.fromkeys(found)), REMEDY)
 
 
-def _told(answer: Answer, exercise: str) -> str:
+def _message(answer: Candidate, exercise: str) -> str:
     if has_a_placeholder(answer.statement.code):
         return (
             f"{answer} solves the exercise {exercise} even with its solution cut out. "
@@ -70,20 +73,20 @@ def _told(answer: Answer, exercise: str) -> str:
     return f"{answer} gives away the solution of the exercise {exercise}."
 
 
-def _marked(release: Sequence[Code]) -> list[Marked]:
-    found: dict[tuple[object, ...], Marked] = {}
+def _marked(release: Sequence[Code]) -> list[MarkedExercise]:
+    found: dict[tuple[object, ...], MarkedExercise] = {}
     for code in release:
         for index, statement in enumerate(code.statements):
             for name, answer in statement.markings:
                 exercise = ast.parse(name, mode="eval").body
                 if needed := code.needed(exercise, index):
-                    new = Marked(shortened(name, 60), code.script(exercise, index))
+                    new = MarkedExercise(shortened(name, 60), code.script(exercise, index))
                     marked = found.setdefault((name, *needed), new)
-                    marked.answers.append(Answer(code, index, answer, statement))
+                    marked.answers.append(Candidate(code, index, answer, statement))
     return list(found.values())
 
 
-def _is_exercise(marked: Marked, run: rehearsal.Runner) -> bool:
+def _is_exercise(marked: MarkedExercise, run: rehearsal.Runner) -> bool:
     outcome = run(rehearsal.is_exercise, marked.script)
     if outcome.failure:
         raise BrokenLab(
@@ -94,19 +97,18 @@ def _is_exercise(marked: Marked, run: rehearsal.Runner) -> bool:
     return bool(outcome.value)
 
 
-def _needs(answer: Answer) -> list[object]:
-    return list(answer.code.needed(answer.value, answer.end))
-
-
-def _lookalikes(starter: Answer, release: Sequence[Code], taken: set[object]) -> Iterator[Answer]:
-    """What is of the starter's kind, or has its name and answers no other exercise."""
+def _lookalikes(
+    starter: Candidate, release: Sequence[Code], taken: set[Statement]
+) -> Iterator[Candidate]:
+    """What is of the starter's kind, or has its name and is not `taken` by another exercise."""
     call = starter.value if isinstance(starter.value, ast.Call) else None
     named = ast.unparse(call.func if call else starter.value)
     definitions = [s for s in starter.code.statements[: starter.end] if named in s.sets]
     kind = _kind(definitions[-1].node if definitions else starter.value)
+    kinds = _KINDS_OF_ANSWER if kind == "unknown" else _KINDS_OF_ANSWER & {kind}
     for code in release:
         for index, statement in enumerate(code.statements):
-            names = set(statement.sets) if _is_like(_kind(statement.node), kind) else set()
+            names = set(statement.sets) if _kind(statement.node) in kinds else set()
             if code is starter.code and statement not in taken:
                 names |= statement.changes.union(statement.sets) & {named}
             for name in sorted(names):
@@ -115,7 +117,7 @@ def _lookalikes(starter: Answer, release: Sequence[Code], taken: set[object]) ->
                     value = ast.Call(value, call.args, call.keywords)
                 elif _kind(statement.node) == "program":
                     value = ast.Call(value, call.args if call else [], [])
-                yield Answer(code, index + 1, value, statement)
+                yield Candidate(code, index + 1, value, statement)
 
 
 def _kind(node: ast.AST) -> str:
@@ -134,7 +136,3 @@ def _kind(node: ast.AST) -> str:
         case ast.Name() | ast.Attribute() | ast.Call() | ast.ImportFrom():
             return "unknown"
     return "other"
-
-
-def _is_like(kind: str, starters: str) -> bool:
-    return kind in ("program", "function", "dict") and starters in (kind, "unknown")

@@ -58,7 +58,7 @@ def written_by(sources: Iterable[str]) -> set[Path]:
 
 
 def is_named(entry: str, is_folder: bool, code: str, prose: str) -> bool:
-    """`entry` is the name of a file or a folder that is beside the notebook."""
+    """Whether the code or the prose names `entry`, a file or a folder beside the notebook."""
     name, module = re.escape(entry), re.escape(entry.removesuffix(".py"))
     if re.search(rf"\b(from|import(\s+[\w. ]+,)*)\s*\b{module}\b", code):
         return entry.endswith(".py") or is_folder

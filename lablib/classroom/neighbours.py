@@ -29,7 +29,9 @@ def neighbours(asked: Iterable[tuple[Lab, Request]]) -> dict[str, tuple[Lab, Req
 
 def _variants(request: Request) -> Iterator[Request]:
     for name, value in request.arguments.items():
-        for other in sorted(usual_values(name, value) - {0, value}) if type(value) is int else ():
+        if type(value) is not int:
+            continue
+        for other in sorted(usual_values(name, value) - {0, value}):
             arguments = request.arguments | {name: other}
             key, job = experiment_key(request.code, arguments), request.job
             yield replace(

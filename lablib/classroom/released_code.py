@@ -52,7 +52,7 @@ def notebooks_in(files: Mapping[Path, bytes]) -> dict[Path, Any]:
     }
 
 
-def code_in(files: Mapping[Path, bytes], labs: Collection[Path]) -> list[Code]:
+def read_release(files: Mapping[Path, bytes], labs: Collection[Path]) -> list[Code]:
     """These notebooks, the modules that their cells write, and all other modules."""
     modules = {
         name: statements(content.decode("utf-8-sig", "replace"), name.as_posix(), name)

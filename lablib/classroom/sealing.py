@@ -14,7 +14,7 @@ from typing import Any
 from lablib.classroom import naming, rehearsal
 from lablib.classroom.cells import BrokenLab
 from lablib.classroom.giveaways import refuse_giveaways
-from lablib.classroom.released_code import Code, code_in, notebooks_in
+from lablib.classroom.released_code import Code, notebooks_in, read_release
 from lablib.classroom.statements import Statement, names_read, reached_from, statements
 
 _MAKERS = ("examples", "choices")
@@ -27,7 +27,7 @@ def sealed(
 ) -> Mapping[Path, bytes]:
     """The files as learners get them. `labs` are the notebooks whose exercises are secret."""
     files = dict(contents)
-    release, notebooks = code_in(files, labs), notebooks_in(files).values()
+    release, notebooks = read_release(files, labs), notebooks_in(files).values()
     with rehearsal.rehearsal(files) as run:
         computed = _computed(release, graded, run)
         edits = computed | dict.fromkeys(_orphans(release, computed, notebooks), "")
@@ -92,9 +92,10 @@ def _calls_of_makers(code: Code, statement: Statement) -> list[tuple[str, ast.Ca
         if isinstance(each.node, ast.Import | ast.ImportFrom) and "lablib" in each.packages:
             for alias in each.node.names:
                 name = alias.asname or alias.name
-                makers |= {f"{name}.{maker}": maker for maker in _MAKERS}
-                makers |= {name: alias.name} if alias.name in _MAKERS else {}
-                makers |= {maker: maker for maker in _MAKERS if name == "*"}
+                prefix = "" if name == "*" else f"{name}."
+                makers |= {prefix + maker: maker for maker in _MAKERS}
+                if alias.name in _MAKERS:
+                    makers[name] = alias.name
     calls = (node for node in ast.walk(statement.node) if isinstance(node, ast.Call))
     return [(makers[name], call) for call in calls if (name := ast.unparse(call.func)) in makers]
 

@@ -90,7 +90,7 @@ class Statement:
         return {name for node in self._top_level() for name in _names_changed(node)}
 
     def calls(self, method: str) -> list[tuple[str, ast.Call]]:
-        """Each call of the method that running the statement makes, after what it is called on."""
+        """Each call `x.method(...)` that running the statement makes, with the text of its `x`."""
         return [
             (ast.unparse(node.func.value), node)
             for node in self._top_level()
@@ -107,6 +107,7 @@ class Statement:
         return found
 
     def _top_level(self) -> Iterator[ast.AST]:
+        """Its nodes, but for those that have a scope of their own."""
         nodes: list[ast.AST] = [self.node]
         for node in nodes:
             yield node
@@ -115,7 +116,7 @@ class Statement:
 
 
 def statements(source: str, place: str = "", file: Path | None = None) -> list[Statement]:
-    """There are none in a cell that is not Python."""
+    """The top-level statements of a cell or a module, or none if it is not valid Python."""
     try:
         code = "" if _OTHER_LANGUAGE.match(source) else as_python(source)
         nodes = ast.parse(code).body
@@ -140,6 +141,14 @@ def names_read(tree: ast.AST) -> set[str]:
     for loop in reversed(getattr(tree, "generators", [])):
         read = (read - _names_stored(loop.target)) | names_read(loop.iter)
     return read
+
+
+def set_by(code: Iterable[Statement]) -> set[str]:
+    return {name for statement in code for name in statement.sets}
+
+
+def used_in(code: Iterable[Statement]) -> set[str]:
+    return {name for statement in code for name in statement.uses}
 
 
 def _names_stored(tree: ast.AST) -> set[str]:
@@ -169,7 +178,7 @@ def _names_changed(node: ast.AST) -> set[str]:
 
 def needed_for(names: Iterable[str], earlier: Sequence[Statement]) -> list[Statement]:
     """Those of the statements that give the names their values, in order."""
-    modules = {name for s in earlier if s.is_import for name in s.sets}
+    modules = set_by(s for s in earlier if s.is_import)
     wanted = set(names)
     called = set[str]()  # A function looks its globals up when it is called, and not before.
     while True:
@@ -180,7 +189,7 @@ def needed_for(names: Iterable[str], earlier: Sequence[Statement]) -> list[State
                 if isinstance(statement.node, ast.Assign | Definition):
                     now -= statement.sets
                 now |= statement.uses | statement.changes
-        used = {name for s in kept if has_function(s.node) for name in s.uses}
+        used = used_in(s for s in kept if has_function(s.node))
         if used <= called:
             return kept[::-1]
         called |= used

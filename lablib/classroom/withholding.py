@@ -22,6 +22,8 @@ from lablib.classroom.statements import (
     needed_for,
     reached_from,
     script,
+    set_by,
+    used_in,
 )
 
 _KINDS = ("Question", "Exercise")
@@ -29,10 +31,11 @@ _IMPORT = "from lablib.classroom import load_lesson"
 
 
 def withhold(cells: Sequence[Cell], own_modules: Collection[str]) -> list[Cell]:
-    """`own_modules` are the names by which the course's modules are imported."""
+    """The cells as learners get them. `own_modules` are the names of the course's modules."""
     cells = [with_marks(cell) for cell in cells]
+    hidden = _hidden(cells, own_modules)
     is_a_copy = any(_IMPORT in cell.source for cell in cells)
-    hidden, additions = _hidden(cells, own_modules), {} if is_a_copy else _as_written(cells)
+    additions = {} if is_a_copy else _unedited_experiments(cells)
     return [without_solution(_without_lessons(cell, hidden, additions)) for cell in cells]
 
 
@@ -46,7 +49,7 @@ def _hidden(cells: Sequence[Cell], own_modules: Collection[str]) -> set[Statemen
     hidden = {s for cell in cells if "lesson" in cell.tags for s in cell.statements}
     hidden |= _definitions(every) | _made_by_modules(given, own_imports)
     # What a solution imports, the learner's answer is likely to need too.
-    for_answers = {name for statement in solving for name in statement.uses}
+    for_answers = used_in(solving)
     plain = {s for s in given if _is_plain(s)}
     plain |= {s for s in own_imports if not s.sets & for_answers}
     hidden |= _helpers(hidden, plain - hidden, given)
@@ -71,7 +74,7 @@ def _definitions(every: Sequence[Statement]) -> set[Statement]:
 def _made_by_modules(given: Sequence[Statement], own_imports: set[Statement]) -> set[Statement]:
     """Those that get an exercise from one of the course's modules."""
     marked = {name for statement in given for name, _ in statement.calls("mark")}
-    imported = {name for statement in own_imports for name in statement.sets}
+    imported = set_by(own_imports)
     return {s for s in given if _is_plain(s) and s.sets & marked and s.uses & imported}
 
 
@@ -79,10 +82,9 @@ def _helpers(
     hidden: set[Statement], plain: set[Statement], given: Sequence[Statement]
 ) -> set[Statement]:
     """Those of the plain statements that the hidden ones need, and that no visible one needs."""
-    imported = {name for statement in given if statement.is_import for name in statement.sets}
+    imported = set_by(statement for statement in given if statement.is_import)
     gives = {s: s.sets | (s.changes - imported) for s in plain}
-    used = {name for statement in hidden for name in statement.uses}
-    helpers = reached_from(used, gives, names_read)
+    helpers = reached_from(used_in(hidden), gives, names_read)
     others = [statement for statement in given if statement not in helpers]
     shown = {name for statement in others for name in _shown(statement, hidden)}
     return helpers - reached_from(shown, gives, names_read)
@@ -91,8 +93,7 @@ def _helpers(
 def _refuse_needed_solutions(
     hidden: set[Statement], given: Sequence[Statement], solving: dict[Statement, Cell]
 ) -> None:
-    unset = {name for statement in hidden - solving.keys() for name in statement.uses}
-    unset -= {name for statement in given for name in statement.sets}
+    unset = used_in(hidden - solving.keys()) - set_by(given)
     for statement, cell in solving.items():
         if names := unset & statement.sets:
             raise BrokenLab(
@@ -104,8 +105,8 @@ def _refuse_needed_solutions(
 
 def _is_in_a_solution(statement: Statement, cell: Cell) -> bool:
     above = marks_in("\n".join(cell.source.split("\n")[: statement.lines.start]))
-    begun = [mark for mark in above if mark.startswith("BEGIN")]
-    return "solution" in cell.tags or 2 * len(begun) > len(above)
+    depth = sum(1 if mark.startswith("BEGIN") else -1 for mark in above)
+    return "solution" in cell.tags or depth > 0
 
 
 def _is_kind(name: str) -> bool:
@@ -128,8 +129,11 @@ def _shown(statement: Statement, hidden: set[Statement]) -> set[str]:
     return {name for node in keywords if node.arg == "experiment" for name in names_read(node)}
 
 
-def _as_written(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
-    """The code that gives each question its unedited experiment, by the statement to follow."""
+def _unedited_experiments(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
+    """For each statement that makes questions, the calls of `judge_by` that are to follow it.
+
+    They give None unless the question is revealed once, unconditionally, and without an answer.
+    """
     every = [statement for cell in cells for statement in cell.statements]
     answers = {s for c in cells if _holds_an_answer(c) for s in c.statements}
     found: dict[tuple[Statement, str], Any] = {}
@@ -140,11 +144,14 @@ def _as_written(cells: Sequence[Cell]) -> dict[Statement, list[str]]:
             if not (makers and call.args and re.fullmatch(r"[\w.]+", question)):
                 continue
             kept = needed_for(names_read(call.args[0]), earlier)
-            pieces = script(kept, ast.unparse(call.args[0]))
-            is_fixed = isinstance(statement.node, ast.Expr | ast.Assign)
-            is_fixed &= not any(s in answers and not s.is_import for s in kept)
-            is_fixed &= (makers[-1], question) not in found
-            found[makers[-1], question] = pieces if is_fixed else None
+            if (
+                (makers[-1], question) in found
+                or not isinstance(statement.node, ast.Expr | ast.Assign)
+                or any(s in answers and not s.is_import for s in kept)
+            ):
+                found[makers[-1], question] = None
+            else:
+                found[makers[-1], question] = script(kept, ast.unparse(call.args[0]))
     additions: dict[Statement, list[str]] = {}
     for (maker, question), written in found.items():
         text = pprint.pformat(written, width=100)
@@ -159,6 +166,7 @@ def _holds_an_answer(cell: Cell) -> bool:
 def _without_lessons(
     cell: Cell, hidden: set[Statement], additions: dict[Statement, list[str]]
 ) -> Cell:
+    """The cell with a call of `load_lesson` in the place of its hidden statements."""
     if cell.type == "code" and not cell.statements:
         if re.search(rf"(?m)^[^#\n]*({'|'.join(_KINDS)})\(", cell.source):
             raise BrokenLab(
@@ -168,9 +176,11 @@ def _without_lessons(
         return cell
     lines, lessons = cell.source.split("\n"), {}
     for is_hidden, run in reversed(list(_runs(cell.statements, hidden, additions))):
-        start, stop = run[0].lines.start if is_hidden else run[-1].lines.stop, run[-1].lines.stop
-        while is_hidden and start and _is_comment(lines[start - 1]):
-            start -= 1
+        start = stop = run[-1].lines.stop
+        if is_hidden:
+            start = run[0].lines.start
+            while start and _is_comment(lines[start - 1]):
+                start -= 1
         parts = [s.code for s in run if is_hidden] + [a for s in run for a in additions.get(s, [])]
         code = "\n\n".join(parts) + "\n"
         name = min(run[-1].sets, default="lesson")

@@ -73,9 +73,9 @@ def run(options: argparse.Namespace) -> int:
         f"with notes on {noted}.",
         f"Each learner's feedback is in {assignment.folder('feedback').parent}",
         *(f"The class's predictions: {path}" for path in graded.pictures),
-        *["Most of the class predicted these wrongly:"] * bool(graded.missed),
-        *(f"  {question}" for question in graded.missed),
-        *assignment.note_on_replaced(),
     ]
-    say("\n".join(lines))
+    if graded.missed:
+        lines.append("Most of the class predicted these wrongly:")
+        lines += [f"  {question}" for question in graded.missed]
+    say("\n".join([*lines, *assignment.note_on_replaced()]))
     return 0

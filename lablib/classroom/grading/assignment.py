@@ -25,7 +25,6 @@ from lablib.classroom.grading.code import code_of
 from lablib.classroom.grading.modules import Files, files_for_code
 from lablib.classroom.grading.own_tests import OwnTest, tests_of
 from lablib.classroom.grading.tasks import Task, tasks_of
-from lablib.classroom.statements import Statement
 from lablib.classroom.writefile import written_by
 from lablib.errors import BadValue, LabError
 
@@ -50,15 +49,16 @@ class Source:
 
     @cached_property
     def tasks(self) -> dict[str, Task]:
-        """By the `grade_id` of their cells."""
-        found = tasks_of(self.notebook, self.path.parent, self._released_code())
+        """The exercises that carry points, by the `grade_id` of their cells."""
+        released = code_of(self._released.notebook, self.release) if self._released else []
+        found = tasks_of(self.notebook, self.path.parent, released)
         marks = ((self.notebook.cells[task.cell].metadata.get("nbgrader"), task) for task in found)
         return {cell.grade_id: task for cell, task in marks if cell and cell.get("grade")}
 
-    def _released_code(self) -> list[Statement]:
-        if not (self.release and (copy := self.release / self.path.name).is_file()):
-            return []
-        return code_of(read_notebook(copy), self.release)
+    @cached_property
+    def _released(self) -> "Source | None":
+        copy = self.release and self.release / self.path.name
+        return Source(copy) if copy and copy.is_file() else None
 
     @cached_property
     def tests(self) -> dict[str, OwnTest]:
@@ -69,15 +69,15 @@ class Source:
         """What lies beside it as it runs."""
         return {**files_for_code(self.path.parent), **written_by(self.notebook)}
 
-    @cached_property
+    @property
     def handed_out(self) -> Files:
         """What lies beside a learner's copy as it runs, before they change anything."""
-        if not (self.release and (copy := self.release / self.path.name).is_file()):
+        if not self._released:
             raise BadValue(
                 f"{self.release} lacks {self.path.name}, and answers need the released files.",
                 "Put them back, or run lablib assign again with the same labs.",
             )
-        return {**files_for_code(self.release), **written_by(read_notebook(copy))}
+        return self._released.files
 
     @property
     def graded(self) -> dict[str, float]:
@@ -93,14 +93,14 @@ class Source:
 
 
 def points_in(notebook: Any) -> dict[str, float]:
-    """By `grade_id`, with the cells that the instructor marks in nbgrader."""
+    """Each cell's points by its `grade_id`, with the cells that the instructor marks by hand."""
     cells = (cell.metadata.get("nbgrader", {}) for cell in notebook.cells)
     return {c.get("grade_id"): c.get("points", 0) for c in cells if c.get("grade") or c.get("task")}
 
 
 @dataclass
 class Assignment:
-    """`replaced` lists the files that this run has put aside."""
+    """The folder that `lablib assign` makes. `replaced` are the files put aside in this run."""
 
     root: Path
     replaced: list[Path] = field(default_factory=list)
@@ -145,7 +145,7 @@ class Assignment:
 
     @contextmanager
     def gradebook(self) -> Iterator[Any]:
-        """The database undoes a change that it cannot finish, as on a full disk."""
+        """Opens the gradebook. It undoes a change that it cannot finish, as on a full disk."""
         course = self.course.course_id or "default_course"
         was_disabled = api.app_log.disabled
         api.app_log.disabled = True  # nbgrader logs each error's traceback before it raises.
@@ -181,7 +181,7 @@ class Assignment:
         return {"nbgrader": names | {"db_url": self.course.db_url}}
 
     def write(self, path: Path, content: bytes) -> None:
-        """For a file that a person may have made or edited: another version is put aside first."""
+        """Writes a file that a person may have edited, after putting another version aside."""
         if path.is_file():
             if path.read_bytes() == content:
                 return

@@ -32,8 +32,8 @@ _SHELL = SimpleNamespace(run_line_magic=lambda *_: None, system=lambda *_: None)
 """Inside an answer, `%pip` and `!ls` do nothing."""
 
 
-class Finding(NamedTuple):
-    """`criteria` is empty if the answer could not be run, and then `hint` says why.
+class Judgement(NamedTuple):
+    """How an answer did. `hint` is None if it is right, and `criteria` empty if it cannot run.
 
     `calls` is the same for answers that make the same CUDA calls.
     """
@@ -44,7 +44,7 @@ class Finding(NamedTuple):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         """Is pickled as a plain call, which is all that a reply from a sandbox may hold."""
-        return Finding, tuple(self)
+        return Judgement, tuple(self)
 
 
 class Examiner:
@@ -68,7 +68,7 @@ class Examiner:
         self._own_modules = _modules_in(folder)
         self._folder = folder
 
-    def __call__(self, answer: Value) -> Finding | LabError:
+    def __call__(self, answer: Value) -> Judgement | LabError:
         if self._error:
             return self._error
         self._forget_withheld_modules()
@@ -76,14 +76,14 @@ class Examiner:
         with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
             value, failures = _evaluate(answer, "")
             if _is_ours(value):
-                return Finding({}, "This is the course's own function. Write your own.")
-            finding = Finding({}, "") if value is _NO_VALUE else _judge(self._exercise, value)
+                return Judgement({}, "This is the course's own function. Write your own.")
+            judged = Judgement({}, "") if value is _NO_VALUE else _judge(self._exercise, value)
         if any(vars(owner).get(name) is not part for owner, name, part in marker):
-            return Finding({}, "Your code changes the marker, so it cannot be marked.")
-        if finding.hint is None:
-            return finding
-        hint = "\n".join([*failures, str(finding.hint)]).strip()
-        return finding._replace(hint=hint[:_LONGEST_HINT])
+            return Judgement({}, "Your code changes the marker, so it cannot be marked.")
+        if judged.hint is None:
+            return judged
+        hint = "\n".join([*failures, str(judged.hint)]).strip()
+        return judged._replace(hint=hint[:_LONGEST_HINT])
 
     def _forget_withheld_modules(self) -> None:
         """An answer imports a module as learners got it, and not with the solutions in it."""
@@ -126,21 +126,21 @@ def _is_ours(answer: Any) -> bool:
     return file.is_relative_to(SHIPPED.path) or str(function.__module__).startswith("lablib.")
 
 
-def _judge(exercise: Exercise, answer: Any) -> Finding:
+def _judge(exercise: Exercise, answer: Any) -> Judgement:
     mark = exercise.judge(answer)
     if isinstance(mark, traced.TracedMark):
         criteria = mark.criteria
     elif isinstance(exercise.hint_for, Rubric):
         criteria = exercise.hint_for.criteria(mark.program) if mark.program else {}
     else:
-        return Finding({VALUES: mark.passed}, mark.hint)
+        return Judgement({VALUES: mark.passed}, mark.hint)
     if mark.program is None:
-        return Finding({}, mark.hint)
-    return Finding(criteria, mark.hint, program_key(mark.program))
+        return Judgement({}, mark.hint)
+    return Judgement(criteria, mark.hint, program_key(mark.program))
 
 
 def _evaluate(value: Value, whose: str) -> tuple[Any, list[str]]:
-    """As in a notebook, a statement that fails does not stop the next."""
+    """The value, and what failed on the way. A statement that fails does not stop the next."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     scope, failures = vars(main), []
     scope.update(display=display, get_ipython=lambda: _SHELL)
@@ -150,11 +150,11 @@ def _evaluate(value: Value, whose: str) -> tuple[Any, list[str]]:
                 _stand_for(module)
         place = f"{whose}{statement.place}, line {statement.lines.start + 1}"
         code = "\n" * statement.lines.start + statement.code
-        if did := attempt(run_code, (code, f"<{place}>", scope))[1]:
-            failures.append(f"In {whose}{statement.place}, `{_first_line(statement)}` {did}.")
-    result, did = attempt(eval, (value.expression, scope))
-    if did:
-        return _NO_VALUE, [*failures, f"`{shortened(value.expression, 60)}` {did}."]
+        if failure := attempt(run_code, (code, f"<{place}>", scope))[1]:
+            failures.append(f"In {whose}{statement.place}, `{_first_line(statement)}` {failure}.")
+    result, failure = attempt(eval, (value.expression, scope))
+    if failure:
+        return _NO_VALUE, [*failures, f"`{shortened(value.expression, 60)}` {failure}."]
     return result, failures
 
 
@@ -177,7 +177,7 @@ def _imported(statement: Statement) -> list[str]:
 
 
 def _stand_for(name: str) -> ModuleType:
-    """A learner with a GPU may import CuPy above the answer. The tracer swaps these names."""
+    """Makes an empty module, so that CuPy can be imported above an answer. The tracer swaps it."""
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
 

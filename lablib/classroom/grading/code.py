@@ -18,7 +18,7 @@ _DEFINED = re.compile(r"^(?:def +(\w+)|(\w+) *=(?!=))", re.MULTILINE)
 
 def with_side_effects(code: Sequence[Statement]) -> list[Statement]:
     """The same code, in which a call of its own functions may change whatever they can reach."""
-    reach: dict[str, set[str]] = {"setattr": set()}
+    reach: dict[str, set[str]] = {"setattr": set()}  # The names that each function uses.
     found = []
     for statement in code:
         called = statement.uses & reach.keys()
@@ -27,7 +27,7 @@ def with_side_effects(code: Sequence[Statement]) -> list[Statement]:
             declared = (part.names for part in ast.walk(node) if isinstance(part, ast.Global))
             reach[node.name] = names.union(*declared)
         elif called and isinstance(node, ast.Expr | ast.For) and not statement.calls("mark"):
-            statement = replace(statement)
+            statement = replace(statement)  # A copy, whose cached `changes` is then set.
             vars(statement)["changes"] = names - vars(builtins).keys()
         found.append(statement)
     return found
@@ -65,7 +65,7 @@ def value_of(
 
 
 def code_of(notebook: Any, lessons: Path | None = None) -> list[Statement]:
-    """With the folder that holds them, the lessons that the cells load are read in their place."""
+    """Its statements. Given the folder of its `lessons`, it has theirs where it loads them."""
     code: list[Statement] = []
     for number, cell in enumerate(notebook.cells, 1):
         if cell.cell_type != "code":
@@ -79,9 +79,9 @@ def code_of(notebook: Any, lessons: Path | None = None) -> list[Statement]:
 
 
 def read_cell(source: str, place: str) -> Iterator[Statement]:
-    """A syntax error costs only the top-level statement that it is in.
+    """A cell's statements, even if it has a syntax error.
 
-    That statement still sets the name that it meant to.
+    An error costs only the statement that it is in, which still counts as setting its name.
     """
     if (found := _parsed(source, place)) or source.lstrip().startswith("%%"):
         yield from found

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from lablib.classroom.grading import landlock, readable
-from lablib.classroom.grading.attempt import Finding
+from lablib.classroom.grading.attempt import Judgement
 from lablib.classroom.marking.guard import Sandbox
 from lablib.errors import BadValue, LabError
 
@@ -39,7 +39,7 @@ for action, attempt in {
 
 def require(*private: Path) -> None:
     """Raises unless answers can be confined here, and kept from reading these folders."""
-    for folder in filter(readable.includes, private):
+    if folder := next(filter(readable.includes, private), None):
         raise BadValue(
             f"{folder} lies among the installed programs, which every answer can read.",
             "Move it to a folder of your own.",
@@ -48,7 +48,7 @@ def require(*private: Path) -> None:
 
 
 def sandbox(folder: str) -> Sandbox:
-    return Sandbox(launcher()(Path(folder)), _environment(folder), [Finding, LabError])
+    return Sandbox(launcher()(Path(folder)), _environment(folder), [Judgement, LabError])
 
 
 @cache

@@ -41,7 +41,7 @@ class Graded:
 def grade(
     assignment: Assignment, submissions: Path, table: Path, limits: Limits = LIMITS, jobs: int = 0
 ) -> Graded:
-    """Each learner's marks are entered as soon as they are known, so an interrupt loses none."""
+    """Marks a class, and writes the CSV. Marks are entered at once, so an interrupt loses none."""
     cancelled = threading.Event()
     marker = Marker(assignment.sources, limits._replace(cancelled=cancelled))
     with ExitStack() as stack:
@@ -98,7 +98,7 @@ def _refuse_mix_ups(assignment: Assignment, submissions: Path, table: Path) -> N
 def _refuse_classes_as_learners(
     assignment: Assignment, submissions: Path, learners: list[Learner]
 ) -> None:
-    """One of several learners may keep drafts in folders. If all seem to, they are classes."""
+    """Refuses if every learner's folder looks like a class. One of several may hold drafts."""
     handed_in = [learner for learner in learners if learner.files]
     if not handed_in:
         return
@@ -160,8 +160,8 @@ def _draw(assignment: Assignment, records: Records, graded: Graded) -> None:
         path, questions = assignment.questions(lab.name), []
         with suppress(OSError, ValueError):
             questions = json.loads(path.read_bytes())
-        told = [records.told(learner, lab.name) for learner in records.learners()]
-        picks = [each["picks"] for each in told if each.get("is_marked")]
+        summaries = [records.summary(learner, lab.name) for learner in records.learners()]
+        picks = [each["picks"] for each in summaries if each.get("is_marked")]
         if picks and (found := picture.tallies(questions, picks)):
             draw = partial(picture.predictions, Lab(lab.path).title, found)
             graded.pictures.append(path.with_suffix(".png"))

@@ -8,7 +8,7 @@ from typing import Any
 
 from lablib.classroom.grading import confinement
 from lablib.classroom.grading.assignment import Source
-from lablib.classroom.grading.attempt import Examiner, Finding
+from lablib.classroom.grading.attempt import Examiner, Judgement
 from lablib.classroom.grading.code import Value
 from lablib.classroom.grading.learners import Learner
 from lablib.classroom.grading.modules import Files, fill, named_in
@@ -44,7 +44,7 @@ class _MadeThere:
 class Marker:
     def __init__(self, labs: list[Source], limits: guard.Limits) -> None:
         self._labs, self._limits = labs, limits
-        self._starters: dict[tuple[str, str], Finding] = {}
+        self._starters: dict[tuple[str, str], Judgement] = {}
 
     def prepare(self, lab: Source) -> None:
         """Marks the starters, which also shows that this machine can mark the lab at all."""
@@ -61,7 +61,9 @@ class Marker:
         works = [work for work in works if work.lab in (labs or self._labs)]
         for work in works:
             work.passed_over = passed_over
-            for name, task in (work.lab.tasks | work.lab.tests).items() if work.copies else ():
+            if not work.copies:
+                continue
+            for name, task in (work.lab.tasks | work.lab.tests).items():
                 try:
                     work.marks[name] = self._marked(work, name, task)
                 except (CancelledError, OSError):  # A full disk is not the learner's fault.
@@ -71,7 +73,7 @@ class Marker:
         return works
 
     def _marked(self, work: Work, name: str, task: Task | OwnTest) -> Marked:
-        """By the `RULE`."""
+        """The mark for the answer that counts by the `RULE`."""
         answers = answers_to(task, name, work)
         guesses = [answer for answer in answers if task.is_guess(answer.value)]
         marked = self._best(work, name, task, [a for a in answers if a not in guesses[1:]])
@@ -83,11 +85,11 @@ class Marker:
     def _best(self, work: Work, name: str, task: Task | OwnTest, answers: list[Answer]) -> Marked:
         starter, best = self._starters[work.lab.name, name], None
         for answer in answers:
-            finding = self._try(work.lab, task, answer.value, answer.files)
+            judged = self._try(work.lab, task, answer.value, answer.files)
             if isinstance(task, OwnTest):
-                marked = _tested(finding, task, answer)
+                marked = _tested(judged, task, answer)
             else:
-                marked = _scored(finding, starter, answer)
+                marked = _scored(judged, starter, answer)
             if marked.share > (best.share if best else 0) or (answer.is_named and not best):
                 best = marked
             if marked.share == 1:
@@ -101,8 +103,8 @@ class Marker:
 
     def _try(
         self, lab: Source, task: Task | OwnTest, answer: Value, files: Files | None = None
-    ) -> Finding:
-        """The exercise loads among the instructor's files, and the answer among a learner's."""
+    ) -> Judgement:
+        """Runs an answer among a learner's files. The exercise loads among the instructor's."""
         limits = self._limits
         with tempfile.TemporaryDirectory(prefix="lablib-", ignore_cleanup_errors=True) as folder:
             fill(Path(folder), lab.files)
@@ -113,9 +115,9 @@ class Marker:
                 outcome = call((answer,))
         if isinstance(error := outcome.value, LabError):
             raise LabError(f"{lab.name} cannot be marked here. {error.cause}", error.remedy)
-        if isinstance(finding := outcome.value, Finding):
-            return finding._replace(hint=finding.hint and printable(finding.hint))
-        return Finding({}, printable(f"Your answer {_in_words(outcome.failure, limits)}."))
+        if isinstance(judged := outcome.value, Judgement):
+            return judged._replace(hint=judged.hint and printable(judged.hint))
+        return Judgement({}, printable(f"Your answer {_in_words(outcome.failure, limits)}."))
 
 
 def _in_words(failure: Failure | None, limits: guard.Limits) -> str:
@@ -139,14 +141,14 @@ def _trouble(error: Exception) -> str:
     return printable(f"It could not be marked: {brief(error)}.")
 
 
-def _scored(finding: Finding, starter: Finding, answer: Answer) -> Marked:
-    """What the starter meets already is no achievement, until the answer meets more."""
-    criteria, hint = finding.criteria, finding.hint
+def _scored(judged: Judgement, starter: Judgement, answer: Answer) -> Marked:
+    """An answer's share of the points. What the starter meets counts only if it meets more."""
+    criteria, hint = judged.criteria, judged.hint
     if hint is None:
         return Marked("", "", answer, criteria, criteria, 1)
     earned = _credited(criteria)
     if earned and earned <= _credited(starter.criteria):
-        if finding.calls == starter.calls:
+        if judged.calls == starter.calls:
             earned, hint = set(), f"It makes the same CUDA calls as the starter.\n{hint}"
         else:
             earned = {VALUES}
@@ -155,13 +157,13 @@ def _scored(finding: Finding, starter: Finding, answer: Answer) -> Marked:
     return Marked(hint, "", answer, criteria, earned, len(earned) / len(criteria))
 
 
-def _tested(finding: Finding, test: OwnTest, answer: Answer) -> Marked:
-    hint, share = finding.hint or "", test.share(finding.hint)
+def _tested(judged: Judgement, test: OwnTest, answer: Answer) -> Marked:
+    hint, share = judged.hint or "", test.share(judged.hint)
     return Marked(hint, "" if share else shortened(hint, 200), answer, share=share)
 
 
 def _credited(criteria: Mapping[str, bool]) -> set[str]:
-    """Doing nothing is safe, and never waiting keeps the overlap, so neither counts alone."""
+    """The criteria that earn points: none without right values, and only that if unsafe."""
     if not criteria.get(VALUES):
         return set()
     return {name for name, met in criteria.items() if met} if criteria.get(SAFE) else {VALUES}

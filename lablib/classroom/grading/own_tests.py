@@ -13,7 +13,7 @@ from lablib.classroom.exercises import Exercise
 from lablib.classroom.grading.code import Value, code_of, read_cell, value_of, with_side_effects
 from lablib.classroom.grading.submissions import Submitted
 from lablib.classroom.marking.child import attempt
-from lablib.classroom.statements import Statement, run_code
+from lablib.classroom.statements import Statement, run_code, used_in
 
 _PARTIAL = re.compile(r"The test gives (\S+) of its \S+ points\.\Z")
 
@@ -23,9 +23,11 @@ def _hint_for(test: tuple[list[tuple[int, str]], float, dict[str, Any]]) -> str 
     statements, points, scope = test
     value = None
     for above, code in statements:
-        value, did = attempt(run_code, ("\n" * above + code, f"<test, line {above + 1}>", scope))
-        if did:
-            return f"Line {above + 1} of the test {did}."
+        value, failure = attempt(
+            run_code, ("\n" * above + code, f"<test, line {above + 1}>", scope)
+        )
+        if failure:
+            return f"Line {above + 1} of the test {failure}."
     with suppress(ValueError):
         if 0 <= (given := float(str(value))) < points:
             return f"The test gives {given:g} of its {points:g} points."
@@ -58,7 +60,7 @@ class OwnTest:
         code, places = code_of(notebook), submitted.places_of(self.name)
         at_test = [index for index, statement in enumerate(code) if statement.place in places][:1]
         code = [statement for statement in code if statement.place not in places]
-        names = _names_used(self.statements)
+        names = used_in(self.statements)
         versions = [index + 1 for index, statement in enumerate(code) if statement.sets & names]
         pieces = [(statement.lines.start, statement.code) for statement in self.statements]
         test = f"({pieces!r}, {self.points!r}, globals())"
@@ -74,10 +76,6 @@ class OwnTest:
         if hint is None:
             return 1
         return float(given[1]) / self.points if (given := _PARTIAL.search(hint)) else 0
-
-
-def _names_used(statements: list[Statement]) -> set[str]:
-    return {name for statement in statements for name in statement.uses}
 
 
 def _tuple_of(names: set[str]) -> ast.expr:
@@ -99,7 +97,7 @@ def tests_of(notebook: Any, folder: Path) -> Iterator[OwnTest]:
         if cell.cell_type == "code" and grading[place].get("grade") and place not in answers:
             statements = list(read_cell(cell.source, place))
             others = [statement for statement in code if statement.place != place]
-            needed = value_of(_tuple_of(_names_used(statements)), others).statements
+            needed = value_of(_tuple_of(used_in(statements)), others).statements
             imports = [statement for statement in statements if statement.is_import]
             given = [statement for statement in others if statement.place not in answers]
             name, points = grading[place]["grade_id"], grading[place]["points"]

@@ -35,11 +35,12 @@ class Tally(NamedTuple):
             return "Nobody made a prediction."
         if self.answer is None:
             return "No saved notebook has the answer."
-        return f"{self.right} of {predicted} predicted it.{' Teach it again.' * self.is_missed}"
+        advice = " Teach it again." if self.is_missed else ""
+        return f"{self.right} of {predicted} predicted it.{advice}"
 
 
 def tallies(questions: list[Choice], picks: list[dict[str, Choice]]) -> list[Tally]:
-    """Where the instructor's notebook was saved unrun, most of the learners' notebooks decide."""
+    """Counts each question's picks. What `questions` lack is taken from most of the learners."""
     known, found = {question["name"]: question for question in questions}, []
     asked = Counter(name for each in picks for name in each)
     places = {name: max(e[name].get("place", 0) for e in picks if name in e) for name in asked}
@@ -85,18 +86,10 @@ def predictions(title: str, found: list[Tally]) -> Drawing:
             is_answer = option is not None and option == tally.answer
             look = style.LOOKS["pinned"]
             fill = look.line if is_answer else style.GOOD if option is None else look.fill
-            axes.barh(y, count, 0.7, color=fill, edgecolor="0.4", linewidth=0.6)
+            bar = axes.barh(y, count, 0.7, color=fill, edgecolor="0.4", linewidth=0.6)
             note = f"{count}  ✓ the answer" if is_answer else str(count)
             weight = "bold" if is_answer else "normal"
-            axes.annotate(
-                note,
-                (count, y),
-                (5, 0),
-                textcoords="offset points",
-                va="center",
-                size=9,
-                weight=weight,
-            )
+            axes.bar_label(bar, [note], padding=5, size=9, weight=weight)
         axes.set_yticks(range(len(names)), names, size=9, parse_math=False)
         axes.set(xlim=(0, 1.32 * learners), ylim=(len(names) - 0.5, -0.5), xticks=[])
         axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -69,7 +69,7 @@ class Records:
 
     def _marked_before(self, learner: str, work: Work) -> Any:
         """A notebook that was marked before, and is now gone or unreadable, keeps its marks."""
-        if work.copies or not self.told(learner, work.lab.name).get("is_marked"):
+        if work.copies or not self.summary(learner, work.lab.name).get("is_marked"):
             return None
         notebook = v4.reads(self._autograded(learner, work.lab.name).read_text("utf-8"))
         notebook.metadata.lablib.now = [*work.notes, "Its earlier marks are kept."]
@@ -104,9 +104,9 @@ class Records:
             cells.append(cell)
         self._gradebook.db.commit()
         picks = max((each.picks for each in work.copies), key=len, default={})
-        told = {"notes": notes, "is_marked": bool(work.copies), "picks": picks}
-        told["passed_over"] = work.passed_over
-        metadata = work.lab.notebook.metadata | {"lablib": told}
+        summary = {"notes": notes, "is_marked": bool(work.copies), "picks": picks}
+        summary["passed_over"] = work.passed_over
+        metadata = work.lab.notebook.metadata | {"lablib": summary}
         notebook = v4.new_notebook(cells=cells, metadata=metadata)
         if submitted.assignment.total_seconds_late or submitted.late_submission_penalty:
             resources = self._assignment.resources(work.lab.name, learner)
@@ -116,7 +116,7 @@ class Records:
     def _autograded(self, learner: str, lab: str) -> Path:
         return self._assignment.folder("autograded", learner) / f"{lab}.ipynb"
 
-    def told(self, learner: str, lab: str) -> dict[str, Any]:
+    def summary(self, learner: str, lab: str) -> dict[str, Any]:
         """The notes and the predictions, which a learner's autograded notebook carries."""
         with suppress(OSError, ValueError, LookupError):
             notebook = json.loads(self._autograded(learner, lab).read_bytes())
@@ -141,9 +141,9 @@ class Records:
         marks: dict[str, Any] = {name: "" for lab in labs for name in lab.graded}
         passed_over: dict[str, None] = {}
         for lab in labs:
-            told = self.told(learner, lab.name)
-            passed_over |= dict.fromkeys(told.get("passed_over", []))
-            for note in (*told.get("now", []), *told.get("notes", [])):
+            summary = self.summary(learner, lab.name)
+            passed_over |= dict.fromkeys(summary.get("passed_over", []))
+            for note in (*summary.get("now", []), *summary.get("notes", [])):
                 notes.append(note if note.partition(":")[0] in marks else f"{lab.name}: {note}")
         notes += _passed_over(passed_over)
         points = 0.0

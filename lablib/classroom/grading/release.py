@@ -67,7 +67,8 @@ class KeepStarters(ClearSolutions):  # type: ignore[misc]
         notebook, resources = super().preprocess(notebook, resources)
         for index, cell in reversed(list(enumerate(notebook.cells))):
             if (grading := cell.metadata.get("nbgrader", {})).get("grade") and grading["solution"]:
-                text = f"**{grading['points']:g} point{'s' * (grading['points'] != 1)}**"
+                points = grading["points"]
+                text = "**1 point**" if points == 1 else f"**{points:g} points**"
                 shown = nbformat.v4.new_markdown_cell(text, id=f"points-{index}")
                 notebook.cells.insert(index, shown)
         rule = nbformat.v4.new_markdown_cell(f"**What counts.** {RULE}", id="what-counts")
@@ -82,7 +83,7 @@ class KeepStarters(ClearSolutions):  # type: ignore[misc]
 
 
 def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None) -> Assignment:
-    """Labs that were assigned before stay. So do the instructor's edits, until a lab changes."""
+    """Adds the labs to the assignment. The instructor's edits stay until a lab changes."""
     assignment = Assignment(root.absolute())
     _refuse_other_folders(assignment.root, course)
     known = {path.name for path in assignment.root.glob(f"source/{NAME}/*.ipynb")}
@@ -118,7 +119,7 @@ def assign(root: Path, course: Course, labs: Sequence[Lab], points: float | None
 
 
 def _configure(path: Path) -> None:
-    """Settings that are there stay, and gain the hook without which nbgrader releases answers."""
+    """Writes nbgrader's settings. Older ones gain the hook without which it releases answers."""
     if not path.exists():
         write(path, _CONFIG.encode())
     elif _HOOK.encode() not in (settings := path.read_bytes()):
@@ -266,7 +267,7 @@ def _register(assignment: Assignment) -> None:
 
 
 def _hand_out(assignment: Assignment, files: copies.Files) -> None:
-    """nbgrader's own command would empty the folder first, and could not add a lab later."""
+    """Makes these the release's files, and puts others aside. nbgrader would delete them."""
     release = assignment.folder("release")
     for name, content in files.items():
         assignment.write(release / name, content)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lablib.classroom.grading.code import Value, code_of, value_of, with_side_effects
-from lablib.classroom.statements import Marking, Statement
+from lablib.classroom.statements import Marking, Statement, set_by
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Task:
         is_reused = sum(self.function in statement.sets for statement in self.given) > 1
         taken = set[Statement]()
         found = sorted(self._markings(code), key=lambda each: code[each[0]].place in home)
-        for place, marking, is_this in reversed(found):
-            above, below = code[:place], code[place + 1 :]
+        for index, marking, is_this in reversed(found):
+            above, below = code[:index], code[index + 1 :]
             answer = value_of(marking.answer, above, below, self.released)
             if is_this:
                 yield answer
@@ -53,19 +53,23 @@ class Task:
         yield from self._definitions(self.function, [s for s in code if s not in taken])
 
     def _markings(self, code: list[Statement]) -> Iterator[tuple[int, Marking, bool]]:
-        """Each one's place, and whether it is of this exercise, whose name a lab may use again."""
-        name, places = self.marking.name, {statement.place for statement in self.given}
+        """Each call of `mark`, with its index in the code and whether it marks this exercise.
+
+        A lab may use an exercise's name again. The lesson last loaded tells which is meant.
+        """
+        name = self.marking.name
         own = {statement.place for statement in self.exercise.statements}
         namesakes = {statement.place for statement in self.given if name in statement.sets} - own
+        unrelated = {statement.place for statement in self.given} - own - namesakes
         is_this = True
-        for place, statement in enumerate(code):
-            if (lesson := statement.lesson) and lesson not in places - own - namesakes:
-                is_this = lesson not in namesakes
-            yield from ((place, m, is_this and m.name == name) for m in statement.markings)
+        for index, statement in enumerate(code):
+            if statement.lesson and statement.lesson not in unrelated:
+                is_this = statement.lesson not in namesakes
+            yield from ((index, m, is_this and m.name == name) for m in statement.markings)
 
     def likely_answers(self, code: list[Statement]) -> Iterator[Value]:
         """The learner's own functions that have the starter's parameters."""
-        known = {name for statement in self.given for name in statement.sets}
+        known = set_by(self.given)
         like = [_parameters(s) for s in self.starter.statements if self.function in s.sets]
         for statement in reversed(code):
             if (parameters := _parameters(statement)) and parameters in like:
@@ -114,10 +118,12 @@ def tasks_of(notebook: Any, folder: Path, released: Sequence[Statement] = ()) ->
         for index, cell in enumerate(notebook.cells)
         if "exercise" in cell.metadata.get("tags", [])
     }
-    for place, statement in enumerate(code):
-        for marking in statement.markings if statement.place in tagged else ():
-            exercise = value_of(ast.parse(marking.exercise, mode="eval").body, code[:place])
-            starter = value_of(marking.answer, code[:place])
+    for index, statement in enumerate(code):
+        if statement.place not in tagged:
+            continue
+        for marking in statement.markings:
+            exercise = value_of(ast.parse(marking.exercise, mode="eval").body, code[:index])
+            starter = value_of(marking.answer, code[:index])
             task = Task(
                 tagged[statement.place], statement, marking, exercise, starter, code, released
             )

@@ -18,7 +18,7 @@ _ALIKE = 0.3
 
 
 class Answer(NamedTuple):
-    """`files` are the learner's own that it needs. One that is not `named` only looks like one."""
+    """`files` are the learner's own that it needs. Unless `is_named`, it only looks like one."""
 
     value: Value
     files: Files
@@ -74,7 +74,7 @@ def work_on(lab: Source, found: list[Submitted], labs: list[Source]) -> Work:
 
 
 def labs_of(copy: Submitted, labs: list[Source]) -> list[Source]:
-    """A notebook is known by its cells, or else by its name or the answers that it has."""
+    """The labs of which it is a copy, by its cells, or else by its name or its answers."""
     texts = {cell.source.strip() for cell in copy.notebook.cells}
     shared = {lab: len(texts & lab.texts) for lab in labs}
     nearest = max(shared, key=shared.__getitem__)
