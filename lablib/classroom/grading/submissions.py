@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import nbformat
+from nbformat import v4
 
 from lablib.classroom.copies import as_bytes
 from lablib.classroom.grading.archives import CHECKPOINTS, is_litter, members_of
@@ -61,12 +62,11 @@ class Submitted:
         with suppress(Exception):  # nbformat raises errors of many types for a damaged file.
             if not any(nbformat.validator.iter_validate(json.loads(self.content.decode()))):
                 return self.content
-        new = {True: nbformat.v4.new_code_cell, False: nbformat.v4.new_markdown_cell}
-        cells = [
-            new[cell.cell_type == "code"](cell.source, id=f"cell-{number}")
-            for number, cell in enumerate(self.notebook.cells)
-        ]
-        return as_bytes(nbformat.v4.new_notebook(cells=cells))
+        cells = []
+        for number, cell in enumerate(self.notebook.cells):
+            new: Any = v4.new_code_cell if cell.cell_type == "code" else v4.new_markdown_cell
+            cells.append(new(cell.source, id=f"cell-{number}"))
+        return as_bytes(v4.new_notebook(cells=cells))
 
     @property
     def is_checkpoint(self) -> bool:
