@@ -4,8 +4,8 @@ import inspect
 import io
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, redirect_stdout, suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import median
@@ -19,7 +19,8 @@ from lablib.classroom.marking.child import describe
 from lablib.classroom.marking.computed import Disguise, Idle, without_checks
 from lablib.classroom.marking.guard import plain_exit
 from lablib.classroom.marking.overlap import Overlap, Schedule
-from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES, too_much_pinned
+from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES
+from lablib.classroom.marking.rules import too_much_pinned
 from lablib.classroom.marking.trials import (
     Inputs,
     as_arrays,
@@ -88,7 +89,6 @@ class _Trace(NamedTuple):
     `own` holds the learner's calls on a slow GPU, where only a poll that loops is a wait.
     """
 
-    value: Any
     worst: Program
     own: Program
 
@@ -104,7 +104,7 @@ class TracedMark(Mark):
 
     @property
     def picture(self) -> Picture | None:
-        """There is none if it would say "safe" under a hint about a fault that it does not show."""
+        """The picture of case 0, unless it would say "safe" under a hint about a fault."""
         if self.program and not self.criteria[SAFE] and Report(self.program).verdict == "safe":
             return None
         return super().picture
@@ -121,8 +121,8 @@ class TracedMark(Mark):
             return self.real_failure and f"It could not be run on the GPU. {self.real_failure}"
         if run.crash:
             return f"On a real GPU, its process died of {run.crash}.\n[{run.source}]"
-        is_lucky = self.program is not None and not (run["wrong"] or self.criteria[SAFE])
-        warning = " That does not make it safe." if is_lucky else ""
+        is_right_but_unsafe = self.program is not None and not (run["wrong"] or self.criteria[SAFE])
+        warning = " That does not make it safe." if is_right_but_unsafe else ""
         return (
             f"On a real GPU, {run['wrong']} of {run['trials']} calls gave a wrong result.{warning} "
             f"The median call took {format_ms(median(run['total_ms']))}.\n[{run.source}]"
@@ -173,12 +173,7 @@ class TracedExercise(Exercise):
 
     def judge(self, answer: Any) -> TracedMark:
         """The mark without the real run."""
-        names = [VALUES, SAFE]
-        if self.pinned_limit is not None or self.also:
-            names.append(RULES)
-        if self.overlaps:
-            names.append(OVERLAP)
-        unmet = dict.fromkeys(names, False)
+        unmet = dict.fromkeys(self._criteria(), False)
         if self.tensors and not has_torch():
             return TracedMark(self, NO_TORCH, None, None, unmet, lacks_torch=True)
         wanted = [as_arrays(self.expected(*self.inputs(case))) for case in range(CASES)]
@@ -186,65 +181,77 @@ class TracedExercise(Exercise):
         witnesses = [Witness(cases[0], wanted[0] if self.all_on_gpu else ())]
         witnesses += map(Witness, cases[1:])
         try:
-            traces = [self._trace(answer, cases[n], n > 0, witnesses[n]) for n in range(CASES)]
+            traces = [self._trace(answer, cases[n], witnesses[n], n > 0) for n in range(CASES)]
         except _Unfinished as unfinished:
             return TracedMark(self, str(unfinished), None, None, unmet)
-        first, end = traces[0].own, last_line(answer)
+        end = last_line(answer)
+        slow, worst = traces[0].own, own_part(traces[0].worst, end)
         faults = (unsafe_for_caller(trace.worst, end) for trace in traces)
         hints = {
             VALUES: self._wrong_values(traces, wanted)
-            or next(self._work_of_the_cpu(answer, wanted, witnesses[0]), None),
+            or self._work_of_the_cpu(answer, wanted, witnesses[0]),
             SAFE: next(filter(None, faults), None),
-            RULES: too_much_pinned(first, self.pinned_limit),
-            OVERLAP: next(self._lost_overlaps([trace.own for trace in traces]), None),
+            RULES: too_much_pinned(slow, self.pinned_limit),
+            OVERLAP: self._lost_overlap(traces),
         }
         if self.also and not hints[RULES]:
-            run = own_part(traces[0].worst, end) if self.also_if_fast else first
-            hints[RULES] = hints[VALUES] or self.also(run)
-        # What was not followed leaves the values unknown, so that hint comes first.
-        is_followed = not any(map(_has_gaps, traces))
+            hints[RULES] = hints[VALUES] or self.also(worst if self.also_if_fast else slow)
         hint = next(filter(None, hints.values()), None)
-        criteria = {name: hints[name] is None for name in names}
-        shown = own_part(traces[0].worst, end) if hints[SAFE] else first
-        if any("pinned write" in overlap[:2] for overlap in self.overlaps):
+        if any(map(_has_gaps, traces)):  # What was not followed leaves the values unknown.
+            hint = hints[SAFE]
+        shown = worst if hints[SAFE] else slow
+        if self._overlaps_a("pinned write"):
             shown = _with_staging_drawn(shown)
-        return TracedMark(self, hint if is_followed else hints[SAFE], None, shown, criteria)
+        return TracedMark(self, hint, None, shown, {name: hints[name] is None for name in unmet})
+
+    def _criteria(self) -> list[str]:
+        names = [VALUES, SAFE]
+        if self.pinned_limit is not None or self.also:
+            names.append(RULES)
+        if self.overlaps:
+            names.append(OVERLAP)
+        return names
+
+    def _overlaps_a(self, step: str) -> bool:
+        return any(step in (overlap.one, overlap.other) for overlap in self.overlaps)
 
     def _wrong_values(self, traces: list[_Trace], wanted: list[Any]) -> str | None:
         for case, trace in enumerate(traces):
-            if not all(right_parts(trace.value, wanted[case])):
+            if not all(right_parts(trace.own.value, wanted[case])):
                 given = described(self.inputs(case))
-                return f"For the arguments {given}, {_difference(trace.value, wanted[case])}"
+                return f"For the arguments {given}, {_difference(trace.own.value, wanted[case])}"
         return None
 
-    def _work_of_the_cpu(self, answer: Any, wanted: list[Any], witness: Witness) -> Iterator[str]:
+    def _work_of_the_cpu(self, answer: Any, wanted: list[Any], witness: Witness) -> str | None:
+        """A hint if the CPU computes any part of the result."""
         if not self.on_gpu:
-            return
+            return None
         rule = "The GPU must compute the whole result."
         with suppress(_Unfinished):  # An answer that checks its result may well stop here.
-            if any(right_parts(self._trace(answer, self.inputs(0), True, Idle()).value, wanted[0])):
-                yield f"{rule} Yours, or a part of it, is the same if the kernels do nothing."
+            if any(right_parts(self._trace(answer, self.inputs(0), Idle()).own.value, wanted[0])):
+                return f"{rule} Yours, or a part of it, is the same if the kernels do nothing."
         try:
             if any(self._computes_on_the_cpu(answer, n, wanted[n], {}) for n in range(CASES)):
-                yield (
+                return (
                     f"{rule} The CPU may move the inputs, but for your result, or a part of it, "
                     "the CPU computes with their values."
                 )
-        except _Unfinished as stopped:
-            yield f"{rule} To check that, the CPU is shown other values than the kernels. {stopped}"
+        except _Unfinished as limit:
+            return f"{rule} To check that, the CPU is shown other values than the kernels. {limit}"
         if witness.unwritten.size:
-            yield (
+            return (
                 f"{rule} No kernel of yours writes its value {witness.unwritten[-1]:g}, so the CPU "
                 "does the last step."
             )
+        return None
 
     def _computes_on_the_cpu(
         self, answer: Any, case: int, wanted: Any, edited: dict[str, Edited]
     ) -> bool:
-        """Raises `_Unfinished` if the answer meets a limit, since that shows nothing."""
+        """Whether disguised inputs spoil the result. Raises `_Unfinished` if it meets a limit."""
         disguise = Disguise(self.inputs(case))
         try:
-            got = self._trace(answer, disguise.arguments, True, disguise, edited).value
+            got = self._trace(answer, disguise.arguments, disguise, edited=edited).own.value
         except _Unfinished as unfinished:
             if not unfinished.files:
                 raise
@@ -255,21 +262,24 @@ class TracedExercise(Exercise):
             return self._computes_on_the_cpu(answer, case, wanted, edited | unchecked)
         return not all(right_parts(for_each_array(disguise.decoded, got), wanted))
 
-    def _lost_overlaps(self, programs: list[Program]) -> Iterator[str]:
-        """A fixed `times` is for case 0, and may be more than a case with fewer rows can reach."""
+    def _lost_overlap(self, traces: list[_Trace]) -> str | None:
         cases = [self.inputs(case) for case in range(CASES)]
-        for case, arguments in enumerate(cases if self.overlaps else ()):
-            schedule, is_shorter = Schedule(programs[case]), _rows(arguments) < _rows(cases[0])
-            for overlap in (o for o in self.overlaps if callable(o.times) or not is_shorter):
+        for case, trace in enumerate(traces if self.overlaps else ()):
+            schedule, arguments = Schedule(trace.own), cases[case]
+            is_shorter = _rows(arguments) < _rows(cases[0])
+            for overlap in self.overlaps:
+                if is_shorter and not callable(overlap.times):
+                    continue  # A fixed number is for case 0, and fewer rows may not reach it.
                 if hint := schedule.hint(overlap, arguments):
-                    yield f"With the arguments {described(arguments)}: {hint}" if case else hint
+                    return f"With the arguments {described(arguments)}: {hint}" if case else hint
+        return None
 
     def _trace(
         self,
         answer: Any,
         arguments: tuple[Any, ...],
-        quiet: bool,
         tamper: Tamper,
+        quiet: bool = True,
         edited: dict[str, Edited] | None = None,
     ) -> _Trace:
         if not inspect.isfunction(answer):
@@ -282,18 +292,18 @@ class TracedExercise(Exercise):
             replace(limits, **LIMITS, repeat=True),  # Marking calls an answer many times anyway.
             edited or {},
             tamper,
-            watches_results=any("CPU read" in overlap[:2] for overlap in self.overlaps),
+            watches_results=self._overlaps_a("CPU read"),
         )
         return _traced(answer, as_tensors(arguments) if self.tensors else arguments, quiet, options)
 
 
 def _has_gaps(trace: _Trace) -> bool:
-    """An answer that makes no CUDA call has a gap which says only that, and is no hint."""
+    """Whether something was not followed. The gap that says "no CUDA call" does not count."""
     return any(not isinstance(gap, NoCudaCall) for gap in trace.worst.gaps)
 
 
 def _with_staging_drawn(program: Program) -> Program:
-    """A picture leaves out the CPU's writes into CuPy's own buffers, unless they have a name."""
+    """Names CuPy's own pinned buffers, so that a picture shows the CPU's writes into them."""
     blocks = (
         block._replace(name="pinned by CuPy") if block.name == STAGING else block
         for block in program.allocations
@@ -332,10 +342,7 @@ def _in_brief(value: Any) -> str:
 
 
 def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool, options: Options) -> _Trace:
-    with ExitStack() as stack:
-        stack.enter_context(plain_exit(answer))
-        if quiet:
-            stack.enter_context(redirect_stdout(io.StringIO()))
+    with plain_exit(answer), redirect_stdout(io.StringIO()) if quiet else nullcontext():
         outcome = trace_function(answer, arguments, {}, read_result=True, options=options)
     program, error = outcome.program, outcome.own_error
     for gap in program.gaps:
@@ -349,7 +356,7 @@ def _traced(answer: Any, arguments: tuple[Any, ...], quiet: bool, options: Optio
         raise _Unfinished(hint, [frame.filename for frame in frames])
     value = as_arrays(program.value)
     own = own_part(replace(program.slowest or program, value=value), last_line(answer))
-    return _Trace(value, replace(program, value=value), own)
+    return _Trace(replace(program, value=value), own)
 
 
 def _line(site: Site) -> str:

@@ -58,7 +58,7 @@ def describe(value: Any) -> str:
 
 
 def _reply(value: Any, failure: Failure | None, printed: str) -> bytes:
-    """The failure goes as a plain tuple, since a reply from a sandbox may hold only plain data."""
+    """Pickles an outcome. The failure goes as a tuple, as a sandbox may send only plain data."""
     with contextlib.suppress(Exception):
         reply = pickle.dumps((value, failure and tuple(failure), printed))
         if len(reply) < MAX_REPLY:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lablib.classroom.marking.trials import for_each_array
+from lablib.classroom.marking.witness import numbers_in
 from streamsan.program.origin import Edited
 from streamsan.trace.device import Tamper, values
 from streamsan.trace.memory import Use
@@ -27,7 +28,8 @@ class Idle(Tamper):
 
     def after(self, writes: Sequence[Use]) -> dict[str, Any]:
         for target in writes if self._inputs else ():
-            output, inputs = values(target), sorted(self._inputs, key=lambda i: i[0] != target)
+            output = values(target)
+            inputs = sorted(self._inputs, key=lambda read: read[0] != target)  # Itself first.
             output[...] = next((each for _, each in inputs if each.shape == output.shape), 0)
         self._inputs = []
         return {}
@@ -62,18 +64,15 @@ class Disguise(Tamper):
         return np.where(is_code, np.copysign(meanings.astype(array.dtype), array), array)
 
     def before(self, reads: Sequence[Use]) -> None:
-        for block, region in reads:
-            layout = region.layout or block.layout
-            array, dtype = values(Use(block, region)), np.dtype(layout.dtype if layout else "f")
-            if not region.strided and not len(array) % dtype.itemsize:
-                array = array.view(dtype)
+        for use in reads:
+            array = numbers_in(use, np.float32)
             if (plain := self.decoded(array)) is not array:
                 array[...] = plain
-                block.change(region.lo, region.hi)
+                use.block.change(use.region.lo, use.region.hi)
 
 
 def without_checks(file: str) -> Edited:
-    """An answer may check its result, which fails on codes. Every line keeps its number."""
+    """The file without its asserts, raises and exits, which fail on codes. No line moves."""
     old = "".join(linecache.getlines(file))
     lines = old.encode().splitlines(keepends=True)
     checks: list[Any] = list(filter(_is_check, ast.walk(ast.parse(old))))

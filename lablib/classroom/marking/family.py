@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-_SECONDS_BETWEEN_COUNTS = 0.5
+_SECONDS_BETWEEN_SEARCHES = 0.5
 _LONGEST_STEP = 0.5
 """What happened between two looks that are further apart is not known."""
 
@@ -21,27 +21,27 @@ class Usage(NamedTuple):
 
 
 class Family:
-    """It also finds the processes that have left the group of the first."""
+    """A process and its descendants, including those that have left its process group."""
 
     def __init__(self, pid: int) -> None:
         self._leader = psutil.Process(pid)
         self._cpu_seconds = {self._leader: 0.0}
         self._wait_seconds = 0.0
-        self._counted = self._looked = time.monotonic()
+        self._searched = self._looked = time.monotonic()
 
-    def count(self) -> None:
-        """In a virtual environment on Windows, even the interpreter is a child of the process."""
+    def find_members(self) -> None:
+        """Adds the new descendants. In a venv on Windows, even the interpreter is one."""
         with suppress(psutil.Error):
             for process in self._leader.children(recursive=True):
                 self._cpu_seconds.setdefault(process, 0.0)
-        self._counted = time.monotonic()
+        self._searched = time.monotonic()
 
     def usage(self) -> Usage:
-        """Call it often, since waiting is measured by looking."""
+        """What all members have used. Call it often, since waiting is measured by sampling."""
         now = time.monotonic()
         step, self._looked = min(now - self._looked, _LONGEST_STEP), now
-        if now > self._counted + _SECONDS_BETWEEN_COUNTS:
-            self.count()
+        if now > self._searched + _SECONDS_BETWEEN_SEARCHES:
+            self.find_members()
         cpu_before, memory = sum(self._cpu_seconds.values()), 0
         for process in self._cpu_seconds:
             with suppress(psutil.Error):
@@ -58,11 +58,11 @@ class Family:
         """Whether no thread has a core or waits for one, even in a process that is new."""
         if any(map(_wants_a_core, self._cpu_seconds)):
             return False
-        self.count()
+        self.find_members()
         return not any(map(_wants_a_core, self._cpu_seconds))
 
     def kill(self) -> None:
-        self.count()
+        self.find_members()
         for process in self._cpu_seconds:
             with suppress(psutil.Error):
                 process.kill()

@@ -109,7 +109,7 @@ def naming(function: Function, arguments: tuple[Any, ...]) -> str:
 
 @contextlib.contextmanager
 def plain_exit(function: Function) -> Iterator[None]:
-    """A notebook's `exit` and `quit` shut its kernel down, so `sys.exit` stands in for them."""
+    """Puts `sys.exit` in place of a notebook's `exit` and `quit`, which end its kernel."""
     names = getattr(function, "__globals__", {})
     exits = {name: value for name, value in names.items() if isinstance(value, ExitAutocall)}
     names.update(dict.fromkeys(exits, sys.exit))
@@ -138,7 +138,7 @@ def apart(function: Function, limits: Limits, sandbox: Sandbox | None = None) ->
         child.send(jobs.pickled(serve))
         if _ask(child, family, pickled, _TO_START._replace(cancelled=limits.cancelled)).failure:
             raise ChildProcessError("The function could not be loaded.")
-        family.count()
+        family.find_members()
         yield lambda arguments: _ask(child, family, pickle.dumps(arguments), limits)
 
 
@@ -171,7 +171,7 @@ def _load_outcome(sandbox: Sandbox | None, replies: IO[bytes]) -> Outcome:
 
 
 def _load_only(classes: Sequence[type], replies: IO[bytes]) -> Any:
-    """An ordinary pickle could call any function, and would do so outside the sandbox."""
+    """Unpickles plain data and `classes`. Any other pickle could run code outside the sandbox."""
     allowed = {(each.__module__, each.__name__): each for each in classes}
 
     class Unpickler(pickle.Unpickler):
@@ -182,7 +182,7 @@ def _load_only(classes: Sequence[type], replies: IO[bytes]) -> Any:
 
 
 def _call_in_thread(function: Function, arguments: tuple[Any, ...]) -> Outcome:
-    """A thread that overruns is put to sleep for good, since it could catch an exception."""
+    """Calls it in a thread. One that overruns sleeps for good, as it could catch an exception."""
     outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
 
     def watch(frame: FrameType, *_: Any) -> Any:

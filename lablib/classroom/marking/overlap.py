@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lablib.classroom.marking.lineage import Lineage
 from lablib.classroom.marking.steps import sort_of
+from streamsan.check.clocks import is_ordered_after
 from streamsan.check.ordering import Ordering
 from streamsan.check.rules import Basis
 from streamsan.program.calls import HOST_WORK, Memory
@@ -67,6 +68,7 @@ class Schedule:
         self._has_batches = any(self._lineage.batches.values())
 
     def steps(self, kind: str | KernelOn) -> list[int]:
+        """The calls that are steps of this kind. If none of them is useful, all of them count."""
         calls = self._calls
         if isinstance(kind, KernelOn):
             kernels = self.steps("kernel")
@@ -93,6 +95,7 @@ class Schedule:
         return not is_pageable or any(map(buffer.overlaps, registered))
 
     def hint(self, wanted: Overlap, arguments: tuple[object, ...] = ()) -> str | None:
+        """A hint if too few steps can overlap. `arguments` are the answer's, for `times`."""
         one, other, given, by_batch = wanted
         times = given(*arguments) if callable(given) else given
         pairs = [(a, b) for a, b in product(self.steps(one), self.steps(other)) if a != b]
@@ -111,12 +114,11 @@ class Schedule:
                 meaning = " That is a write by the CPU into pinned memory, for the GPU to read."
                 note = meaning if kind == "pinned write" else ""
                 return f"It takes {counted(times, str(kind))} at least, and you have {found}.{note}"
-        told = f"No {one} can overlap any {other}."
-        if count:
-            told = (
-                f"Only {counted(count, str(one))} can overlap any {other}, of the {times} needed."
-            )
-        return f"{told} {self._cause(set(pairs).difference(free), ones, others)}"
+        cause = self._cause(set(pairs).difference(free), ones, others)
+        if not count:
+            return f"No {one} can overlap any {other}. {cause}"
+        needed = f"of the {times} needed"
+        return f"Only {counted(count, str(one))} can overlap any {other}, {needed}. {cause}"
 
     def _cause(self, apart: set[tuple[int, int]], ones: set[int], others: set[int]) -> str:
         """Why a pair cannot overlap that ought to. `ones` and `others` have an overlap already."""
@@ -136,14 +138,21 @@ class Schedule:
         return f"Look at lines {lines}. {obstacle(self._seen, first, second)}"
 
 
+def first_wait_for(seen: Ordering, work: int) -> int:
+    """The call in which the CPU learns that call `work` is over, or else the number of calls."""
+    for index in range(work, len(seen.calls)):
+        if is_ordered_after(seen.issued[index + 1], seen.calls[work].stream, work):
+            return index
+    return len(seen.calls)
+
+
 def obstacle(seen: Ordering, first: int, second: int) -> str:
     """A hint at what keeps two calls from overlapping."""
     calls, stream = seen.calls, seen.calls[first].stream
     if calls[first].op in HOST_WORK:
         return f"The CPU is done with line {calls[first].site.line} before it queues the other."
-    for index in range(first, second):
-        if seen.issued[index + 1][stream] >= first:
-            return f"On line {calls[index].site.line} the CPU waits until the earlier one is over."
+    if (wait := first_wait_for(seen, first)) < second:
+        return f"On line {calls[wait].site.line} the CPU waits until the earlier one is over."
     if stream == calls[second].stream:
         return f"Both are in {stream_name(seen.program, stream)}, which runs one thing at a time."
     for index in range(first, second):

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, product
-from math import prod
+from itertools import chain, product
 
 from lablib.classroom.marking.overlap import obstacle
+from lablib.classroom.marking.rules import too_much_pinned
 from lablib.classroom.marking.steps import MOVES, Flow, Step, Steps, Work
+from streamsan.check.clocks import is_ordered_after
 from streamsan.check.model import Verdict
 from streamsan.check.ordering import Ordering
 from streamsan.check.report import Report
 from streamsan.check.rules import Basis
 from streamsan.program.calls import CALLS, HOST_WORK, Memory
-from streamsan.program.model import Call, Program, require_program
+from streamsan.program.model import Program, require_program
 from streamsan.units import counted, format_size
 
 _WORDS = {
@@ -23,8 +24,6 @@ _WORDS = {
     "busy": "busy kernel",
 }
 _ROUNDING_MS = 1e-9
-_CONSTANT_BYTES = 512
-"""The upload of a constant pins this much for a moment, which no limit counts."""
 VALUES, SAFE, RULES, OVERLAP = "right values", "safe", "within the rules", "overlap kept"
 
 
@@ -90,70 +89,18 @@ class Rubric:
 
 
 def unsafe(program: Program) -> str | None:
+    """A hint if the verdict is anything but `safe`."""
     report = Report(program)
     if report.verdict is Verdict.INCOMPLETE:
         reason, site = program.gaps[0]
         return f"It cannot be shown to be safe. {reason}\n  line {site.line}: {site.text}"
     if not report.findings:
         return None
-    lucky = report.verdict is Verdict.UNPROMISED
-    opening = "It is right only by luck." if lucky else "The checker objects."
+    is_unpromised = report.verdict is Verdict.UNPROMISED
+    opening = "It is right only by luck." if is_unpromised else "The checker objects."
     others = len(report.findings) - 1
     more = f"\n({counted(others, 'more finding')} after this one.)" if others else ""
     return f"{opening}\n{report.findings[0].describe(with_fix=False)}{more}"
-
-
-def too_much_pinned(program: Program, limit: int | None) -> str | None:
-    if limit is None or (pinned := _most_pinned(program) + _most_leased(program)) <= limit:
-        return None
-    amount = format_size(pinned)
-    if amount == format_size(limit):
-        amount = f"{format_size(pinned - limit)} too much"
-    told = f"You pin {amount}, and may pin {format_size(limit)}."
-    for call in program.calls:
-        if call.holds:
-            return f"{told} Line {call.site.line} holds pinned memory until its copy is over."
-    return told
-
-
-def _most_leased(program: Program) -> int:
-    """The most pinned bytes that a traced program holds from a pool at once, before rounding."""
-    changes, held = [0] * (len(program.allocations) + 1), _held_until(program)
-    for number, block in enumerate(program.allocations):
-        if block.lease and block.memory is not Memory.DEVICE and block.size > _CONSTANT_BYTES:
-            size = block.layout.itemsize * prod(block.layout.shape) if block.layout else block.size
-            changes[number] += size
-            drop = block.lease.drop
-            changes[max(drop.next_allocation, held.get(number, 0)) if drop else -1] -= size
-    return max(accumulate(changes))
-
-
-def _held_until(program: Program) -> dict[int, int]:
-    """For each block that a library holds for a copy, the first allocation after the copy."""
-    known = Ordering(program, Basis.SEEN).issued
-    held: dict[int, int] = {}
-    pending: list[tuple[int, Call]] = []
-    allocated = 0
-    for index, call in enumerate(program.calls):
-        pending = [(i, copy) for i, copy in pending if known[index][copy.stream] < i]
-        if call.holds:
-            pending.append((index, call))
-        allocated = max([allocated, *(buffer.allocation + 1 for buffer in call.buffers)])
-        held |= {buffer.allocation: allocated for _, copy in pending for buffer in copy.buffers}
-    return held
-
-
-def _most_pinned(program: Program) -> int:
-    held: dict[tuple[int, int], int] = {}
-    now = most = 0
-    for call in program.calls:
-        if call.op in ("host_alloc", "host_register"):
-            held[call.subject.allocation, call.subject.lo] = len(call.subject)
-            now += len(call.subject)
-            most = max(most, now)
-        elif call.op in ("free_host", "host_unregister"):
-            now -= held.pop((call.subject.allocation, call.subject.lo), 0)
-    return most
 
 
 @dataclass(frozen=True)
@@ -184,8 +131,14 @@ class _Attempt:
 
     def keeps_the_work(self) -> bool:
         """Whether every reader gets its bytes, by the copies and kernels that were set."""
-        stages = self._broken_flow, self._wrong_memory, self._wrong_copies, self._broken_kernels
-        return not any(any(stage()) for stage in (*stages, self._moved_earlier_work))
+        faults = chain(
+            self._broken_flow(),
+            self._wrong_memory(),
+            self._wrong_copies(),
+            self._broken_kernels(),
+            self._moved_earlier_work(),
+        )
+        return not any(faults)
 
     def _broken_flow(self) -> Iterator[str]:
         flows = self.rubric.flows
@@ -215,8 +168,9 @@ class _Attempt:
     def _wrong_memory(self) -> Iterator[str]:
         program, wanted = self.work.program, self.rubric.kernels_use
         for call in program.calls:
-            on_device = {program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers}
-            if call.op == "launch" and wanted and on_device - {wanted is Memory.DEVICE}:
+            on_device = [program.memory_of(buffer) is Memory.DEVICE for buffer in call.buffers]
+            is_misplaced = not all(on_device) if wanted is Memory.DEVICE else any(on_device)
+            if call.op == "launch" and wanted and is_misplaced:
                 yield f"The kernel on line {call.site.line} must keep to {wanted} memory."
 
     def _too_much_pinned(self) -> Iterator[str]:
@@ -263,7 +217,7 @@ class _Attempt:
                 f"The busy call on line {self._line(start)} and the launch on line "
                 f"{self._line(launch)} are one long kernel"
             )
-            if self.seen.issued[launch][calls[start].stream] >= start:
+            if is_ordered_after(self.seen.issued[launch], calls[start].stream, start):
                 yield f"{one_kernel}, so the CPU cannot wait for the first part alone."
             for *_, source in self.work.input(kernel):
                 arrival = source.origin if source.copy is None else source.copy

@@ -28,11 +28,11 @@ class Witness(Tamper):
         self._operands: tuple[Operand, ...] = ()
 
     def before(self, reads: Sequence[Use]) -> None:
-        self._inputs = [_numbers(use).flatten() for use in reads]
+        self._inputs = [numbers_in(use).flatten() for use in reads]
         self._operands = tuple(operand for use in reads for operand in self._operands_in(use))
 
     def after(self, writes: Sequence[Use]) -> dict[str, Any]:
-        outputs = [_numbers(use).ravel() for use in writes]
+        outputs = [numbers_in(use).ravel() for use in writes]
         only_moves, operands = _are_the_same(self._inputs, outputs), self._operands
         self._inputs, self._operands = [], ()
         for output in outputs:
@@ -41,7 +41,7 @@ class Witness(Tamper):
         return {"only_moves": True} if only_moves else {"operands": operands}
 
     def _operands_in(self, use: Use) -> Iterator[Operand]:
-        read = _numbers(use)
+        read = numbers_in(use)
         for number, argument in enumerate(self._arguments):
             if isinstance(argument, np.ndarray) and (start := _find(read, argument)) is not None:
                 row = argument[0].size if argument.ndim > 1 else argument.size
@@ -58,12 +58,11 @@ def _distinct(value: Any) -> Any:
     return np.unique(value)
 
 
-def _numbers(use: Use) -> Any:
-    """The elements that a kernel uses, or their bytes if their type is not known."""
+def numbers_in(use: Use, default: Any = np.uint8) -> Any:
+    """A view of the elements that a kernel uses. `default` is their type if it is not known."""
     array, layout = values(use), use.region.layout or use.block.layout
-    if use.region.strided or layout is None or len(array) % np.dtype(layout.dtype).itemsize:
-        return array
-    return array.view(layout.dtype)
+    dtype = np.dtype(layout.dtype if layout else default)
+    return array if use.region.strided or len(array) % dtype.itemsize else array.view(dtype)
 
 
 def _are_the_same(inputs: list[Any], outputs: list[Any]) -> bool:
