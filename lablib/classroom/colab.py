@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from nbformat import v4
+from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from lablib.classroom import copies, workspace
 from lablib.classroom.course import SHIPPED, Course, Lab
@@ -36,7 +36,8 @@ def lay_out(
     folder: Path, address: str, course: Course = SHIPPED, solutions: bool = True
 ) -> workspace.Workspace:
     """Make the notebooks that `folder` lacks. Each installs the project from `address`."""
-    install = install_command(address)
+    # Colab has all that a lab imports, so with --no-deps pip has no cause to replace anything.
+    install = f'%pip install --quiet --no-deps "gpu-memory-lab @ git+{_checked(address)}"'
     labs = course.labs()
     notebooks = {lab: copies.blank_copy(lab) for lab in labs}
     companions = {lab: copies.companions(lab, course, notebooks[lab], labs) for lab in notebooks}
@@ -52,13 +53,8 @@ def lay_out(
     return workspace.fill(folder, files, course, "Name another folder with --out.")
 
 
-def install_command(address: str) -> str:
-    """Colab has all that a lab imports, so with --no-deps pip has no cause to replace anything."""
-    return f'%pip install --quiet --no-deps "gpu-memory-lab @ git+{_checked(address)}"'
-
-
 def _checked(address: str) -> str:
-    """No message repeats the address, which may hold a secret."""
+    """The address as pip takes it. No refusal repeats it, since it may hold a secret."""
     address = address.strip().strip("\"'").removeprefix("git+")
     if re.match(r"ssh://|[\w.-]+@[\w.-]+:", address):
         raise BadValue("Colab has no SSH key to fetch that address with.", f"Give {_EXAMPLE}.")
@@ -85,19 +81,18 @@ def _make_standalone(
         if cell.cell_type == "markdown":
             prose = copies.without_pointers(cell.source, others, solutions)
             cell.source = _without_files(prose, lab, files)
-    first = [_new_cell("markdown", "welcome", _WELCOME), _new_cell("code", "install", install)]
     code = "".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
     only_shown = {name for name in ("images", "calls.md") if name not in code}
     if needed := {name: file for name, file in files.items() if name.parts[0] not in only_shown}:
-        first[-1].source += f"\n{_unpacking(needed, lab)}"
-    notebook.cells[:0] = first
+        install += f"\n{_unpacking(needed, lab)}"
+    notebook.cells.insert(0, new_markdown_cell(_WELCOME, id="colab-welcome"))
+    notebook.cells.insert(1, new_code_cell(install, id="colab-install"))
     if calls := files.get(Path("calls.md")):
-        notebook.cells.append(
-            _new_cell("markdown", "calls", _without_files(calls.decode(), lab, files))
-        )
+        prose = _without_files(calls.decode(), lab, files)
+        notebook.cells.append(new_markdown_cell(prose, id="colab-calls"))
     if solutions and (code := "\n\n".join(lab.solved).rstrip()):
         folded = f"<details><summary>Show them</summary>\n\n```python\n{code}\n```\n\n</details>"
-        notebook.cells.append(_new_cell("markdown", "solutions", f"# Solutions\n\n{folded}"))
+        notebook.cells.append(new_markdown_cell(f"# Solutions\n\n{folded}", id="colab-solutions"))
     notebook.metadata |= {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
 
 
@@ -117,10 +112,6 @@ def _unpacking(files: copies.Files, lab: Lab) -> str:
         f'files = "{base64.b64encode(packed.getvalue()).decode()}"\n'
         "zipfile.ZipFile(io.BytesIO(base64.b64decode(files))).extractall()"
     )
-
-
-def _new_cell(kind: str, name: str, source: str) -> Any:
-    return getattr(v4, f"new_{kind}_cell")(source, id=f"colab-{name}")
 
 
 def _without_files(prose: str, lab: Lab, files: copies.Files) -> str:

@@ -33,16 +33,14 @@ _SOLUTIONS_NOTE = re.compile(r"Solutions are in the folder `solutions`\.\s*")
 _NEXT = re.compile(r"(That completes the core\. )?Next: \[.+(\n.+)?\Z")
 
 
-def learner_files(
-    course: Course, labs: Sequence[Lab] | None = None, solutions: bool = True
-) -> Files:
-    """By their paths in the learner's folder."""
-    files = gathered(course, labs, solutions)
+def learner_files(course: Course, solutions: bool = True) -> Files:
+    """All the files that a learner gets, by their paths in the learner's folder."""
+    files = gathered(course, None, solutions)
     return files if solutions else released(files)
 
 
 def released(files: Files, graded: bool = False) -> Files:
-    """Every release without solutions passes through here. It is refused if one is left in it."""
+    """Takes the answers out of a release without solutions, and refuses it if one is left."""
     notebooks = (name for name in files if name.suffix == ".ipynb")
     if not (own := tuple(name for name in notebooks if not _is_shipped(name, files[name]))):
         return files
@@ -97,7 +95,7 @@ def blank_copy(lab: Lab, tests: bool = False) -> Any:
     notebook.metadata.pop("widgets", None)
     if not lab.is_shipped:
         for number, (saved, cell) in enumerate(zip(notebook.cells, lab.cells, strict=True), 1):
-            _take_over(saved, cell, tests)
+            _blank_cell(saved, cell, tests)
             saved.metadata["lablib"] = {"cell": number}  # A refusal counts as the instructor does.
         notebook.cells = [c for c in notebook.cells if "solution" not in c.metadata.get("tags", [])]
         clear_metadata(notebook)
@@ -109,7 +107,7 @@ def blank_copy(lab: Lab, tests: bool = False) -> Any:
     return notebook
 
 
-def _take_over(saved: Any, cell: Cell, tests: bool) -> None:
+def _blank_cell(saved: Any, cell: Cell, tests: bool) -> None:
     # Until it is filled in, a starter may raise, and the cells below it must still run.
     may_raise = ["raises-exception"] if cell.solved and cell.type == "code" else []
     if tags := list(dict.fromkeys([*cell.tags, *may_raise])):
@@ -129,8 +127,7 @@ def clear_metadata(notebook: Any) -> None:
 
 
 def as_bytes(notebook: Any) -> bytes:
-    notebooks: Any = nbformat
-    return f"{notebooks.writes(notebook)}\n".encode()
+    return f"{nbformat.writes(notebook)}\n".encode()
 
 
 def companions(lab: Lab, course: Course, notebook: Any, labs: Sequence[Lab]) -> Files:
@@ -234,7 +231,7 @@ def _solved_cells(lab: Lab) -> str:
 
 
 def without_pointers(prose: str, present: Collection[Path], solutions: bool) -> str:
-    """A shipped lab ends by pointing to its solutions and the next labs, which may be absent."""
+    """Drops a shipped lab's closing pointers to its solutions and next labs, if they are absent."""
 
     def dropped_if_dead(pointer: re.Match[str]) -> str:
         return pointer[0] if _without_dead_links(pointer[0], present) == pointer[0] else ""

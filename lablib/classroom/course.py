@@ -65,12 +65,14 @@ class Lab:
 
     @property
     def solutions(self) -> Path:
-        """The file need not exist. A copy of a shipped lab may do with that lab's solutions."""
+        """Its file of solutions, which need not exist. A copy of a shipped lab may use ours."""
         own = self.path.parent / "solutions" / f"{self.path.stem}.py"
-        if not own.is_file():
-            for line in _OUR_LESSON.findall("\n".join(c.source for c in self.notebook.cells)):
-                ours = sorted(SHIPPED.path.glob("solutions/*.py"))
-                return next((path for path in ours if line.encode() in path.read_bytes()), own)
+        if own.is_file():
+            return own
+        if imported := _OUR_LESSON.search("\n".join(c.source for c in self.notebook.cells)):
+            for shipped in sorted(SHIPPED.path.glob("solutions/*.py")):
+                if imported[0].encode() in shipped.read_bytes():
+                    return shipped
         return own
 
     @property

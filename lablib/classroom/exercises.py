@@ -6,7 +6,7 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sized
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -105,7 +105,7 @@ def choices(offered: list[str], right: Mapping[str, tuple[str, str]]) -> Hinter:
 
 @dataclass(frozen=True)
 class Choices:
-    """`right` has a digest in place of each choice, so that a learner's copy can hold its repr."""
+    """Marks choices by the digests of the right ones, which a learner's copy may hold."""
 
     offered: list[str]
     right: dict[str, tuple[str, str]]
@@ -130,17 +130,11 @@ def _unoffered(offered: list[str], situation: str, given: Any) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
 class GradedLater(Exercise):
     """An exercise of choices in an assignment. It knows no answers, and checks only the form."""
 
-    hint_for: Hinter = field(init=False, repr=False, compare=False)
-    offered: list[str]
-    situations: list[str]
-
-    def __post_init__(self) -> None:
-        hint_for = dict_of(self.situations, partial(_unoffered, self.offered))
-        object.__setattr__(self, "hint_for", hint_for)
+    def __init__(self, title: str, offered: list[str], situations: list[str]) -> None:
+        super().__init__(title, dict_of(situations, partial(_unoffered, offered)))
 
     def judge(self, answer: Any) -> Mark:
         mark = super().judge(answer)
@@ -180,7 +174,7 @@ class Examples:
         return tried_by(self._hint_for_calls)(function)
 
     def are_met_by(self, function: Function) -> bool:
-        """Calls it unguarded, so this is for a process that may be stopped."""
+        """Whether it gets every case right. The calls are unguarded, so they may never return."""
         return all(_agrees(function(*deepcopy(given)), right) for given, right, _ in self.cases)
 
     def _hint_for_calls(self, function: Function, call: Caller) -> str | None:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import cloudpickle
-import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+from nbformat.v4 import new_code_cell, new_notebook
 
 from lablib import errors
 from lablib.classroom import observer
@@ -55,8 +55,7 @@ class Kernel:
         return cast(T, reply)
 
     def _execute(self, source: str, tags: list[str], store_history: bool) -> Any:
-        notebooks: Any = nbformat.v4
-        cell = notebooks.new_code_cell(source)
+        cell = new_code_cell(source)
         cell.metadata.tags = tags
         cells = self._client.nb.cells  # nbclient looks here for an output that is to be updated.
         cells.append(cell)
@@ -78,14 +77,12 @@ def _last_lab_error(_: observer.Observer) -> LabError | None:
 
 
 @contextmanager
-def kernel_for(
-    lab: Lab, answer: Answer | None = None, seconds: int = CELL_SECONDS
-) -> Iterator[Kernel]:
+def kernel_for(lab: Lab, answer: Answer | None = None) -> Iterator[Kernel]:
     """A new kernel in the lab's folder. With `answer`, it is observed, and draws no outputs."""
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lablib-"))
         for last_try in (False, True):
-            client = _client(scratch, seconds)
+            client = _client(scratch)
             running = client.setup_kernel(
                 cwd=str(lab.folder),
                 env=_environment(scratch) | ({"LABLIB_MODE": "recorded"} if answer else {}),
@@ -109,17 +106,16 @@ def kernel_for(
         yield kernel
 
 
-def _client(scratch: str, seconds: int) -> Any:
+def _client(scratch: str) -> Any:
     # With no installed kernel to find, Jupyter offers the one that runs on this very Python.
     manager = AsyncKernelManager(
         kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
         connection_file=str(Path(scratch, "kernel.json")),
     )
-    notebooks: Any = nbformat.v4
     client = NotebookClient(
-        notebooks.new_notebook(),
+        new_notebook(),
         km=manager,
-        timeout=seconds,
+        timeout=CELL_SECONDS,
         record_timing=False,
         shutdown_kernel="immediate",
     )

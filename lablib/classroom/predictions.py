@@ -29,7 +29,7 @@ _FRAME = "border-left:4px solid #0072b2;padding:2px 12px"
 
 
 class Question:
-    """No answer is stored: `judge` reads it from what was measured.
+    """Asks for a prediction. No answer is stored: `judge` reads it from what was measured.
 
     `experiment` gives the result of the question's own experiment, by which a prediction is judged
     whatever the learner has edited. `why` is Markdown that only the reveal and the answer key show:
@@ -121,7 +121,7 @@ class Question:
         return self.why.get(answer) or self.why.get(None, "")
 
     def _own(self, result: Any) -> Any:
-        """The learner's result where it is the question's own, which saves measuring again."""
+        """The result of the unedited experiment: the learner's if it is that, or else a new one."""
         key = _key(result)
         made_by_hand = key is None and (hasattr(result, "source") or self._is_from_notebook)
         is_the_authors = result is not None and is_an_instructors(Path())

@@ -40,12 +40,12 @@ def requests_of(lab: Lab, known: Sequence[Recording] = ()) -> dict[str, Request]
 
 
 def all_requests(labs: Sequence[Lab], known: Sequence[Recording] = ()) -> Wanted:
-    """With `known` results, the labs get past a cell that needs one before it asks for more."""
+    """All that the labs can ask for. `known` results get them past cells that need a result."""
     found: Wanted = {}
     with progress_bar() as show:
         for done, lab in enumerate(labs):
             show(f"Reading lab {lab.title}", done / len(labs))
-            for key, request in (requests_of(lab, known) if known else requests_of(lab)).items():
+            for key, request in requests_of(lab, known).items():
                 if key not in found or _wants_more(request, found[key][1]):
                     found[key] = lab, request
     return found

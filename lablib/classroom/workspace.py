@@ -47,7 +47,7 @@ class Origin(BaseModel):
 
     @classmethod
     def _by_notebooks(cls, folder: Path) -> "Origin":
-        """Their metadata names the course, but does not lead to it. One may be from elsewhere."""
+        """The origin by the notebooks' metadata, which has the course's name but not its path."""
         found = {}
         for path in folder.glob("*.ipynb"):
             with suppress(
@@ -141,7 +141,7 @@ def lay_out(folder: Path, course: Course | None = None, solutions: bool | None =
 
 
 def _files_of(course: Course, solutions: bool) -> Files:
-    """An untouched copy is passed on as it is. The hub serves one, to keep the original private."""
+    """What to hand out. An untouched learner's copy, as the hub serves, goes on as it is."""
     origin = Origin.of(course.path)
     if origin.files and (solutions or not origin.solutions):
         with suppress(OSError):
@@ -157,7 +157,7 @@ def digests(files: Files) -> dict[str, str]:
 
 
 def _require_same_course(folder: Path, was: Origin, now: Origin, files: Files) -> None:
-    """A course that has moved is known by its labs."""
+    """Refuses to mix two courses in a folder. A course that has moved is known by its labs."""
     if was.course == now.course:
         return
     if was.course:
@@ -173,7 +173,7 @@ def _require_same_course(folder: Path, was: Origin, now: Origin, files: Files) -
 
 
 def _renew_recording(workspace: Workspace, files: Files, was: Origin) -> None:
-    """The course's recording is no work of the learner's, unless they have changed it."""
+    """Updates the course's recording, unless the learner has changed their copy of it."""
     name = Path(store.OF_A_COURSE)
     if name in workspace.kept and name.name in was.files:
         with suppress(OSError):
@@ -184,22 +184,21 @@ def _renew_recording(workspace: Workspace, files: Files, was: Origin) -> None:
 
 
 def _note_older(workspace: Workspace, files: Files, was: Origin, is_as_before: bool) -> None:
-    """A lesson differs with and without the solutions, so `is_as_before` tells if that changed."""
+    """Lists the outdated files. Old digests count only if `solutions` is as it was before."""
     for name in workspace.kept:
         copy = workspace.folder / name
-        try:
-            if name in workspace.labs:
+        if name in workspace.labs:
+            try:
                 is_older = editions.is_older_notebook(copy, files[name])
-            else:
-                solves = Path(f"{name.stem}.ipynb") if name.parts[0] == "solutions" else None
-                given = was.files.get(name.as_posix(), "") if is_as_before else ""
-                of_older_lab = solves in workspace.older
-                is_older = editions.is_older_file(copy, files[name], given, of_older_lab)
-        except editions.Unreadable:
-            workspace.unreadable.append(name)
+            except editions.Unreadable:
+                workspace.unreadable.append(name)
+                continue
         else:
-            if is_older:
-                workspace.older.append(name)
+            solves = Path(f"{name.stem}.ipynb") if name.parts[0] == "solutions" else None
+            given = was.files.get(name.as_posix(), "") if is_as_before else ""
+            is_older = editions.is_older_file(copy, files[name], given, solves in workspace.older)
+        if is_older:
+            workspace.older.append(name)
 
 
 def fill(folder: Path, files: Mapping[Path, bytes], course: Course, remedy: str) -> Workspace:

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -25,14 +25,12 @@ Choice = dict[str, Any]
 
 
 class Choices:
-    """Without a notebook they last as long as the process."""
+    """The choices of one notebook. Without a notebook they last as long as the process."""
 
     def __init__(self, notebook: Path | None = None) -> None:
         self._file = notebook and file_beside(notebook)
-        self._by_name: dict[str, Choice] = {}
+        self._by_name = kept_with(notebook) if notebook else {}
         self._writing = threading.Lock()  # A control's callback may have a thread of its own.
-        if notebook:
-            self._by_name = kept_with(notebook)
 
     def get(self, name: str) -> Choice:
         return self._by_name.get(name, {})
@@ -90,7 +88,7 @@ def kept_with(notebook: Path) -> dict[str, Choice]:
 
 def saved_in(notebook: Any) -> dict[str, Choice]:
     """The choices in a notebook's outputs, by name."""
-    return _latest(list(_in_outputs(notebook)))
+    return _latest(_in_outputs(notebook))
 
 
 @cache
@@ -111,7 +109,7 @@ def current() -> Choices:
     return Choices(Path(path).absolute() if path else None)
 
 
-def _latest(found: list[Any]) -> dict[str, Choice]:
+def _latest(found: Iterable[Any]) -> dict[str, Choice]:
     by_name: dict[str, Choice] = {}
     for choice in found:
         name = _field(choice, "name")

@@ -59,8 +59,7 @@ class Output:
     def show(self, bundle: Bundle) -> None:
         data, metadata = bundle
         if self._handle is None:
-            shown: Any = display
-            self._handle = shown.display(data, metadata=metadata, raw=True, display_id=True)
+            self._handle = display.display(data, metadata=metadata, raw=True, display_id=True)
         else:
             self._handle.update(data, metadata=metadata, raw=True)
 

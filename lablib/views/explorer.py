@@ -46,7 +46,7 @@ class Explorer:
         return self
 
     def presented(self) -> Iterator[dict[str, Any]]:
-        """They are checked only here, since a learner may edit the values of the controls."""
+        """The settings to present. Only here are they checked, as learners edit the controls."""
         for chosen in self._presented or [{}]:
             lists = {name: values[:1] for name, values in self.choices.items()}
             for name, given in chosen.items():
@@ -69,11 +69,9 @@ class Explorer:
         drawn = self.draw(**setting)
         if isinstance(drawn, Unrecorded):
             return repr(drawn), order_of(drawn)
-        return (
-            ("", drawn)
-            if isinstance(drawn, Picture)
-            else (repr(drawn), getattr(drawn, "picture", None))
-        )
+        if isinstance(drawn, Picture):
+            return "", drawn
+        return repr(drawn), getattr(drawn, "picture", None)
 
     def caption(self, setting: dict[str, Any]) -> str:
         return "; ".join(f"{name}: {setting_label(name, value)}" for name, value in setting.items())
@@ -167,14 +165,10 @@ def _control(name: str, values: Sequence[Any], start: Any) -> Any:
     import ipywidgets
 
     numeric = all(isinstance(value, int | float) for value in values)
-    common = {
-        "options": [
-            (setting_label(name, value), value) for value in (sorted(values) if numeric else values)
-        ],
-        "value": start,
-    }
+    ordered = sorted(values) if numeric else values
+    options = [(setting_label(name, value), value) for value in ordered]
     if numeric:
         return ipywidgets.SelectionSlider(
-            **common, continuous_update=False, layout={"width": "440px"}
+            options=options, value=start, continuous_update=False, layout={"width": "440px"}
         )
-    return ipywidgets.ToggleButtons(**common, style={"button_width": "auto"})
+    return ipywidgets.ToggleButtons(options=options, value=start, style={"button_width": "auto"})

@@ -85,10 +85,13 @@ def test_a_broken_cell_is_named(tmp_path, kernel, cells, error, message):
         ("import os; os._exit(1)", 60, "the kernel died"),
     ],
 )
-def test_a_cell_that_hangs_or_ends_the_kernel_is_named(tmp_path, source, seconds, problem):
+def test_a_cell_that_hangs_or_ends_the_kernel_is_named(
+    tmp_path, monkeypatch, source, seconds, problem
+):
+    monkeypatch.setattr("lablib.classroom.kernel.CELL_SECONDS", seconds)
     lab = write_lab(tmp_path, code(source))
     expected = pytest.raises(BrokenLab, match=f"01_lab.ipynb, cell 1 .*{problem}")
-    with expected, kernel_for(lab, seconds=seconds) as running:
+    with expected, kernel_for(lab) as running:
         running.run(lab.cells[0])
 
 

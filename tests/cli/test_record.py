@@ -38,9 +38,9 @@ def main(arguments):
 def one_kernel_for_each_notebook():
     requests_of, known = recorder.requests_of, {}
 
-    def remembered(lab, *recordings):
+    def remembered(lab, recordings=()):
         if recordings:
-            return requests_of(lab, *recordings)
+            return requests_of(lab, recordings)
         sources = tuple(cell.source for cell in lab.cells)
         return known.get(sources) or known.setdefault(sources, requests_of(lab))
 
