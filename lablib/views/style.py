@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
+from statistics import median
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -51,6 +52,10 @@ LOOKS = {
     "device": Look("#444444", "#cccccc", "\\\\\\", "v"),
 }
 LABEL_BOX = {"facecolor": "white", "edgecolor": "none", "pad": 1.2, "alpha": 0.9}
+HOLLOW: dict[str, Any] = {"linestyle": "--", "markerfacecolor": "white"}
+"""The look of a second curve for the same kind of memory."""
+UNUSED: dict[str, Any] = {"linestyle": "--", "facecolor": "white", "hatch": ""}
+"""What changes in a `filled` shape that holds no data."""
 
 
 def filled(kind: str) -> dict[str, Any]:
@@ -94,13 +99,29 @@ def subtitle(figure: Figure, text: str, line: int = 0, colour: str = "0.25") -> 
     figure.text(0.012, y, text, size=9, va="top", color=colour, parse_math=False, gid="note")
 
 
+def write(axes: Axes, x: float, y: float, text: str, size: float, **look: Any) -> None:
+    """Text as it is typed, centred on the point unless `look` aligns it otherwise."""
+    axes.text(x, y, text, size=size, parse_math=False, **{"ha": "center", "va": "center"} | look)
+
+
+def beside(axes: Axes, x: float, y: float, text: str) -> None:
+    """A note to the right of the point."""
+    axes.annotate(text, (x, y), (5, 0), textcoords="offset points", va="center", size=9)
+
+
+def ceiling(axes: Axes, x: float, y: float, name: str) -> None:
+    """A dotted line at the height `y`, with its name above it from `x` on."""
+    axes.axhline(y, color=INK, linestyle=":")
+    axes.annotate(name, (x, y), (0, 4), textcoords="offset points", size=9)
+
+
 def log_axis(axes: Axes, which: str, ticks: Sequence[float], unit: str, label: str) -> None:
     """A logarithmic axis of "bytes", "ms" or "count" with the given ticks."""
-    write = {"bytes": format_size, "ms": format_ms, "count": "{:g}".format}[unit]
+    as_text = {"bytes": format_size, "ms": format_ms, "count": "{:g}".format}[unit]
     getattr(axes, f"set_{which}scale")("log")
     axis = getattr(axes, f"{which}axis")
     axis.set_ticks(ticks)
-    axis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: as_text(value)))
     axis.set_minor_locator(NullLocator())
     axis.set_label_text(label)
     axis.grid(color=FAINT, linewidth=0.6)
@@ -121,12 +142,27 @@ def curve(
     **style: Any,
 ) -> None:
     """The medians as a line, and the middle half of the samples as a band."""
-    low, median, high = zip(*map(spread, samples), strict=True)
+    low, middle, high = zip(*map(spread, samples), strict=True)
     look = LOOKS[kind]
     axes.fill_between(xs, low, high, color=look.fill, alpha=0.6, linewidth=0)
-    axes.plot(
-        xs, median, color=look.line, marker=style.pop("marker", look.marker), label=label, **style
-    )
+    axes.plot(xs, middle, color=look.line, label=label, **{"marker": look.marker} | style)
+
+
+def two_ways(
+    title: str, rows: Sequence[Any], ways: dict[str, str], xlabel: str, ms: tuple[float, float]
+) -> tuple[Figure, list[str]]:
+    """The times of two ways to do a job on the device, by size, with the last medians in words.
+
+    `ways` has each way's key in the rows, and its label. `ms` is the least range of the time axis.
+    """
+    figure, axes = canvas(title)
+    sizes = [row["size"] for row in rows]
+    for (key, label), look in zip(ways.items(), ({}, HOLLOW), strict=True):
+        curve(axes, sizes, (row[key] for row in rows), "device", label, **look)
+    log_axis(axes, "x", sizes, "bytes", xlabel)
+    time_axis(axes, *ms)
+    axes.legend(loc="upper left", frameon=False)
+    return figure, [format_ms(median(rows[-1][key])) for key in ways]
 
 
 def rates(size: float, samples_ms: Sequence[float]) -> list[float]:
@@ -146,10 +182,10 @@ def bars(
     """Horizontal bars to each median, with whiskers over the middle half."""
     figure, axes = canvas(title, 1.3 + 0.36 * len(rows), left)
     for y, row in enumerate(rows):
-        low, median, high = spread(row.samples)
-        axes.barh(y, median, 0.66, **filled(row.kind))
+        low, middle, high = spread(row.samples)
+        axes.barh(y, middle, 0.66, **filled(row.kind))
         axes.plot([low, high], [y, y], color=INK, linewidth=1.5)
-        axes.annotate(row.note, (high, y), (5, 0), textcoords="offset points", va="center", size=9)
+        beside(axes, high, y, row.note)
     axes.set_yticks(range(len(rows)), [row.label for row in rows], parse_math=False)
     axes.set(xlabel=unit, ylim=(len(rows) - 0.4, -0.6))
     axes.set_xlim(0, 1.22 * max(most, *(spread(row.samples).high for row in rows)))
@@ -170,18 +206,15 @@ def grid(
     page = PAGE.get()
     room = max(4, round(page.characters((page.width - left - 0.25) / max(len(columns), 1), 9)))
     for x, column in enumerate(columns):
-        name = _fitted(column, room * 7 // 8)
-        axes.text(x, -0.62, name, ha="center", size=9.5, weight="bold", parse_math=False)
+        write(axes, x, -0.62, _fitted(column, room * 7 // 8), 9.5, va="baseline", weight="bold")
     for y, (label, cells) in enumerate(rows.items()):
-        axes.text(-0.55, y, label, ha="right", va="center", size=9.5, parse_math=False)
+        write(axes, -0.55, y, label, 9.5, ha="right")
         for x, (text, alarming) in enumerate(cells):
-            axes.fill_between(
-                [x - 0.48, x + 0.48], y - 0.45, y + 0.45, color=ALARM if alarming else GOOD
-            )
-            look = {"color": "white" if alarming else INK, "size": 9, "parse_math": False}
-            axes.text(x, y, _fitted(text, room), None, ha="center", va="center", **look)
-    told = (f"{label}: {', '.join(text for text, _ in cells)}" for label, cells in rows.items())
-    return figure, f"{title}\nColumns: {'; '.join(columns)}. {'. '.join(told)}.".replace("\n", " ")
+            fill, ink = (ALARM, "white") if alarming else (GOOD, INK)
+            axes.fill_between([x - 0.48, x + 0.48], y - 0.45, y + 0.45, color=fill)
+            write(axes, x, y, _fitted(text, room), 9, color=ink)
+    lines = (f"{label}: {', '.join(text for text, _ in cells)}" for label, cells in rows.items())
+    return figure, f"{title}\nColumns: {'; '.join(columns)}. {'. '.join(lines)}.".replace("\n", " ")
 
 
 def _fitted(text: str, room: int) -> str:

@@ -5,8 +5,6 @@ An untrusted notebook keeps only inline styles with literal values, so no others
 
 import html
 
-from lablib.errors import BadValue
-
 _ALWAYS_FITS = 72
 """Characters in a line of output, in a window of 1,024 pixels with the file browser open."""
 _CHARACTER_EM = 0.6
@@ -35,8 +33,6 @@ def _line(line: str) -> str:
 
 
 def _banner(line: str, tone: str) -> str:
-    if tone not in _BANNERS:
-        raise BadValue(f"{tone!r} is not a tone.", f"Use one of {', '.join(_BANNERS)}.")
     symbol, colour = _BANNERS[tone]
     look = f"margin-bottom:6px;padding:5px 10px;color:#ffffff;background-color:{colour}"
     words = html.escape(line, quote=False)

@@ -14,7 +14,7 @@ from lablib.recordings.runs import Run, Timing
 from lablib.views.order import memory_kind, order
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.steps import noun
-from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, canvas, filled, subtitle
+from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, canvas, filled, subtitle, write
 from streamsan.check.report import Report
 from streamsan.program.calls import COPIES, HOST_WORK, Action
 from streamsan.program.model import Call, Program
@@ -118,12 +118,10 @@ def _measured(run: Run, end: float, title: str) -> Drawing:
 def _on_the_cpu(run: Run, row: Timing, call: Call) -> tuple[str, str, dict[str, Any]]:
     """The bar's label, its name in the legend, and its look."""
     sort = "call that waits" if run.waited.get(row.call) else "call"
-    sort = "CPU at work" if call.op in HOST_WORK else sort
-    return (
-        "launch" if call.row.action is Action.KERNEL else call.row.cuda_name,
-        sort,
-        _CPU_LOOKS[sort],
-    )
+    if call.op in HOST_WORK:
+        sort = "CPU at work"
+    label = "launch" if call.row.action is Action.KERNEL else call.row.cuda_name
+    return label, sort, _CPU_LOOKS[sort]
 
 
 def _in_a_stream(program: Program, call: Call) -> tuple[str, str, dict[str, Any]]:
@@ -148,17 +146,9 @@ class _Lanes:
         bar = Rectangle((lo, lane - _HEIGHT / 2), width, _HEIGHT, **look)
         self.legend.setdefault(name, self._axes.add_artist(bar))
         if width / self._end * self._characters > len(label) + 0.5:
-            dark = name in ("call", "kernel")
-            self._axes.text(
-                lo + width / 2,
-                lane,
-                label,
-                ha="center",
-                va="center",
-                size=8,
-                color="white" if dark else INK,
-                bbox=LABEL_BOX if look.get("hatch") else None,
-            )
+            colour = "white" if name in ("call", "kernel") else INK
+            box = LABEL_BOX if look.get("hatch") else None
+            write(self._axes, lo + width / 2, lane, label, 8, color=colour, bbox=box)
 
     def mark_read(self, time: float, stale: bool) -> None:
         colour = ALARM if stale else INK

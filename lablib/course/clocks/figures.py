@@ -9,13 +9,13 @@ from lablib.recordings.format import Machine
 from lablib.recordings.result import Result
 from lablib.samples import spread
 from lablib.views.picture import Drawing, Picture, view
-from lablib.views.style import INK, Bar, bars, canvas, curve, log_axis, rates, time_axis
+from lablib.views.style import HOLLOW, Bar, bars, canvas, ceiling, curve, log_axis, rates, time_axis
 from streamsan.units import KiB, MiB, format_ms, format_size, gb_per_s
 
 _SIZE_TICKS = [16, 256, 4 * KiB, 64 * KiB, MiB, 16 * MiB, 256 * MiB]
 _OVERLAID: dict[str, dict[str, Any]] = {
     "pinned": {"markersize": 10},
-    "registered": {"markersize": 4, "linestyle": "--", "markerfacecolor": "white"},
+    "registered": {"markersize": 4} | HOLLOW,
 }
 """These two lines coincide, and both must stay visible."""
 _GIGABITS_PER_LANE = {1: 2, 2: 4, 3: 8 * 128 / 130, 4: 16 * 128 / 130, 5: 32 * 128 / 130, 6: 60.5}
@@ -35,8 +35,7 @@ def two_clocks(times: Result, kind: str, direction: str) -> Drawing:
     figure, axes = canvas(title)
     sizes = [row["size"] for row in times]
     curve(axes, sizes, (row["finished_ms"] for row in times), kind, "the copy has finished")
-    returned = (row["returned_ms"] for row in times)
-    curve(axes, sizes, returned, kind, "the call returns", linestyle="--", markerfacecolor="white")
+    curve(axes, sizes, (row["returned_ms"] for row in times), kind, "the call returns", **HOLLOW)
     log_axis(axes, "x", _SIZE_TICKS, "bytes", "size of the copy")
     time_axis(axes, 0.001, 100, "time since the call")
     axes.legend(loc="upper left", frameon=False)
@@ -60,8 +59,7 @@ def bandwidth(times: dict[str, Result], direction: str) -> Drawing:
     machine = next(iter(times.values())).source.machine
     if (limit := link_limit(machine)) and machine and machine.pcie:
         name = f"PCIe {machine.pcie[0]} x{machine.pcie[1]} by its specification: {limit:.0f} GB/s"
-        axes.axhline(limit, color=INK, linestyle=":")
-        axes.annotate(name, (16, limit), (0, 4), textcoords="offset points", size=9)
+        ceiling(axes, 16, limit, name)
     log_axis(axes, "x", _SIZE_TICKS, "bytes", "size of the copy")
     axes.set(ylabel="GB/s", ylim=(0, 1.12 * max(limit or 0, axes.dataLim.y1)))
     axes.legend(loc="center left", frameon=False)

@@ -4,7 +4,7 @@ from statistics import median
 
 from lablib.recordings.result import Result
 from lablib.views.picture import Drawing, view
-from lablib.views.style import INK, Bar, bars, canvas, curve, grid, log_axis, rates
+from lablib.views.style import Bar, bars, canvas, ceiling, curve, grid, log_axis, rates
 from streamsan.units import format_size
 
 _ATTRIBUTES = {
@@ -39,9 +39,8 @@ def race(times: Result, link: Result) -> Drawing:
     if link:
         bare = rates(link["size"], link["copy_ms"])
         rows.append(Bar("no file: a pinned upload", bare, "pinned", f"{median(bare):.1f} GB/s"))
-    return bars(
-        f"A file of {format_size(times[0]['size'])} from the page cache to the GPU", "GB/s", rows
-    )
+    title = f"A file of {format_size(times[0]['size'])} from the page cache to the GPU"
+    return bars(title, "GB/s", rows)
 
 
 @view
@@ -51,12 +50,10 @@ def ring_speed(times: Result, link: Result) -> Drawing:
     threads = [row["threads"] for row in times]
     speeds = [rates(row["size"], row["load_ms"]) for row in times]
     curve(axes, threads, speeds, "pinned", "ring")
-    ceiling = median(rates(link["size"], link["copy_ms"])) if link else 0
+    bare = median(rates(link["size"], link["copy_ms"])) if link else 0
     if link:
-        axes.axhline(ceiling, color=INK, linestyle=":")
-        name = "a pinned upload, with no file"
-        axes.annotate(name, (1, ceiling), (0, 4), textcoords="offset points", size=9)
+        ceiling(axes, 1, bare, "a pinned upload, with no file")
     log_axis(axes, "x", threads, "count", "threads that read the file")
-    axes.set(ylabel="GB/s", ylim=(0, 1.15 * max(ceiling, axes.dataLim.y1)))
+    axes.set(ylabel="GB/s", ylim=(0, 1.15 * max(bare, axes.dataLim.y1)))
     told = ", ".join(f"{median(s):.1f} on {n}" for n, s in zip(threads, speeds, strict=True))
     return figure, f"{title}, in GB/s by threads: {told}."

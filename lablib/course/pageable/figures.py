@@ -10,9 +10,10 @@ from streamsan.units import KiB, MiB, counted, format_size
 def waiting(answers: Result, call: str) -> Drawing:
     rows: dict[str, list[tuple[str, bool]]] = {}
     for answer in answers:
-        ends = [answer["memory"], "device"][:: 1 if answer["direction"] == "upload" else -1]
+        memory = answer["memory"]
+        route = f"{memory} → device" if answer["direction"] == "upload" else f"device → {memory}"
         cell = "waits" if answer["waited"] else "returns", answer["waited"]
-        rows.setdefault(" → ".join(ends), []).append(cell)
+        rows.setdefault(route, []).append(cell)
     sizes = list(dict.fromkeys(format_size(answer["size"]) for answer in answers))
     return grid(f"Does {call} wait for the kernel ahead of it?", sizes, rows, left=1.8)
 
@@ -25,10 +26,8 @@ def search(found: Result) -> Drawing:
         verdict = "waited at every size tried"
     title = f"Async uploads from pageable memory {verdict}"
     figure, axes = canvas(title)
-    for waited, marker, colour, label in (
-        (True, "X", ALARM, "waited"),
-        (False, "o", INK, "returned at once"),
-    ):
+    looks = [(True, "X", ALARM, "waited"), (False, "o", INK, "returned at once")]
+    for waited, marker, colour, label in looks:
         steps = [step for step, t in enumerate(tried, 1) if t["waited"] == waited]
         sizes = [tried[step - 1]["size"] for step in steps]
         axes.plot(steps, sizes, marker, color=colour, label=label, markersize=8)

@@ -2,7 +2,7 @@
 
 from lablib.recordings.result import Result
 from lablib.views.picture import Drawing, view
-from lablib.views.style import INK, LABEL_BOX, canvas, filled, grid
+from lablib.views.style import INK, LABEL_BOX, canvas, filled, grid, write
 from streamsan.units import counted, format_size
 
 
@@ -15,54 +15,19 @@ def address_map(rows: Result) -> Drawing:
     axes.set_axis_off()
     told = []
     for y, row in enumerate(rows):
-        axes.text(
-            -0.012,
-            y + 0.05,
-            row["start"],
-            ha="right",
-            va="top",
-            size=8,
-            family="monospace",
-            parse_math=False,
-        )
-        if not row["holds"]:
-            axes.fill_between(
-                [0, 0.4], y + 0.06, y + 0.94, facecolor="#f4f4f4", edgecolor="#cccccc"
-            )
-            others = f"{counted(row['ranges'], 'other range')}, {format_size(row['size'])}"
-            axes.text(0.2, y + 0.5, others, ha="center", va="center", size=8.5, color="0.4")
+        write(axes, -0.012, y + 0.05, row["start"], 8, ha="right", va="top", family="monospace")
+        box, middle = ([0, 0.4], y + 0.06, y + 0.94), y + 0.5
+        holds, size = " and ".join(row["holds"]), format_size(row["size"])
+        if not holds:
+            axes.fill_between(*box, facecolor="#f4f4f4", edgecolor="#cccccc")
+            others = f"{counted(row['ranges'], 'other range')}, {size}"
+            write(axes, 0.2, middle, others, 8.5, color="0.4")
             continue
-        holds = " and ".join(row["holds"])
-        axes.fill_between([0, 0.4], y + 0.06, y + 0.94, **filled(row["holds"][0]))
-        axes.text(
-            0.2,
-            y + 0.5,
-            f"{holds} buffer",
-            ha="center",
-            va="center",
-            size=9.5,
-            weight="bold",
-            bbox=LABEL_BOX,
-        )
-        axes.text(
-            0.42,
-            y + 0.5,
-            row["access"],
-            va="center",
-            size=10,
-            family="monospace",
-            weight="bold",
-            parse_math=False,
-        )
-        axes.text(
-            0.5,
-            y + 0.5,
-            f"in a range of {format_size(row['size'])}",
-            va="center",
-            size=9,
-            color=INK,
-        )
-        told.append(f"{holds} lies in a {row['access']} range of {format_size(row['size'])}")
+        axes.fill_between(*box, **filled(row["holds"][0]))
+        write(axes, 0.2, middle, f"{holds} buffer", 9.5, weight="bold", bbox=LABEL_BOX)
+        write(axes, 0.42, middle, row["access"], 10, ha="left", family="monospace", weight="bold")
+        write(axes, 0.5, middle, f"in a range of {size}", 9, ha="left", color=INK)
+        told.append(f"{holds} lies in a {row['access']} range of {size}")
     return figure, f"{title}: {'; '.join(told)}."
 
 

@@ -1,13 +1,10 @@
 """Lab 09's figures."""
 
-from statistics import median
-from typing import Any
-
 from lablib.recordings.result import Result
 from lablib.views.picture import Drawing, view
-from lablib.views.style import canvas, curve, filled, grid, log_axis, time_axis
+from lablib.views.style import UNUSED, beside, canvas, filled, grid, two_ways
 from streamsan.check.report import Report
-from streamsan.units import MiB, format_ms, format_size
+from streamsan.units import MiB, format_size
 
 
 @view
@@ -16,16 +13,11 @@ def pool(log: Result) -> Drawing:
     figure, axes = canvas(title, 3.3, left=1.7, top=0.75)
     steps = [row["step"] for row in log]
     used, held = ([row[name] / MiB for row in log] for name in ("used_size", "held_size"))
-    spare: dict[str, Any] = filled("device") | {
-        "facecolor": "white",
-        "hatch": "",
-        "linestyle": "--",
-    }
-    axes.barh(steps, held, 0.66, label="dropped, and kept by the pool", **spare)
+    axes.barh(steps, held, 0.66, label="dropped, and kept by the pool", **filled("device") | UNUSED)
     axes.barh(steps, used, 0.66, label="in use by an array", **filled("device"))
     notes = ["GPU still working" if row["still_working"] else "GPU finished" for row in log]
     for y, note in enumerate(notes):
-        axes.annotate(note, (held[y], y), (5, 0), textcoords="offset points", va="center", size=9)
+        beside(axes, held[y], y, note)
     axes.set(xlabel="GPU memory (MiB)", xlim=(0, 1.25 * max(160, *held)))
     axes.invert_yaxis()
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, reverse=True)
@@ -40,16 +32,10 @@ def pool(log: Result) -> Drawing:
 @view
 def cost(results: list[Result]) -> Drawing:
     title = "Making an array and dropping it"
-    figure, axes = canvas(title)
-    sizes = [result["size"] for result in results]
-    hollow = {"linestyle": "--", "markerfacecolor": "white"}
-    curve(axes, sizes, (r["no_pool_ms"] for r in results), "device", "cudaMalloc and cudaFree")
-    curve(axes, sizes, (r["pool_ms"] for r in results), "device", "the pool", **hollow)
-    log_axis(axes, "x", sizes, "bytes", "size of the array")
-    time_axis(axes, 0.001, 10)
-    axes.legend(loc="upper left", frameon=False)
-    pooled, direct = (format_ms(median(results[-1][key])) for key in ("pool_ms", "no_pool_ms"))
-    return figure, f"{title}. At {format_size(sizes[-1])}: {pooled} with a pool, {direct} without."
+    ways = {"no_pool_ms": "cudaMalloc and cudaFree", "pool_ms": "the pool"}
+    figure, (direct, pooled) = two_ways(title, results, ways, "size of the array", (0.001, 10))
+    size = format_size(results[-1]["size"])
+    return figure, f"{title}. At {size}: {pooled} with a pool, {direct} without."
 
 
 @view

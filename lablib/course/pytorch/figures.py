@@ -9,7 +9,7 @@ from lablib.course.pytorch.experiments import without_comment
 from lablib.installation import has_torch
 from lablib.recordings.result import Result
 from lablib.views.picture import Drawing, show, view
-from lablib.views.style import ALARM, INK, LOOKS, Bar, bars, canvas, grid, subtitle
+from lablib.views.style import ALARM, INK, LOOKS, Bar, bars, canvas, grid, subtitle, write
 from streamsan.check.report import Report
 from streamsan.units import counted, format_ms, format_size
 
@@ -42,26 +42,27 @@ def blocks(epoch: Result, repair: str) -> Drawing:
     for batch, (block, seen) in steps:
         fill, colour = (LOOKS["device"].fill, INK) if seen == batch else (ALARM, "white")
         axes.barh(block, 0.9, 0.85, batch - 0.45, facecolor=fill, edgecolor=INK, linewidth=0.8)
-        axes.text(batch, block, f"saw {seen}", ha="center", va="center", size=9, color=colour)
+        write(axes, batch, block, f"saw {seen}", 9, color=colour)
     every = range(len(steps))
     axes.set(xticks=every, xlim=(-0.6, len(steps) - 0.4), xlabel="batch given to the model")
     axes.set(yticks=every, ylim=(len(steps) - 0.4, -0.6), ylabel="block of GPU memory")
-    told = f"{counted(len(set(epoch['blocks'])), 'block')}. Wrong batches: {_wrong(epoch)}."
+    wrong, _ = _wrong_batches(epoch)
+    told = f"{counted(len(set(epoch['blocks'])), 'block')}. Wrong batches: {wrong}."
     subtitle(figure, told)
     each = "; ".join(f"batch {batch}: block {block}, saw {seen}" for batch, (block, seen) in steps)
     return figure, f"{title}. {told} {each}."
 
 
-def _wrong(epoch: Result) -> str:
+def _wrong_batches(epoch: Result) -> tuple[str, bool]:
     wrong = sum(seen != batch for batch, seen in enumerate(epoch["seen"]))
-    return f"{wrong} of {len(epoch['seen'])}"
+    return f"{wrong} of {len(epoch['seen'])}", wrong > 0
 
 
 @view
 def repairs(epochs: dict[str, Result], reports: dict[str, Report]) -> Drawing:
     def row(epoch: Result, verdict: str) -> list[tuple[str, bool]]:
         return [
-            (_wrong(epoch), not _wrong(epoch).startswith("0")),
+            _wrong_batches(epoch),
             (str(len(set(epoch["blocks"]))), False),
             (format_ms(median(epoch["epoch_ms"])), False),
             (verdict, verdict != "safe") if has_torch() else _NO_VERDICT,
@@ -97,18 +98,9 @@ def lines(measured: Result, report: Report) -> Drawing:
 
 @view
 def logging(times: dict[int, Result]) -> Drawing:
-    rows = [
-        Bar(
-            f"every {counted(every, 'step')}" if every > 1 else "every step",
-            result["step_ms"],
-            "device",
-            format_ms(median(result["step_ms"])),
-        )
-        for every, result in times.items()
-    ]
-    return bars(
-        "The time of a step, by how often loss.item() is called",
-        "median time of a step (ms)",
-        rows,
-        1.4,
-    )
+    rows = []
+    for every, result in times.items():
+        label = f"every {counted(every, 'step')}" if every > 1 else "every step"
+        rows.append(Bar(label, result["step_ms"], "device", format_ms(median(result["step_ms"]))))
+    title = "The time of a step, by how often loss.item() is called"
+    return bars(title, "median time of a step (ms)", rows, left=1.4)

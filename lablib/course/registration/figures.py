@@ -21,13 +21,8 @@ def file_table(attempts: Result, flag: str) -> Drawing:
     places = dict.fromkeys(
         f"disk ({a['system']})" if a["place"] == "disk" else a["place"] for a in attempts
     )
-    return grid(
-        f"cudaHostRegister on a mapped file, flag: {flag}",
-        list(places),
-        rows,
-        left=1.6,
-        row_height=0.54,
-    )
+    title = f"cudaHostRegister on a mapped file, flag: {flag}"
+    return grid(title, list(places), rows, left=1.6, row_height=0.54)
 
 
 @view
@@ -37,13 +32,8 @@ def routes(times: Result) -> Drawing:
     told = []
     for route, group in groupby(times, key=lambda row: row["route"]):
         rows = list(group)
-        curve(
-            axes,
-            [r["uploads"] for r in rows],
-            (r["total_ms"] for r in rows),
-            _ROUTE_KINDS[route],
-            route,
-        )
+        uploads = [row["uploads"] for row in rows]
+        curve(axes, uploads, (row["total_ms"] for row in rows), _ROUTE_KINDS[route], route)
         ends = (format_ms(median(row["total_ms"])) for row in (rows[0], rows[-1]))
         told.append(f"{route}, {' to '.join(ends)}")
     log_axis(axes, "x", [1, 2, 4, 8], "count", "times that the same bytes are uploaded")

@@ -11,15 +11,10 @@ from streamsan.units import MiB, format_ms, format_size, gb_per_s
 
 @view
 def spellings(counts: Result, size: int) -> Drawing:
-    rows = [
-        Bar(
-            row["spelling"],
-            [100 * row["stale"] / row["trials"]],
-            "mapped",
-            f"{row['stale']} of {row['trials']}",
-        )
-        for row in counts
-    ]
+    rows = []
+    for row in counts:
+        stale, trials = row["stale"], row["trials"]
+        rows.append(Bar(row["spelling"], [100 * stale / trials], "mapped", f"{stale} of {trials}"))
     title = f"Stale reads after putting {format_size(size)} into mapped memory"
     figure, alt = bars(title, "stale reads (%)", rows, left=2.6, most=100)
     figure.axes[0].set_xticks(range(0, 101, 25))
@@ -36,16 +31,8 @@ def arrival(watch: Result) -> Drawing:
     axes.fill_betweenx(edges, [*times, times[-1]], end, step="post", **filled("mapped"))
     axes.axvspan(0, returned, color=FAINT)
     axes.axvline(returned, color=ALARM, linewidth=2)
-    axes.annotate(
-        "the call returns",
-        (returned, edges[-1] * 0.92),
-        (6, 0),
-        textcoords="offset points",
-        color=ALARM,
-        weight="bold",
-        size=9,
-        bbox=LABEL_BOX,
-    )
+    look: Any = {"textcoords": "offset points", "color": ALARM, "weight": "bold", "bbox": LABEL_BOX}
+    axes.annotate("the call returns", (returned, edges[-1] * 0.92), (6, 0), size=9, **look)
     regions = {
         "inside the call:\nthe CPU is not looking": (0, returned),
         "old bytes": (returned, min(times)),
@@ -75,15 +62,11 @@ def waiting(costs: Result) -> Drawing:
 
 @view
 def apparent_speed(clocks: Result) -> Drawing:
-    rows = [
-        Bar(
-            f"{row['spelling']}: {event}",
-            row[f"{event}_ms"],
-            "mapped",
-            f"{gb_per_s(row['size'], median(row[f'{event}_ms'])):,.1f} GB/s",
-        )
-        for row in clocks
-        for event in ("returned", "finished")
-    ]
+    rows = []
+    for row in clocks:
+        for event in ("returned", "finished"):
+            samples = row[f"{event}_ms"]
+            speed = f"{gb_per_s(row['size'], median(samples)):,.1f} GB/s"
+            rows.append(Bar(f"{row['spelling']}: {event}", samples, "mapped", speed))
     title = f"{format_size(clocks[0]['size'])} copied, and the speed that each clock claims"
     return bars(title, "time (ms)", rows, left=3.2)

@@ -22,21 +22,17 @@ def break_even(times: Result) -> int | None:
 def mapped_or_copied(times: Result, dense: Result | None = None) -> Drawing:
     """`dense` is the same size at a smaller stride, whose mapped line is drawn for comparison."""
     launches, point = [row["launches"] for row in times], break_even(times)
-    winner = (
-        f"copying wins from {counted(point, 'launch', 'launches')} on"
-        if point
-        else f"copying has not won by launch {launches[-1]}"
-    )
-    title = (
-        f"{format_size(times[0]['size'])}, 16 bytes read in every {times[0]['stride']:,}: {winner}"
-    )
+    winner = f"copying has not won by launch {launches[-1]}"
+    if point:
+        winner = f"copying wins from {counted(point, 'launch', 'launches')} on"
+    size, stride = format_size(times[0]["size"]), times[0]["stride"]
+    title = f"{size}, 16 bytes read in every {stride:,}: {winner}"
     figure, axes = canvas(title, top=0.75)
-    curve(axes, launches, (row["mapped_ms"] for row in times), "mapped", "read in mapped memory")
-    curve(
-        axes, launches, (row["copied_ms"] for row in times), "device", "copied to the device first"
-    )
+    mapped, copied = ([row[key] for row in times] for key in ("mapped_ms", "copied_ms"))
+    curve(axes, launches, mapped, "mapped", "read in mapped memory")
+    curve(axes, launches, copied, "device", "copied to the device first")
     cost = f"One launch reads {_one_launch(times)} from mapped memory."
-    if dense and dense[0]["stride"] != times[0]["stride"]:
+    if dense and dense[0]["stride"] != stride:
         label = f"mapped, stride {dense[0]['stride']}"
         style = {"linestyle": ":", "markerfacecolor": "white"}
         curve(axes, launches, (row["mapped_ms"] for row in dense), "mapped", label, **style)
@@ -45,12 +41,8 @@ def mapped_or_copied(times: Result, dense: Result | None = None) -> Drawing:
     log_axis(axes, "x", launches, "count", "launches that read the same bytes")
     time_axis(axes, 0.005, 200, "total time")
     axes.legend(loc="upper left", frameon=False, ncols=3, fontsize=9)
-    last = {way: format_ms(median(times[-1][f"{way}_ms"])) for way in ("mapped", "copied")}
-    return (
-        figure,
-        f"{title}. {cost} {launches[-1]} launches: "
-        f"{last['mapped']} mapped, {last['copied']} copied.",
-    )
+    last = f"{format_ms(median(mapped[-1]))} mapped, {format_ms(median(copied[-1]))} copied"
+    return figure, f"{title}. {cost} {launches[-1]} launches: {last}."
 
 
 def _one_launch(times: Result) -> str:
@@ -72,11 +64,9 @@ def caches(times: Result) -> Drawing:
     if short := [format_size(size) for size in per_byte if size not in sizes]:
         note = f"Left out: {', '.join(short)}, where the launch itself is much of one pass's time."
         subtitle(figure, note)
+    rings = {"marker": "o", "markersize": 11, "markerfacecolor": "none"}
     ways: dict[str, tuple[str, dict[str, Any]]] = {
-        "eight_launches_ms": (
-            "eight launches",
-            {"linestyle": ":", "marker": "o", "markersize": 11, "markerfacecolor": "none"},
-        ),
+        "eight_launches_ms": ("eight launches", {"linestyle": ":", **rings}),
         "without_L1_ms": ("one launch, bypassing L1", {"linestyle": "--", "marker": "x"}),
         "one_launch_ms": ("one launch", {}),
     }
@@ -94,15 +84,10 @@ def caches(times: Result) -> Drawing:
 
 @view
 def read_back(times: Result) -> Drawing:
-    rows = [
-        Bar(
-            "kernel writes to mapped" if row["memory"] == "mapped" else f"copy to {row['memory']}",
-            [1000 * ms for ms in row["ready_ms"]],
-            row["memory"],
-            format_ms(median(row["ready_ms"])),
-        )
-        for row in times
-    ]
-    return bars(
-        f"From a launch until the CPU has its {format_size(times[0]['size'])}", "time (µs)", rows
-    )
+    rows = []
+    for row in times:
+        kind, ready = row["memory"], row["ready_ms"]
+        label = "kernel writes to mapped" if kind == "mapped" else f"copy to {kind}"
+        rows.append(Bar(label, [1000 * ms for ms in ready], kind, format_ms(median(ready))))
+    title = f"From a launch until the CPU has its {format_size(times[0]['size'])}"
+    return bars(title, "time (µs)", rows)
