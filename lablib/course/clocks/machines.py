@@ -12,24 +12,20 @@ Speed = tuple[str, int, list[float]]
 
 def recorded_speeds() -> dict[str, dict[str, Speed]]:
     """By measure, then by machine. This never measures."""
+    # The ring has Python threads, since `load_file`'s depend on whether there was a C compiler.
+    ring, eight_threads = files.ring_speed.request(4 * MiB), files.THREADS.index(8)
+    pageable = clocks.copy_times.request("pageable", "upload")
     measures = [
-        ("pinned upload", "pinned", clocks.link_speed.request("upload"), "copy_ms"),
-        (
-            "pageable upload",
-            "pageable",
-            clocks.copy_times.request("pageable", "upload"),
-            "finished_ms",
-        ),
-        ("mapped read", "mapped", zero_copy.mapped_speed.request(), "read_ms"),
-        # Python threads, since the race's `load_file` depends on whether there was a C compiler.
-        ("file ring", "pinned", files.ring_speed.request(4 * MiB), "load_ms"),
+        ("pinned upload", "pinned", clocks.link_speed.request("upload"), None, "copy_ms"),
+        ("pageable upload", "pageable", pageable, -1, "finished_ms"),
+        ("mapped read", "mapped", zero_copy.mapped_speed.request(), None, "read_ms"),
+        ("file ring", "pinned", ring, eight_threads, "load_ms"),
     ]
-    rows = {"pageable upload": -1, "file ring": files.THREADS.index(8)}
     speeds: dict[str, dict[str, Speed]] = {}
-    for label, kind, request, key in measures:
+    for label, kind, request, index, key in measures:
         for recording in store.all_known():
             if (result := lookup.look_up(request, [recording])) and not result.crash:
-                row = result.value[rows[label]] if label in rows else result.value
+                row = result.value if index is None else result.value[index]
                 machine = f"{recording.machine.gpu.removeprefix('NVIDIA ')}, {result.source.date}"
                 speeds.setdefault(label, {}).setdefault(machine, (kind, row["size"], row[key]))
     return speeds

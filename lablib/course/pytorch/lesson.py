@@ -51,7 +51,8 @@ def _prefetched(result: Result) -> tuple[int, str]:
 
 def _hidden(lines: Result) -> tuple[int, str]:
     waiting = sum(line["waits"] for line in lines)
-    return min(waiting, 2) + (waiting > 3), f"Of the loop's lines, {waiting} waited."
+    option = waiting if waiting < 2 else 2 if waiting < 4 else 3
+    return option, f"Of the loop's lines, {waiting} waited."
 
 
 def _listed(values: list[int]) -> str:

@@ -27,10 +27,8 @@ def _limit(result: Result) -> tuple[int, str]:
 def _remapped(result: Result) -> tuple[int, str]:
     cpu, received = result["the_CPU_holds"], result["the_GPU_received"]
     option = 2 if result["upload"] != "cudaSuccess" else int(received != cpu)
-    return (
-        option,
-        f"The upload gave {result['upload']}. The CPU holds {cpu}, and the GPU got {received}.",
-    )
+    held = f"The CPU holds {cpu}, and the GPU got {received}."
+    return option, f"The upload gave {result['upload']}. {held}"
 
 
 _PAGES_TO_WRITE = (

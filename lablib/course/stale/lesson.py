@@ -15,16 +15,11 @@ from lablib.classroom.predictions import NONE_SOME_ALL, Question, none_some_all
 from lablib.classroom.traced import TracedExercise, TracedMark, sample
 from lablib.course.stale import experiments
 from lablib.recordings.result import Result
-from lablib.recordings.runs import Run
 from streamsan.units import MiB, format_ms
 
 
 def _stale(count: int, trials: int) -> tuple[int, str]:
     return none_some_all(count, trials), f"{count:,} of {trials:,} reads were stale."
-
-
-def _classic(run: Run) -> tuple[int, str]:
-    return _stale(run.wrong, run.trials)
 
 
 def _faster(clocks: Result) -> tuple[int, str]:
@@ -63,7 +58,7 @@ classic = Question(
     "The classic program uses the blocking cudaMemcpy, with the kind DeviceToDevice. "
     "How many of its reads are stale?",
     NONE_SOME_ALL,
-    _classic,
+    lambda run: _stale(run.wrong, run.trials),
     {
         "none": f"{_SKIPS_ITS_WAIT}\n\n"
         "Here the bug did not bite. If the last `cudaMemcpy` is among the calls that waited, this "

@@ -24,7 +24,8 @@ def _winner(result: Result) -> tuple[int, str]:
 def _passes(times: Result) -> tuple[int, str]:
     row = next(row for row in times if row["size"] == 4 * MiB)
     ratio = median(row["one_launch_ms"]) / median(row["one_pass_ms"])
-    return (ratio > 2) + (ratio > 6), f"Eight passes took {ratio:.1f} times as long as one."
+    option = 0 if ratio <= 2 else 1 if ratio <= 6 else 2
+    return option, f"Eight passes took {ratio:.1f} times as long as one."
 
 
 _MOVES_THE_TRANSFER = (
