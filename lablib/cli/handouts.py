@@ -11,7 +11,7 @@ from lablib.cli.terminal import warn
 from streamsan.units import counted
 
 if TYPE_CHECKING:
-    from lablib.classroom.handouts.build import Troubles
+    from lablib.classroom.handouts.build import Batch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,22 +31,22 @@ def add_out(parser: argparse.ArgumentParser, folder: str) -> None:
 
 def run(options: argparse.Namespace) -> int:
     typesetter()
-    from lablib.classroom.handouts.build import Troubles, build
+    from lablib.classroom.handouts.build import build
 
-    papers, troubles = [options.paper] if options.paper else list(PAPERS), Troubles()
-    files = build(options.course.labs(), options.out, papers, troubles)
-    for folder in dict.fromkeys(file.parent for file in files):
-        names = [file.name for file in files if file.parent == folder]
+    papers = [options.paper] if options.paper else list(PAPERS)
+    batch = build(options.course.labs(), options.out, papers)
+    for folder in dict.fromkeys(file.parent for file in batch.files):
+        names = [file.name for file in batch.files if file.parent == folder]
         others = [name for name in names if not name.startswith("worksheet")]
         print(f"{folder}: {counted(len(names) - len(others), 'worksheet')}, {', '.join(others)}")
-    return finish(troubles)
+    return finish(batch)
 
 
-def finish(troubles: "Troubles") -> int:
+def finish(batch: "Batch") -> int:
     """Tell what went wrong, and give the exit status."""
-    for warning in troubles.warnings:
+    for warning in batch.warnings:
         warn(warning)
-    for lab, error in troubles.failures.items():
+    for lab, error in batch.failures.items():
         cause = error.cause if lab.path.name in error.cause else f"{lab.path.name}: {error.cause}"
         print(f"lablib: {cause}\n{error.remedy} This lab was left out.", file=sys.stderr)
-    return int(bool(troubles.failures))
+    return int(bool(batch.failures))

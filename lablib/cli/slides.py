@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     typesetter()
-    from lablib.classroom.handouts.build import Troubles, build_decks
+    from lablib.classroom.handouts.build import build_decks
 
-    troubles = Troubles()
-    for file in build_decks(options.course.labs(options.lab), options.out, troubles):
+    batch = build_decks(options.course.labs(options.lab), options.out)
+    for file in batch.files:
         print(file)
-    return finish(troubles)
+    return finish(batch)

@@ -38,7 +38,7 @@ def test_the_key_follows_the_chosen_recording_and_never_measures(tmp_path, monke
     lab, shown = write_lab(tmp_path / "labs", code(source)), []
 
     with progress_bar.shown_by(lambda label, _: shown.append(label)):
-        build([lab], tmp_path, ["a4"])
+        assert not build([lab], tmp_path, ["a4"]).failures
 
     key = printed(tmp_path / "a4" / KEY)
     assert "Answer key for Another #GPU" in key and "recorded on Another #GPU" in key

@@ -73,6 +73,6 @@ def test_a_spelling_makes_the_calls_of_its_row_and_no_others(library, line, row)
 
 @pytest.mark.parametrize("paper", PAPERS)
 def test_the_card_has_every_spelling_on_one_page(printed, paper):
-    card = printed(BytesIO(typeset("spellings", spellings(), paper, {})))
+    card = printed(BytesIO(typeset("spellings", spellings(), paper)))
     assert len(card.pages) == 1
     assert [line for _, line, _ in LINES if line not in card] == []

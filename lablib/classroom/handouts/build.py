@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from lablib.classroom.handouts.folklore import claims_about
 from lablib.classroom.handouts.key import answers, key
 from lablib.classroom.handouts.spellings import spellings
 from lablib.classroom.handouts.tasks import Tasks, tasks_of
-from lablib.classroom.handouts.typeset import fonts_for, typeset, typesetter
+from lablib.classroom.handouts.typeset import fonts_for, typeset
 from lablib.classroom.handouts.worksheet import worksheet
 from lablib.errors import LabError
 from lablib.installation import has_torch
@@ -26,12 +27,13 @@ KEY, CARD = "answer-key.pdf", "does-this-call-block.pdf"
 SPELLINGS = "cuda-cupy-and-pytorch.pdf"
 
 
-class Troubles:
-    """The labs that were left out, with the reasons, and what the others' pages lack."""
+@dataclass
+class Batch:
+    """One command's PDFs, the labs that were left out, and what the others' pages lack."""
 
-    def __init__(self) -> None:
-        self.failures: dict[Lab, LabError] = {}
-        self.warnings: list[str] = []
+    files: dict[Path, bytes] = field(default_factory=dict)
+    failures: dict[Lab, LabError] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
 def worksheet_name(lab: Lab) -> str:
@@ -42,74 +44,55 @@ def deck_name(lab: Lab) -> str:
     return worksheet_name(lab).replace("worksheet", "slides", 1)
 
 
-def build(
-    labs: Sequence[Lab], out: Path, papers: Sequence[str], troubles: Troubles | None = None
-) -> list[Path]:
-    """Write a folder in `out` for each paper, and return the files.
-
-    Without `troubles` to note it in, a lab's failure is raised, and nothing is written.
-    """
-    parts: dict[Lab, dict[str, Any]] = {}
-
-    def sheets(lab: Lab, tasks: Tasks) -> tuple[dict[Path, bytes], Any]:
-        sheet, part = worksheet(tasks), answers(tasks)
-        files = {out / p / worksheet_name(lab): typeset("worksheet", sheet, p) for p in papers}
-        parts[lab] = part
-        return files, [sheet, part]
-
-    files = _for_each(labs, [out / paper for paper in papers], sheets, troubles)
-    if parts:
-        left_out = [lab.path.name for lab in labs if lab not in parts]
+def build(labs: Sequence[Lab], out: Path, papers: Sequence[str]) -> Batch:
+    """Write the worksheets, the key and the cards, in a folder of `out` for each paper."""
+    _require_ready([out / paper for paper in papers])
+    batch, parts = Batch(), {}
+    with progress_bar() as show:
+        for done, lab in enumerate(labs):
+            show(f"Reading {lab.path.name}", done / len(labs))
+            try:
+                tasks, name = tasks_of(lab), worksheet_name(lab)
+                sheet, part = worksheet(tasks), answers(tasks)
+                batch.files |= {out / p / name: typeset("worksheet", sheet, p) for p in papers}
+            except LabError as error:
+                batch.failures[lab] = error
+            else:
+                parts[lab] = part
+                batch.warnings += _warnings(lab, tasks, [sheet, part])
+        if not parts:
+            return batch
         documents = {
-            KEY: ("key", key(list(parts.values()), left_out)),
+            KEY: ("key", key(list(parts.values()), [lab.path.name for lab in batch.failures])),
             CARD: ("card", card(folklore=claims_about(labs))),
         }
         if any("torch" in lab.needs for lab in parts):
             documents[SPELLINGS] = "spellings", spellings()
-        with progress_bar() as show:
-            for done, paper in enumerate(papers):
-                show("Typesetting the key and the cards", done / len(papers))
-                files |= {out / paper / n: typeset(*each, paper) for n, each in documents.items()}
-    return _write(files, out)
+        for done, paper in enumerate(papers):
+            show("Typesetting the key and the cards", done / len(papers))
+            for name, (template, data) in documents.items():
+                batch.files[out / paper / name] = typeset(template, data, paper)
+    _write(batch.files, out)
+    return batch
 
 
-def build_decks(labs: Sequence[Lab], out: Path, troubles: Troubles | None = None) -> list[Path]:
-    """Write a deck for each lab in `out`, and return the files."""
-
-    def slides(lab: Lab, tasks: Tasks) -> tuple[dict[Path, bytes], Any]:
-        data = deck(tasks)
-        return {out / deck_name(lab): typeset("slides", data)}, data
-
-    return _write(_for_each(labs, [out], slides, troubles), out)
-
-
-def _for_each(
-    labs: Sequence[Lab],
-    folders: list[Path],
-    make: Callable[[Lab, Tasks], tuple[dict[Path, bytes], Any]],
-    troubles: Troubles | None,
-) -> dict[Path, bytes]:
-    """`make` gives a lab's files, and the data that it prints."""
-    typesetter()
-    for folder in folders:
-        _require_writable(folder)
-    store.in_use()  # A damaged recording is named once, and not for each lab.
-    files: dict[Path, bytes] = {}
+def build_decks(labs: Sequence[Lab], out: Path) -> Batch:
+    """Write a deck for each lab in `out`."""
+    _require_ready([out])
+    batch = Batch()
     with progress_bar() as show:
         for done, lab in enumerate(labs):
             show(f"Reading {lab.path.name}", done / len(labs))
             try:
                 tasks = tasks_of(lab)
-                made, data = make(lab, tasks)
+                slides = deck(tasks)
+                batch.files[out / deck_name(lab)] = typeset("slides", slides)
             except LabError as error:
-                if troubles is None:
-                    raise
-                troubles.failures[lab] = error
-                continue
-            files |= made
-            if troubles:
-                troubles.warnings += _warnings(lab, tasks, data)
-    return files
+                batch.failures[lab] = error
+            else:
+                batch.warnings += _warnings(lab, tasks, slides)
+    _write(batch.files, out)
+    return batch
 
 
 def _warnings(lab: Lab, tasks: Tasks, data: Any) -> Iterator[str]:
@@ -128,19 +111,20 @@ def _warnings(lab: Lab, tasks: Tasks, data: Any) -> Iterator[str]:
         )
 
 
-def _require_writable(folder: Path) -> None:
-    """Fail before the long work, and leave nothing behind."""
-    nearest = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
-    with _writing_to(folder):
-        tempfile.TemporaryFile(dir=nearest).close()
+def _require_ready(folders: list[Path]) -> None:
+    """Refuse an unwritable folder or a damaged recording once, before the long work."""
+    for folder in folders:
+        nearest = next(p for p in [folder, *folder.absolute().parents] if os.path.lexists(p))
+        with _writing_to(folder):
+            tempfile.TemporaryFile(dir=nearest).close()
+    store.in_use()
 
 
-def _write(files: dict[Path, bytes], out: Path) -> list[Path]:
+def _write(files: dict[Path, bytes], out: Path) -> None:
     with _writing_to(out):
         for file in files:
             file.parent.mkdir(parents=True, exist_ok=True)
         atomic.replace_all(files)
-    return list(files)
 
 
 @contextmanager

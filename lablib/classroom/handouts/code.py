@@ -58,7 +58,7 @@ def definition(source: str, name: str) -> list[Line]:
 
 
 def last_definition(name: str, sources: Sequence[str]) -> list[Line]:
-    """With the helpers that it has in the same source, and the statements that fill it in."""
+    """The code that gives `name` its value in the last source that does, with its helpers there."""
     for source in reversed(sources):
         if definition(source, name):
             return listing(source, needed_for([name], statements(source)))
@@ -68,8 +68,8 @@ def last_definition(name: str, sources: Sequence[str]) -> list[Line]:
 def from_module(source: str, name: str) -> list[Line]:
     """A function without its docstring, which may tell the result."""
     nodes = (s.node for s in statements(source) if isinstance(s.node, ast.FunctionDef))
-    told = {n for node in nodes if ast.get_docstring(node) for n in _extent(node.body[0])}
-    return _without_gaps([line for line in definition(source, name) if line.number not in told])
+    hidden = {n for node in nodes if ast.get_docstring(node) for n in _extent(node.body[0])}
+    return _without_gaps([line for line in definition(source, name) if line.number not in hidden])
 
 
 def first_call(source: str, name: str) -> str:
@@ -84,12 +84,8 @@ def marked(source: str, others: Sequence[str] = ()) -> dict[str, HandedIn]:
 
     It may be defined in one of the `others`.
     """
-    calls = (pair for each in statements(source) for pair in each.calls("mark"))
-    return {
-        on.rpartition(".")[2]: _handed_in(call.args[0], [*others, source])
-        for on, call in calls
-        if call.args
-    }
+    markings = (marking for each in statements(source) for marking in each.markings)
+    return {marking.name: _handed_in(marking.answer, [*others, source]) for marking in markings}
 
 
 def _handed_in(answer: ast.expr, sources: Sequence[str]) -> HandedIn:

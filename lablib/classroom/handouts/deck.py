@@ -13,7 +13,11 @@ Part = dict[str, Any]
 
 
 def deck(tasks: Tasks) -> dict[str, Any]:
-    """In the notebook's order, but what might answer a question waits for the answer."""
+    """The parts in the notebook's order, but what might answer a question waits for the answer.
+
+    Parts are `waiting` while a question is unanswered. Those of a cell whose code belongs to a
+    later question are `held` until the cell that asks it.
+    """
     parts: list[Part] = []
     waiting: list[Part] = []
     held: dict[Shown, list[Part]] = {}
@@ -31,9 +35,8 @@ def deck(tasks: Tasks) -> dict[str, Any]:
             here += _asking(unanswered[-1])
         for prediction in [p for p in unanswered if p.revealed is shown]:
             unanswered.remove(prediction)
-            here.append(
-                prediction.told | {"kind": "answer", "title": f"Answer {prediction.number}"}
-            )
+            title = f"Answer {prediction.number}"
+            here.append(prediction.printed_answer | {"kind": "answer", "title": title})
         for problem in tasks.problems:
             if problem.starter is shown:
                 here.append(_text(problem.title, problem.statement, [Listing(problem.lines)]))

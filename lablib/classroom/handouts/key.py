@@ -13,7 +13,7 @@ def answers(tasks: Tasks) -> dict[str, Any]:
     figures = [figure for shown in tasks.cells for figure in shown.figures]
     return tasks.banner | {
         "remember": tasks.remember,
-        "predictions": [prediction.told for prediction in tasks.predictions],
+        "predictions": [prediction.printed_answer for prediction in tasks.predictions],
         "timelines": [
             {"call": t.call, "promised": t.promised, "observed": t.observed}
             | {"figure": t.figure._asdict()}

@@ -8,12 +8,17 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from xml.etree import ElementTree
 
+import matplotlib.style
 from bs4 import BeautifulSoup
 from bs4.element import NavigableString
 from markdown_it import MarkdownIt
+from matplotlib.mathtext import math_to_image
+from PIL import Image
 
 from lablib.classroom.cells import BrokenLab
+from lablib.classroom.handouts.typeset import is_svg
 
 Span = dict[str, Any]
 """`text` and its `styles`. It may have a `link`, or an `image` that the text describes."""
@@ -22,18 +27,15 @@ Block = dict[str, Any]
 Files = Callable[[str], bytes]
 """Gives the content of an image, by its address."""
 
-_STYLES = {
-    tag: style
-    for style, tags in {
-        "strong": "strong b th dt summary",
-        "em": "em i cite var",
-        "code": "code kbd tt samp",
-        "strike": "s del strike",
-        "sub": "sub",
-        "super": "sup",
-    }.items()
-    for tag in tags.split()
+_TAGS_BY_STYLE = {
+    "strong": "strong b th dt summary",
+    "em": "em i cite var",
+    "code": "code kbd tt samp",
+    "strike": "s del strike",
+    "sub": "sub",
+    "super": "sup",
 }
+_STYLES = {tag: style for style, tags in _TAGS_BY_STYLE.items() for tag in tags.split()}
 _HEADINGS = "h1 h2 h3 h4 h5 h6"
 _BLOCKS = f"{_HEADINGS} p div ul ol li dl dt dd table pre blockquote details center figure hr"
 _UNPRINTED = "script style iframe video audio svg"
@@ -46,12 +48,11 @@ _WIDEST_FORMULA = 30
 
 
 def blocks(markdown: str, files: Files | None = None) -> list[Block]:
-    """Without `files`, and for an image on the web, the image's description stands in for it."""
+    """Markdown as blocks. An image's description replaces it without `files`, or on the web."""
     page = BeautifulSoup(_MARKDOWN.render(markdown), "html.parser")
-    for hidden in page.select(", ".join([*_UNPRINTED.split(), "[hidden]"])):
+    folded = "details:not([open])"  # It may hold a hint, or the answer.
+    for hidden in page.select(", ".join([*_UNPRINTED.split(), "[hidden]", folded])):
         hidden.extract()
-    for folded in page.select("details:not([open])"):  # It may hold a hint, or the answer.
-        folded.extract()
     for image in page.select("img"):
         image.attrs["picture"] = _picture(image, files)
     return list(_blocks(page))
@@ -79,6 +80,7 @@ def plain(parts: list[Span]) -> str:
 
 
 def _math(state: Any, silent: bool) -> bool:
+    """A rule for markdown-it, which wraps a formula in a tag of our own, <tex>."""
     if found := _MATH.match(state.src, state.pos, state.posMax):
         if not silent:
             state.push("html_inline", "", 0).content = f"<tex>{html.escape(found[0])}</tex>"
@@ -167,9 +169,6 @@ def _spans(node: Any, look: Span) -> Iterator[Span]:
 
 def _formula(source: str) -> Span:
     """matplotlib sets most of TeX's mathematics. The rest is printed as it was typed."""
-    import matplotlib.style
-    from matplotlib.mathtext import math_to_image
-
     file, formula = io.BytesIO(), " ".join(source.strip("$").split())
     as_typed = {"text": formula, "styles": ["code"]}
     style: Any = ["default", {"mathtext.fontset": "stix", "svg.hashsalt": "lablib"}]
@@ -185,15 +184,13 @@ def _formula(source: str) -> Span:
 
 
 def _picture(node: Any, files: Files | None) -> Any:
-    from PIL import Image
-
     address, text = node.get("src", ""), node.get("alt", "")
     if files is None or re.match(r"(https?:)?//", address):
         return {"text": f"[Image: {text or address}]", "styles": ["em"]}
     try:
         is_inline = address.startswith("data:")
         content = base64.b64decode(address.partition(",")[2]) if is_inline else files(address)
-        if b"<svg" in content[:2000]:
+        if is_svg(content):
             width, height = _svg_size(content)
         else:
             with Image.open(io.BytesIO(content)) as image, io.BytesIO() as file:
@@ -212,8 +209,6 @@ def _picture(node: Any, files: Files | None) -> Any:
 
 
 def _svg_size(svg: bytes) -> tuple[float, float]:
-    from xml.etree import ElementTree
-
     root = ElementTree.fromstring(svg)
     given = root.get("viewBox") or f"{root.get('width', 300)} {root.get('height', 150)}"
     width, height = map(float, re.findall(r"[\d.]+", given)[-2:])

@@ -91,22 +91,24 @@ def read(lab: Lab) -> list[Shown]:
     with kernel_for(lab, lookup.look_up) as kernel:
         kernel.call(_forget_matplotlibrc)
         for cell, saved in zip(cells, lab.notebook.cells, strict=True):
-            shown, headings = Shown(cell), []
+            shown = Shown(cell)
             if cell.type == "code":
                 kernel.run(cell)
                 shown = kernel.call(_collect, cell)
-            elif cell.type == "markdown":
-                blocks = prose.blocks(cell.source)
-                headings = [prose.plain(b["spans"]) for b in blocks if b["kind"] == "heading"]
-                section = headings[0] if headings and blocks[0]["kind"] == "heading" else section
-            shown.section, section = section, [section, *headings][-1]
+            shown.section = section
+            blocks = prose.blocks(cell.source) if cell.type == "markdown" else []
+            for block in blocks:
+                if block["kind"] == "heading":
+                    section = prose.plain(block["spans"])
+                    if block is blocks[0]:
+                        shown.section = section
             shown.files = functools.partial(_image, lab.path.parent, saved.get("attachments", {}))
             found.append(shown)
     return [shown for shown in found if "no-handout" not in shown.cell.tags]
 
 
 def _forget_matplotlibrc(_: Observer) -> None:
-    """It must not change the bytes."""
+    """Reset matplotlib's settings, so that the user's own do not change the PDFs."""
     matplotlib.rcdefaults()
 
 
@@ -119,7 +121,7 @@ def _image(folder: Path, attachments: Any, address: str) -> bytes:
 
 
 def _collect(observer: Observer, cell: Cell) -> Shown:
-    """Runs in the kernel, after each code cell."""
+    """What the cell showed and ran. It is called in the kernel, after each code cell."""
     values, requests, shown = observer.take_shown(), observer.take_requests(), Shown(cell)
     if "no-handout" in cell.tags:
         return shown
@@ -133,8 +135,9 @@ def _collect(observer: Observer, cell: Cell) -> Shown:
     if "timeline" in cell.tags:
         programs = [*values, *(request.program for request in requests)]
         shown.timeline = _timeline(cell, programs, shown.figures)
-    shown.ran = {request.name for request in requests if request.program is None}
-    files = {r.name: file for r in requests if r.program is None for file in r.job.lines}
+    experiments = [request for request in requests if request.program is None]
+    shown.ran = {request.name for request in experiments}
+    files = {request.name: file for request in experiments for file in request.job.lines}
     files |= dict(filter(None, map(_own_function, named.values())))
     shown.imported = {n: found for n, file in files.items() if (found := _imported(n, file))}
     observer.requests.clear()
@@ -172,9 +175,9 @@ def _imported(name: str, file: str) -> code.Listing | None:
 def _answer(reveal: Reveal, named: dict[str, Any]) -> Answer:
     asked = reveal.question
     heading = "Promised" if isinstance(reveal.result, Program | Report) else reveal.heading
-    told = reveal.answer, heading, str(reveal.evidence), reveal.source, reveal.why
+    outcome = reveal.answer, heading, str(reveal.evidence), reveal.source, reveal.why
     names = {name for name, value in named.items() if value is asked}
-    return Answer(asked.text, list(asked.options), *told, names)
+    return Answer(asked.text, list(asked.options), *outcome, names)
 
 
 def _figures(value: Any) -> Iterator[Figure]:
@@ -194,7 +197,11 @@ def _figures(value: Any) -> Iterator[Figure]:
 
 
 def _timeline(cell: Cell, values: list[Any], drawn: list[Figure]) -> Timeline:
-    """A cell of real code has `drawn` the timeline of a like program, whose lines are not shown."""
+    """The run of the first program among `values`. Its figure is added to `drawn` if that is empty.
+
+    A cell of real code draws the timeline of a similar program. That program's lines are not
+    printed, so the details that name them are left out.
+    """
     programs = (value.program if isinstance(value, Report) else value for value in values)
     program = next((each for each in programs if isinstance(each, Program)), None)
     if program is None:
@@ -203,8 +210,8 @@ def _timeline(cell: Cell, values: list[Any], drawn: list[Figure]) -> Timeline:
             "Tag a cell that defines a program, and shows or runs it.",
         )
     observed = run(program)
-    is_like = any(isinstance(value, Picture) for value in values)
-    details = [] if is_like else observed.details()[:-1]  # The figure carries the source.
+    is_real_code = any(isinstance(value, Picture) for value in values)
+    details = [] if is_real_code else observed.details()[:-1]  # The figure carries the source.
     streams = working_streams(observed) or {
         call.stream for call in program.calls if call.row.queued
     }

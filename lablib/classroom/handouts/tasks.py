@@ -18,7 +18,7 @@ from lablib.classroom.statements import names_read, needed_for, statements
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """`listings` hold the code that the question is about, and `whole` its cells, if printed so."""
+    """`listings` hold the code that the question is about. The cells in `whole` are in it uncut."""
 
     number: int
     asked: Shown
@@ -30,11 +30,11 @@ class Prediction:
     why: list[prose.Block]
 
     @property
-    def told(self) -> dict[str, Any]:
+    def printed_answer(self) -> dict[str, Any]:
         """The answer, for the key and the slides."""
-        fields = ("question", "options", "answer", "heading", "source")
-        told = {name: getattr(self.answer, name) for name in fields}
-        return told | {"why": self.why, "evidence": prose.report(self.answer.evidence)}
+        names = ("question", "options", "answer", "heading", "source")
+        fields = {name: getattr(self.answer, name) for name in names}
+        return fields | {"why": self.why, "evidence": prose.report(self.answer.evidence)}
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _predictions(cells: list[Shown]) -> Iterator[Prediction]:
 def _code_behind(
     answer: Answer, cells: list[Shown], asked: int
 ) -> tuple[list[Listing], list[Shown]]:
-    """What the result that the last cell reveals depends on, wherever that is defined."""
+    """The code on which the last cell's reveal depends, and the cells that it holds uncut."""
     every = [statement for shown in cells for statement in shown.cell.statements]
     reveals = [(s, on, call) for s in cells[-1].cell.statements for on, call in s.calls("reveal")]
     reveals = [each for each in reveals if each[1] in answer.asked_as] or reveals
@@ -149,13 +149,17 @@ def _code_behind(
     imported = {name: each for shown in cells for name, each in shown.imported.items()}
     listings = []
     for shown in cells:
-        own = None if shown in whole else needed.intersection(shown.cell.statements)
-        if own is None or own:
+        if shown in whole:
+            listings.append(Listing(code.listing(shown.cell.source)))
+        elif own := needed.intersection(shown.cell.statements):
             listings.append(Listing(code.listing(shown.cell.source, own)))
     listings += [imported[name] for name in sorted(words & imported.keys())]
-    texts = ("".join(line.text for line in each.lines) for each in listings)
-    says_more = (not re.fullmatch(r"(\w+\(\))?", text) for text in texts)
-    return list(itertools.compress(listings, says_more)), whole
+    return [listing for listing in listings if not _is_trivial(listing)], whole
+
+
+def _is_trivial(listing: Listing) -> bool:
+    """Whether it is empty, or only a call without arguments."""
+    return bool(re.fullmatch(r"(\w+\(\))?", "".join(line.text for line in listing.lines)))
 
 
 def _problems(lab: Lab, cells: list[Shown]) -> Iterator[Problem]:

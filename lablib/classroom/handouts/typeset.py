@@ -7,7 +7,6 @@ import json
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,25 +30,20 @@ def typesetter() -> ModuleType:
     return typst
 
 
-def typeset(
-    template: str, data: Any, paper: str = "a4", files: Mapping[str, bytes] | None = None
-) -> bytes:
-    """typst sees only the templates, `files`, and `data` as JSON, where bytes become a file."""
+def typeset(template: str, data: Any, paper: str = "a4") -> bytes:
+    """The PDF. typst sees only the templates, and `data` as JSON, where bytes become a file."""
     typst = typesetter()
     try:
         with tempfile.TemporaryDirectory(prefix="lablib-") as folder:
             root = Path(folder)
 
-            def filed(content: bytes, name: str = "") -> str:
-                name = name or hashlib.sha256(content).hexdigest()
-                name += ".svg" * (b"<svg" in content[:2000] and "." not in name)
+            def filed(content: bytes) -> str:
+                name = hashlib.sha256(content).hexdigest() + (".svg" if is_svg(content) else "")
                 (root / name).write_bytes(content)
                 return name
 
             for source in [*filter(Path.is_file, TEMPLATES.iterdir()), *fonts_for(data)[0]]:
                 shutil.copyfile(source, root / source.name)
-            for name, content in (files or {}).items():
-                filed(content, name)
             pdf: bytes = typst.compile(
                 str(root / f"{template}.typ"),
                 root=folder,
@@ -91,8 +85,12 @@ def fonts_for(data: Any) -> tuple[list[Path], str]:
     return fonts, "".join(sorted(wanted))
 
 
+def is_svg(content: bytes) -> bool:
+    return b"<svg" in content[:2000]
+
+
 def _text_of_svg(content: bytes) -> str:
-    return content.decode(errors="ignore") if b"<svg" in content[:2000] else ""
+    return content.decode(errors="ignore") if is_svg(content) else ""
 
 
 def _plainest_first(font: Path) -> tuple[int, str]:
