@@ -101,7 +101,8 @@ def subtitle(figure: Figure, text: str, line: int = 0, colour: str = "0.25") -> 
 
 def write(axes: Axes, x: float, y: float, text: str, size: float, **look: Any) -> None:
     """Text as it is typed, centred on the point unless `look` aligns it otherwise."""
-    axes.text(x, y, text, size=size, parse_math=False, **{"ha": "center", "va": "center"} | look)
+    look = {"ha": "center", "va": "center", **look}
+    axes.text(x, y, text, size=size, parse_math=False, **look)
 
 
 def beside(axes: Axes, x: float, y: float, text: str) -> None:
@@ -145,7 +146,8 @@ def curve(
     low, middle, high = zip(*map(spread, samples), strict=True)
     look = LOOKS[kind]
     axes.fill_between(xs, low, high, color=look.fill, alpha=0.6, linewidth=0)
-    axes.plot(xs, middle, color=look.line, label=label, **{"marker": look.marker} | style)
+    style.setdefault("marker", look.marker)
+    axes.plot(xs, middle, color=look.line, label=label, **style)
 
 
 def two_ways(
