@@ -22,8 +22,10 @@ from typing import Any
 import psutil
 
 from lablib import settings
+from lablib.api import check
 from lablib.cli.terminal import say
 from lablib.errors import BadValue, LabError
+from streamsan.program.packages import is_own
 from streamsan.units import GiB
 
 _STATUS = {"safe": 0, "incomplete": 2}
@@ -40,7 +42,7 @@ def above_zero(text: str) -> float:
     return number
 
 
-above_zero.__name__ = "positive"
+above_zero.__name__ = "positive"  # argparse then says "invalid positive value".
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -121,7 +123,7 @@ def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
         if answer.exists():
             return dict(json.loads(answer.read_text(encoding="utf-8")))
         dump = stack.read_text(encoding="utf-8", errors="replace") if stack.exists() else ""
-    from streamsan.program.packages import is_own
+    # The child died. If faulthandler ended it or saw it crash, the dump names the script's line.
     from streamsan.trace.limits import Limits
 
     reason = f"The script's process ended with status {status} before it could be checked."
@@ -154,23 +156,24 @@ def _watch(parent: int) -> None:
 def check_here(
     script: str, arguments: list[str], limits: dict[str, Any], folder: str, parent: int
 ) -> None:
+    """Runs in the child. Writes the answer into `folder`, or else the stack at which it died."""
     _end_with(parent)
-    from lablib.api import check
-    from streamsan.trace import limits as settings
+    from streamsan.trace.current import Options
+    from streamsan.trace.limits import Limits
     from streamsan.trace.run import trace_script
 
     process, stack = os.getpid(), Path(folder, "stack.txt").open("w", encoding="utf-8")  # noqa: SIM115
     faulthandler.enable(stack)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # A CUDA build's first backward pass looks for GPUs.
-    vars(settings.limits).update(limits, last_resort=stack)
+    options = Options(Limits(**limits, last_resort=stack))
     try:
-        program, error, _ = trace_script(Path(script), arguments)
+        program, error, _ = trace_script(Path(script), arguments, options=options)
     except KeyboardInterrupt:
         os._exit(130)
     if error and not isinstance(error, SystemExit):
         traceback.print_exception(error, file=sys.__stderr__)
     report = check(program)
-    if os.getpid() == process:
+    if os.getpid() == process:  # A process that the script forked gets here too.
         text = json.dumps(report.as_data() | {"report": repr(report)})
         Path(folder, "answer.json").write_text(text, encoding="utf-8")
     if threading.active_count() > 1:  # A thread that the script left behind might never end.

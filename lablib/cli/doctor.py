@@ -1,21 +1,22 @@
 """Show the driver, GPU, link and features, which labs run live, and the remedy for each lack."""
 
 import argparse
-import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-from lablib.errors import BadRecording, Unavailable
+from lablib.api import check
+from lablib.errors import BadRecording, LabError, Unavailable
 from lablib.installation import has_torch
+from lablib.jobs import Job
+from lablib.live.client import Worker
 from lablib.recordings import backend, measuring, store
 from lablib.recordings.features import FEATURES
 from lablib.recordings.format import Machine
 from lablib.tables import table
 from lablib.views.machine import describe
 from streamsan.torch_versions import GET_WORKING_TORCH, NO_TORCH
+from streamsan.trace.gaps import WrongTorch
 
 _TRIAL = """import torch
 weights, side = torch.ones(4, requires_grad=True), torch.cuda.Stream()
@@ -30,10 +31,6 @@ assert on_cpu.sum() == 8
 """
 _VERDICTS = {"": "race", "torch.cuda.current_stream().synchronize()": "safe"}
 """What the trial must be called without a wait, and with one."""
-_CHILD = """import json, sys
-sys.path[:] = json.loads(sys.argv[1])
-from lablib.cli.doctor import trace_trial
-print(json.dumps(trace_trial()))"""
 _PATIENCE_S = 300
 
 
@@ -62,60 +59,54 @@ def run(options: argparse.Namespace) -> int:
     except BadRecording as error:
         rows += [("Recording", error.cause), ("", error.remedy)]
         healthy = False
-    nvcc = (
-        "found"
-        if shutil.which("nvcc")
-        else "not found; install the CUDA toolkit to build exported C++"
-    )
-    trouble = _trouble_with_torch() if has_torch() else ""
-    print(table([*rows, *_about_torch(machine, trouble), ("nvcc", nvcc)]), end="\n\n")
+    trouble = ""
+    if has_torch():
+        trouble = _trouble_with_torch()
+        rows.append(("PyTorch", trouble or "found, so PyTorch code gets verdicts"))
+    else:
+        rows.append(("PyTorch", NO_TORCH))
+    if machine and (lack_of_torch := measuring.lack_of("torch")):
+        rows.append(("", str(lack_of_torch)))
+    no_nvcc = "not found; install the CUDA toolkit to build exported C++"
+    rows.append(("nvcc", "found" if shutil.which("nvcc") else no_nvcc))
+    print(table(rows), end="\n\n")
     print(table((lab.title, _how(lab.needs, machine)) for lab in options.course.labs()))
     return int(bool(trouble) or not healthy)
 
 
 def _trouble_with_torch() -> str:
     """Why PyTorch cannot be traced, or nothing. It is tried in a process that may crash."""
+    worker, job = Worker(), Job.of(_trace_trial, {}, on_gpu=False)
     try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-c", _CHILD, json.dumps(sys.path)],
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PATIENCE_S,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return f"A trial trace did not end within {_PATIENCE_S} seconds. {GET_WORKING_TORCH}"
-    if child.returncode or not child.stdout:
-        return f"A trial trace ended with status {child.returncode}. {GET_WORKING_TORCH}"
-    return str(json.loads(child.stdout.splitlines()[-1]))
+        outcome = worker.perform(job, _PATIENCE_S, lambda _: None)
+    except LabError as error:
+        return f"A trial trace failed. {error.cause} {GET_WORKING_TORCH}"
+    finally:
+        worker.stop()
+    if outcome.crash:
+        return f"A trial trace ended with {outcome.crash}. {GET_WORKING_TORCH}"
+    return str(outcome.value)
 
 
-def trace_trial() -> str:
+def _trace_trial() -> str:
     """Checks a race and its repair. Gives what went wrong with its remedy, or nothing."""
-    from lablib.api import check
     from streamsan.trace.run import trace_script
 
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # A CUDA build's first backward pass looks for GPUs.
     for wait, expected in _VERDICTS.items():
         program = trace_script(Path("trial.py"), [], _TRIAL.format(wait=wait)).program
         if program.gaps:
-            reason = program.gaps[0].reason
-            if GET_WORKING_TORCH in reason:
-                return reason
-            return f"A trial trace failed. {reason} {GET_WORKING_TORCH}"
+            gap = program.gaps[0]
+            if isinstance(gap, WrongTorch):
+                return gap.reason
+            return f"A trial trace failed. {gap.reason} {GET_WORKING_TORCH}"
         if (verdict := check(program).verdict) != expected:
             return f"A trial trace gave {verdict} in place of {expected}. {GET_WORKING_TORCH}"
     return ""
 
 
-def _about_torch(machine: Machine | None, trouble: str) -> list[tuple[str, str]]:
-    rows = [trouble or ("found, so PyTorch code gets verdicts" if has_torch() else NO_TORCH)]
-    if machine and (lack := measuring.lack_of("torch")):
-        rows.append(str(lack))
-    return list(zip(("PyTorch", ""), rows, strict=False))
-
-
 def _how(needs: list[str], machine: Machine | None) -> str:
+    """How a lab that needs these features runs here."""
     if backend.mode() == "recorded":
         return "recorded"
     otherwise = "fails" if backend.mode() == "live" else "recorded"

@@ -11,6 +11,10 @@ class NoTorch(Gap):
     """The code imports PyTorch, which is not installed."""
 
 
+class WrongTorch(Gap):
+    """This version of PyTorch cannot be followed. The reason names one that can."""
+
+
 class NoCudaCall(Gap):
     """The run made no CUDA call, so there was nothing to check."""
 

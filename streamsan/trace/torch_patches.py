@@ -13,6 +13,7 @@ from typing import Any, cast
 from streamsan.program.packages import OURS, names_in
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import versions
+from streamsan.trace.gaps import WrongTorch
 from streamsan.trace.imports import Imports
 from streamsan.trace.limits import paused
 from streamsan.trace.log import Log
@@ -77,7 +78,7 @@ class TorchPatches:
         except Exception as error:
             self._patched.close()
             self._patches.clear()
-            self._log.stop(versions.broken_hook(error))
+            self._log.stop(versions.broken_hook(error), WrongTorch)
         if threading.current_thread() is not self._thread:
             self._log.stop("PyTorch is first imported in a thread. Import it before that starts.")
 

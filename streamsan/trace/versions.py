@@ -12,6 +12,7 @@ from typing import Any
 
 from streamsan.torch_versions import GET_WORKING_TORCH, MEASURED_TORCH, NEWEST_TORCH
 from streamsan.trace import host
+from streamsan.trace.gaps import WrongTorch
 from streamsan.wording import brief
 
 _assumed: list[bool] = []
@@ -51,7 +52,8 @@ def note_failure(error: Exception) -> None:
     if is_untried():
         host.log.not_followed(
             f"PyTorch {sys.modules['torch'].__version__} is newer than the tracer, and may have "
-            f"broken one of its hooks ({brief(error)}). {GET_WORKING_TORCH}"
+            f"broken one of its hooks ({brief(error)}). {GET_WORKING_TORCH}",
+            WrongTorch,
         )
 
 

@@ -1,7 +1,6 @@
 """What differs between versions of PyTorch, and what happens when one breaks a hook."""
 
 import inspect
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -197,13 +196,13 @@ for _ in range(2):
         ("del torch._C._storage_id", "breaks a hook"),
         ("torch._C._push_on_torch_dispatch_stack = id", ""),
         ("del torch._C._current_autograd_node", "_current_autograd_node"),
-        ("import os; os._exit(3)", "ended with status 3"),
+        ("import os; os._exit(3)", "ended with exit status 3"),
     ],
     ids=["none", "import", "silent", "backward", "crash"],
 )
 def test_doctor_traces_pytorch(tmp_path, monkeypatch, capsys, damage, words):
     (tmp_path / "sitecustomize.py").write_text(f"import torch\n{damage}\n")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    monkeypatch.syspath_prepend(tmp_path)
     assert main(["doctor"]) == bool(damage)
     told = " ".join(capsys.readouterr().out.split())
     assert words in told

@@ -16,6 +16,7 @@ from torch.utils import _device
 from streamsan.torch_versions import GET_WORKING_TORCH
 from streamsan.trace import threads, versions
 from streamsan.trace.device import Device
+from streamsan.trace.gaps import WrongTorch
 from streamsan.trace.torch import (
     autograd,
     cuda,
@@ -36,7 +37,8 @@ def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
     """Everything is put back when `undo` is closed."""
     log = device.log
     if torch.__version__ < "2.11":
-        log.stop(f"PyTorch {torch.__version__} is too old to be followed. {GET_WORKING_TORCH}")
+        reason = f"PyTorch {torch.__version__} is too old to be followed. {GET_WORKING_TORCH}"
+        log.stop(reason, WrongTorch)
     undo.callback(setattr, state, "now", state.now)
     state.now = state.State(device, versions.is_measured())
     undo.callback(state.now.close)
