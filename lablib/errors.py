@@ -1,21 +1,10 @@
 """The errors that a learner can meet: the checker's, and those of measuring."""
 
-from streamsan.errors import BadType, BadValue, ExperimentFailed, LabError, Unavailable
-
-__all__ = [
-    "BadRecording",
-    "BadType",
-    "BadValue",
-    "CudaError",
-    "ExperimentFailed",
-    "LabError",
-    "NoRoom",
-    "NotRecorded",
-    "OutOfMemory",
-    "Refused",
-    "Unavailable",
-    "Unusable",
-]
+from streamsan.errors import BadType as BadType
+from streamsan.errors import BadValue as BadValue
+from streamsan.errors import ExperimentFailed as ExperimentFailed
+from streamsan.errors import LabError as LabError
+from streamsan.errors import Unavailable as Unavailable
 
 
 class NoRoom(BadValue):

@@ -51,10 +51,12 @@ def _cell(name: str, value: Any) -> str:
     if isinstance(value, list):
         if name.endswith("_ms") and value and all(map(_is_number, value)):
             return format_spread(value)
-        more = [f"... ({len(value):,} in all)"] * (len(value) > _ITEMS_SHOWN)
-        return ", ".join([_cell(name, item) for item in value[:_ITEMS_SHOWN]] + more)
+        shown = ", ".join(_cell(name, item) for item in value[:_ITEMS_SHOWN])
+        return f"{shown}, ... ({len(value):,} in all)" if len(value) > _ITEMS_SHOWN else shown
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if not _is_number(value):
-        return "-" if value is None else {"True": "yes", "False": "no"}.get(repr(value), str(value))
+        return "-" if value is None else str(value)
     if name.endswith("_ms"):
         return format_ms(value)
     if name.endswith("size"):

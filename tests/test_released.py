@@ -43,7 +43,9 @@ def test_a_recording_has_every_result_and_answers_an_experiment(tmp_path, monkey
     path = unpacked("recording.zip", tmp_path)
     stored = json.loads(path.read_bytes())["results"]
     assert len(stored) == 199
-    assert {key: entry.model_dump() for key, entry in load(path).results.items()} == stored
+    assert {
+        key: entry.model_dump(exclude_unset=True) for key, entry in load(path).results.items()
+    } == stored
     monkeypatch.setenv("LABLIB_RECORDING", str(path))
     result = link_speed("upload")
     assert (result.source.machine.gpu, result.value) == ("NVIDIA H200", stored[result.key]["value"])

@@ -94,15 +94,17 @@ def _prune(course: Course, path: Path | None) -> None:
 def _list_absent(path: Path | None, labs: list[Lab]) -> None:
     from lablib.classroom import recorder
 
-    is_a_courses = path is not None and path.name == store.OF_A_COURSE
-    known = store.in_use() if is_a_courses else []
-    recordings = known or [load(path) if path else store.chosen()]
-    path = path or store.chosen_path()
-    asked = recorder.all_requests(labs, known)
-    wanted = (asked if known else asked | recorder.extras_for(path, asked)).values()
+    if path is not None and path.name == store.OF_A_COURSE:
+        recordings = store.in_use()  # The default recording answers for a course too.
+        wanted = recorder.all_requests(labs, recordings)
+    else:
+        recordings = [load(path) if path else store.chosen()]
+        path = path or store.chosen_path()
+        wanted = recorder.all_requests(labs)
+        wanted |= recorder.extras_for(path, wanted)
     absent = [
         recorder.describe(lab, request)
-        for lab, request in wanted
+        for lab, request in wanted.values()
         if all(recorder.is_absent(request, recording) for recording in recordings)
     ]
     for line in absent:
@@ -110,7 +112,10 @@ def _list_absent(path: Path | None, labs: list[Lab]) -> None:
     print(
         f"{path.name} lacks {len(absent)} of the {len(wanted)} results that the labs can ask for."
     )
-    current = sum(any(recorder.is_current(r, each) for each in recordings) for _, r in wanted)
+    current = sum(
+        any(recorder.is_current(request, recording) for recording in recordings)
+        for _, request in wanted.values()
+    )
     stale = len(wanted) - current - len(absent)
     if stale:
         print(f"{stale} that it has are not known to come from today's measuring code.")

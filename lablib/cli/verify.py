@@ -26,6 +26,7 @@ def run(options: argparse.Namespace) -> int:
     from lablib.cli.validation.fuzz import fuzz
     from lablib.cli.validation.native import can_run_here, compare_exports
     from streamsan.validation import addresses, stand_in
+    from streamsan.validation.libraries import LIBRARIES
 
     measuring.this_machine()  # With no GPU, say so before making the programs.
     count = whole_number(options.programs, "--programs", "1000")
@@ -33,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
     print(render(report), end="\n\n", flush=True)
 
     requests = recorder.all_requests(options.course.labs()).values()
-    programs = [r.job.arguments["program"] for _, r in requests if "program" in r.job.arguments]
+    programs = [request.program for _, request in requests if request.program is not None]
     rows = compare_exports([program for program in programs if can_run_here(program)])
     agreeing = sum(row["agree"] for row in rows)
     print(f"Wrong trials of the labs' programs, or what stopped them:\n{render(rows)}")
@@ -41,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
     if skipped := len(programs) - len(rows):
         print(f"{skipped} more need a feature that this machine lacks.")
     failed = bool(report["safe_seeds_that_went_wrong"]) or agreeing < len(rows)
-    for library in stand_in.LIBRARIES:
+    for library in LIBRARIES:
         for verify in (partial(stand_in.verify, render=render), addresses.verify):
             with measuring.gpu_turn():
                 text, holds = verify(library, count, options.seed)

@@ -25,6 +25,7 @@ def mode() -> str:
 
 
 def obtain(request: Request) -> Result:
+    """Measures, or looks up, as the mode says. In `auto`, what cannot run here is looked up."""
     if answer := _interceptor.get():
         return answer(request)
     if mode() == "recorded":

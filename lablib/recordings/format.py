@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lablib import atomic
 from lablib.errors import BadRecording, LabError
@@ -55,13 +55,6 @@ class Entry(_Model):
     checksum: str = ""
     fingerprint: _Text | None = None
     """Of the measuring code. Not every stored result has one, and the checksum leaves it out."""
-
-    @model_serializer(mode="wrap")
-    def _without_a_missing_fingerprint(self, dump: Any) -> Any:
-        fields = dump(self)
-        if self.fingerprint is None:
-            fields.pop("fingerprint", None)
-        return fields
 
     def sealed(self, key: str) -> "Entry":
         checksum = digest([key, self.value, self.crash, self.shared])
@@ -143,10 +136,12 @@ def _finite(text: str) -> float:
 
 def save(recording: Recording, path: Path) -> None:
     """Write atomically, one result to a line so that a diff can be read."""
-    data = recording.model_dump()
-    results = sorted(data.pop("results").items(), key=lambda item: (item[1]["name"], item[0]))
-    lines = [f'"{key}":{json.dumps(entry, separators=(",", ":"))}' for key, entry in results]
-    text = json.dumps(data)[:-1] + ', "results": {\n' + ",\n".join(lines) + "\n}}\n"
+    lines = []
+    for key, entry in sorted(recording.results.items(), key=lambda item: (item[1].name, item[0])):
+        fields = entry.model_dump(exclude_unset=True)
+        lines.append(f'"{key}":{json.dumps(fields, separators=(",", ":"))}')
+    head = json.dumps(recording.model_dump(exclude={"results"})).removesuffix("}")
+    text = head + ', "results": {\n' + ",\n".join(lines) + "\n}}\n"
     target = Path(os.path.realpath(path))  # A link stays a link.
     try:
         if len(text) > MAX_BYTES:

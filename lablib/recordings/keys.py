@@ -17,6 +17,7 @@ METHOD = 1
 """A constant part of every key. Changes to the measuring code are tracked by fingerprints."""
 
 _CONTEXT_MANAGER = contextlib.contextmanager(lambda: (_ for _ in [None])).__code__
+"""The code that all functions made by `@contextmanager` share."""
 
 
 def program_key(program: Program) -> str:
@@ -54,6 +55,7 @@ def identity(function: Any, callers: tuple[Any, ...] = ()) -> Any:
 
 
 def _identity_of_value(name: str, value: Any, callers: tuple[Any, ...]) -> Any:
+    """The identity of a value that the last of `callers` uses from outside itself."""
     user = callers[-1]
 
     def is_own(function: Any) -> bool:

@@ -1,7 +1,7 @@
 """The recorded calls that are most like one that is not recorded."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -40,18 +40,18 @@ def nearest(request: Request, recordings: list[Recording]) -> list[Near]:
             if key == experiment_key(code, entry.arguments)
         ]
 
-    def candidates() -> Iterator[list[Near]]:
-        yield calls_of(request.code, "")
-        if namesakes := [pair for pair in held.values() if pair[0].name == request.name]:
-            for original in list(ORIGINALS.values()):
-                with suppress(LabError):  # That lab cannot be read.
-                    yield calls_of(original(request.name), "as it was before your edit")
-            yield [Near(*pair, "in another version of its code") for pair in namesakes]
+    found = calls_of(request.code, "")
+    namesakes = [pair for pair in held.values() if pair[0].name == request.name]
+    if namesakes:
+        for original in list(ORIGINALS.values()):
+            with suppress(LabError):  # That lab cannot be read.
+                found = found or calls_of(original(request.name), "as it was before your edit")
+    found = found or [Near(*pair, "in another version of its code") for pair in namesakes]
 
     def distance(near: Near) -> tuple[int, float]:
         return _distance(request.arguments, near.entry.arguments)
 
-    found = sorted(next(filter(None, candidates()), []), key=distance)[:_SHOWN]
+    found = sorted(found, key=distance)[:_SHOWN]
     if found and distance(found[0]) == (0, 0):
         return found[:1]
     return [near for near in found if distance(near)[0] == distance(found[0])[0]]

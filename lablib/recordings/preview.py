@@ -90,7 +90,6 @@ def _trace(job: Job, seconds: float) -> Preview:
     report = Report(replace(program, gaps=tuple(gaps), value=None))
     if own and not report.findings:
         return Preview(own)
-    report.advice = []  # A wait that the order does not need is there for the clock.
     return Preview(f"{own}\n\n{report!r}".lstrip(), report.program if program.calls else None)
 
 

@@ -85,7 +85,7 @@ class Run:
         return f"Observed: wrong in {self.wrong:,} of {self.trials:,} trials."
 
     def details(self) -> list[str]:
-        """Which reads went wrong, which calls waited unasked, and how long a trial took."""
+        """Which reads went wrong, which calls waited implicitly, and how long a trial took."""
         lines = []
         if wrong := sorted({self._line(i) for i in self.wrong_reads if i < len(self.program)}):
             lines.append(f"Wrong bytes were read on line {', '.join(map(str, wrong))}.")
@@ -100,7 +100,9 @@ class Run:
             lines.append(f"Waited for the GPU: {'; '.join(blocking)}.")
         if self.total_ms:
             lines.append(f"One trial: {format_spread(self.total_ms)}.")
-        return lines + [f"[{self.source}]"] * bool(self.trials)
+        if self.trials:
+            lines.append(f"[{self.source}]")
+        return lines
 
     def _line(self, index: int) -> int:
         return self.program.calls[index].site.line

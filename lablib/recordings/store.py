@@ -59,10 +59,6 @@ def default() -> Recording:
     return _read(DEFAULT)
 
 
-def shipped() -> list[Recording]:
-    return [_read(path) for path in _shipped_paths().values()]
-
-
 def is_shipped(path: Path) -> bool:
     return os.path.realpath(path.parent) == os.path.realpath(SHIPPED)
 

@@ -44,6 +44,7 @@ class _Loaded(ModuleType):
 
 
 def modules(session: Session, stand_ins: dict[str, ModuleType]) -> dict[str, ModuleType]:
+    """Copies of the modules of `lablib.gpu` that import the stand-ins, and one another."""
     session.log.sites.libraries[FOLDER] = "gpu"
     session.log.sites.libraries[Path(__file__).parent] = "gpu"
     paths = {f"lablib.gpu.{p.stem}".removesuffix(".__init__"): p for p in FOLDER.glob("*.py")}

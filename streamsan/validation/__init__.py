@@ -1,1 +1,1 @@
-"""Holds the stand-ins for CuPy and PyTorch against the real libraries on a GPU."""
+"""Holds the checker, and its stand-ins for CuPy and PyTorch, against what a GPU does."""

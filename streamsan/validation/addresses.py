@@ -12,9 +12,9 @@ from streamsan.check.model import Verdict
 from streamsan.check.ordering import Ordering
 from streamsan.errors import ExperimentFailed, Unavailable
 from streamsan.validation import real
-from streamsan.validation.libraries import Allocated, Library
+from streamsan.validation.libraries import LIBRARIES, Allocated, Library
 from streamsan.validation.random_arrays import Array, Step, random_steps
-from streamsan.validation.stand_in import LIBRARIES, trace_source
+from streamsan.validation.stand_in import trace_source
 
 PROGRAMS = 100
 BUSY_MS = 10
@@ -151,7 +151,7 @@ def compare(library: str, rows: list[dict[str, Any]]) -> tuple[int, list[str]]:
 
 def verify(library: str, count: int, first_seed: int) -> tuple[str, bool]:
     """Run the programs on the GPU. Gives a report, and whether the checker missed no pair."""
-    title = LIBRARIES[library]
+    title = LIBRARIES[library].title
     seeds = range(first_seed, first_seed + min(count, PROGRAMS))
     try:
         rows = real.run(__name__, library, *seeds)[1:]

@@ -5,20 +5,13 @@ import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 from streamsan.errors import Unavailable
 
 _CYCLES_PER_MS = 2_000_000
 """A GPU with a slower clock is kept busy for longer."""
-_SPIN = """
-extern "C" __global__ void spin(long long nanoseconds) {
-  long long start, now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-  do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  while (now >= start && now - start < nanoseconds);
-}
-"""
 
 
 class Allocated(NamedTuple):
@@ -36,6 +29,7 @@ class Allocated(NamedTuple):
 
 class Library(ABC):
     name: str
+    title: str
     module: Any
 
     def machine(self) -> dict[str, Any]:
@@ -76,17 +70,18 @@ class Library(ABC):
 
 
 class Cupy(Library):
-    name = "cupy"
+    name, title = "cupy", "CuPy"
 
     def __init__(self) -> None:
         import cupy
 
-        self.module, self._spin = cupy, cupy.RawKernel(_SPIN, "spin")
+        kernels = files("streamsan.program").joinpath("kernels.cu").read_text()
+        self.module, self._busy = cupy, cupy.RawKernel(kernels, "busy")
 
     def occupy(self, stream: Any, ms: float) -> None:
         current = self.module.cuda.get_current_stream()
         stream.use()  # Leaving a `with` block would forget an idiom's own `use()`.
-        self._spin((1,), (1,), (self.module.int64(ms * 1_000_000),))
+        self._busy((1,), (1,), (self.module.int64(ms * 1_000_000),))
         current.use()
 
     def handle(self, stream: Any) -> int:
@@ -124,7 +119,7 @@ class Cupy(Library):
 
 
 class Torch(Library):
-    name = "torch"
+    name, title = "torch", "PyTorch"
 
     def __init__(self) -> None:
         remedy = "Install a CUDA build of PyTorch."

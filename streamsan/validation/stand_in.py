@@ -17,9 +17,9 @@ from streamsan.trace.gaps import DependsOnVersion
 from streamsan.trace.run import trace_function
 from streamsan.validation import cupti, outcomes, real
 from streamsan.validation.idioms import Idiom, idioms
+from streamsan.validation.libraries import LIBRARIES
 from streamsan.validation.steps import driver_steps, traced_steps
 
-LIBRARIES = {"cupy": "CuPy", "torch": "PyTorch"}
 _PAGEABLE_UPLOAD = re.compile(r"async copy .* from (h|pageable) ")
 """It waits or not by its size, so the checker never counts on it."""
 _ONLY_WAITS = re.compile(
@@ -53,7 +53,7 @@ def verify(
     library: str, count: int, first_seed: int, render: Callable[[Any], str]
 ) -> tuple[str, bool]:
     """Run the random programs and the idioms on the GPU. Gives a report, and whether all held."""
-    title = LIBRARIES[library]
+    title = LIBRARIES[library].title
     seeds = range(first_seed, first_seed + min(count, outcomes.PROGRAMS))
     try:
         machine, *rows = real.run(outcomes.__name__, library, *seeds)
@@ -108,7 +108,7 @@ def mismatch(idiom: Idiom, row: dict[str, Any]) -> str:
     the CPU reads afterwards: where the checker finds no race, it takes the CPU to have waited.
     """
     if "error" in row:
-        return f"It did not run on real {LIBRARIES[idiom.library]}: {row['error']}."
+        return f"It did not run on real {LIBRARIES[idiom.library].title}: {row['error']}."
     prepare, download, synchronize = _DOWNLOADS[idiom.library]
     downloads = [download.format(stream=s, place=place) for place, s in enumerate(cupti.BUSY)]
     head = "\n".join([idiom.before, prepare, *downloads, ""])

@@ -246,7 +246,8 @@ class Writer(ABC):
             (f"while not {query}: pass", CPU, step.follows),
             (f"{stream}.synchronize()", CPU, self.known[stream]),
         ]
-        code, waiter, learnt = self.rng.choice(by_cpu + by_stream * (0 if actor == CPU else 4))
+        waits = by_cpu if actor == CPU else by_cpu + 4 * by_stream
+        code, waiter, learnt = self.rng.choice(waits)
         self.known[waiter] |= learnt
         if self.careless and self.rng.random() < 0.6:
             wrong = self.rng.choice([other for other in self.streams if other != stream])

@@ -65,7 +65,8 @@ def test_the_default_recording_comes_from_todays_measuring_code(lab):
 
 
 def test_no_shipped_result_was_measured_beside_other_work(lab):
-    found = [lookup.find(r, each) for r in requests_of(lab).values() for each in store.shipped()]
+    shipped = [format.load(path) for path in store.SHIPPED.glob("*.json")]
+    found = [lookup.find(r, each) for r in requests_of(lab).values() for each in shipped]
     assert [entry.name for entry in found if entry and entry.shared] == []
 
 

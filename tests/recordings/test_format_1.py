@@ -20,9 +20,9 @@ FIXTURE = Path(__file__).with_name("format-1.json")
 def test_it_opens_whole():
     stored, recording = json.loads(FIXTURE.read_bytes()), load(FIXTURE)
     assert (stored["format"], len(recording.results)) == (1, 166)
-    assert {key: entry.model_dump() for key, entry in recording.results.items()} == stored[
-        "results"
-    ]
+    assert {
+        key: entry.model_dump(exclude_unset=True) for key, entry in recording.results.items()
+    } == stored["results"]
 
 
 @pytest.mark.parametrize("windows", [False, True])

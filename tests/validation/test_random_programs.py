@@ -2,9 +2,9 @@ from collections import Counter
 
 import lablib
 from lablib import MiB
-from lablib.cli.validation.fuzz import why_it_escaped
-from lablib.cli.validation.random_programs import random_program, streams_used
 from streamsan.program.calls import CALLS
+from streamsan.validation.escapes import why_it_escaped
+from streamsan.validation.random_programs import random_program, streams_used
 
 
 def test_a_thousand_programs_have_the_mixture_that_verify_claims():

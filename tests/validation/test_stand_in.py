@@ -11,10 +11,11 @@ from lablib.tables import render
 from streamsan.trace import versions
 from streamsan.validation import cupti, outcomes, real, stand_in
 from streamsan.validation.idioms import idioms
+from streamsan.validation.libraries import LIBRARIES
 
 FOLDER = Path(__file__).parent
-PROGRAMS = {name: real.load(FOLDER / f"random_{name}.jsonl") for name in stand_in.LIBRARIES}
-RECORDED = {name: real.load(FOLDER / f"{name}_idioms.jsonl")[1:] for name in stand_in.LIBRARIES}
+PROGRAMS = {name: real.load(FOLDER / f"random_{name}.jsonl") for name in LIBRARIES}
+RECORDED = {name: real.load(FOLDER / f"{name}_idioms.jsonl")[1:] for name in LIBRARIES}
 MACHINE, *OUTCOMES = PROGRAMS["cupy"]
 TRACES = {row["idiom"]: row for row in RECORDED["cupy"]}
 IDIOMS = {idiom.name: idiom for idiom in idioms("cupy")}
@@ -25,7 +26,7 @@ CHANGED = [("save_on_cpu", (2, 12)), ("d[0] = 1", (2, 15)), ("d[i] = 2.0", (2, 1
 DOWNLOAD = "Downloads: d.get(out=p)"
 
 
-@pytest.mark.parametrize("library", stand_in.LIBRARIES)
+@pytest.mark.parametrize("library", LIBRARIES)
 def test_every_idiom_is_recorded(library):
     """docs/measurements.md says how to record them again."""
     assert [row["idiom"] for row in RECORDED[library]] == [idiom.name for idiom in idioms(library)]
@@ -70,7 +71,7 @@ def test_each_kind_of_difference_is_noticed(spoil, words):
     assert words in stand_in.mismatch(IDIOMS[DOWNLOAD], row)
 
 
-@pytest.mark.parametrize("library", stand_in.LIBRARIES)
+@pytest.mark.parametrize("library", LIBRARIES)
 def test_no_random_program_that_is_called_safe_went_wrong_on_the_gpu(library):
     if library == "torch":
         pytest.importorskip("torch")

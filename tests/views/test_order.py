@@ -5,10 +5,10 @@ from itertools import combinations
 import pytest
 
 import lablib
-from lablib.cli.validation.random_programs import random_program
 from lablib.course.capstone import experiments as capstone
 from lablib.views.steps import MAX_CALLS, MAX_STREAMS, Layout
 from streamsan.check.ordering import Ordering
+from streamsan.validation.random_programs import random_program
 
 
 def checked(function, *args):

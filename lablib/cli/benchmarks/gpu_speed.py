@@ -46,10 +46,10 @@ def compare(ours: Side, beside: Side, least: float | None = None, most: float = 
     """`ratio` is how many times as fast ours is."""
     a, b = ours.summary(), beside.summary()
     ratio = a["median"] / b["median"] if ours.size else b["median"] / a["median"]
-    target = (
-        None if least is None else f"{least:g} to {most:g}" if most < math.inf else f"{least:g}"
-    )
-    met = None if least is None else least <= ratio <= most
+    target = met = None
+    if least is not None:
+        target = f"{least:g} to {most:g}" if most < math.inf else f"{least:g}"
+        met = least <= ratio <= most
     return {"measure": a, "beside": b, "ratio": ratio, "target": target, "met": met}
 
 

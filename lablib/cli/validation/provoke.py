@@ -3,7 +3,7 @@
 import random
 from contextlib import closing
 
-from lablib.gpu import busy, progress
+from lablib.gpu import busy
 from lablib.live.executor import ProgramExecutor
 from streamsan.program.calls import WORK
 from streamsan.program.model import Program
@@ -13,14 +13,10 @@ TRIALS_PER_DELAY = 2
 MIXED_TRIALS = 6
 
 
-def provoke_all(programs: list[Program]) -> list[tuple[int, int]]:
-    """The trials and the wrong trials of each program."""
-    return [provoke(program) for program in progress(programs)]
-
-
 def provoke(program: Program) -> tuple[int, int]:
-    """Delay nothing, then each piece of work alone, then each stream, then a random mixture.
+    """Gives the number of trials, and of wrong ones.
 
+    It delays nothing, then each piece of work alone, then each stream, then a random mixture.
     A busy kernel just ahead of a call, in the call's own stream, adds no ordering.
     """
     work = [index for index, call in enumerate(program.calls) if call.op in WORK]

@@ -118,12 +118,14 @@ class _Author:
             buffer = self._pick(*_ON_DEVICE)
             if op == "host":
                 (cuda.host_read if reading else cuda.host_write)(buffer)
+            elif reading:
+                cuda.host_func(reads=[buffer], stream=self._stream())
             else:
-                cuda.host_func([buffer] * reading, [buffer] * (not reading), self._stream())
+                cuda.host_func(writes=[buffer], stream=self._stream())
         elif op == "launch":
-            reads = [self._pick("pageable")] * reading
-            writes = [self._pick("pageable")] * (not reading or rng.random() < 0.3)
-            cuda.launch(reads, writes, self._stream())
+            source, target = self._pick("pageable"), self._pick("pageable")
+            writing = not reading or rng.random() < 0.3
+            cuda.launch([source] if reading else [], [target] if writing else [], self._stream())
         elif op == "memset":
             self._any("memset")(self._pick("pageable"))
         else:
