@@ -17,7 +17,7 @@ import numpy as np
 
 from lablib.errors import ExperimentFailed
 from streamsan.program.calls import Memory
-from streamsan.trace.cupy.session import Session, named
+from streamsan.trace.cupy.state import CupyState, named
 from streamsan.trace.cupy.streams import number_of
 from streamsan.trace.device import values
 from streamsan.trace.memory import CAPACITY, Use, span
@@ -43,7 +43,7 @@ class _Loaded(ModuleType):
         return getattr(self, name)
 
 
-def modules(session: Session, stand_ins: dict[str, ModuleType]) -> dict[str, ModuleType]:
+def modules(session: CupyState, stand_ins: dict[str, ModuleType]) -> dict[str, ModuleType]:
     """Copies of the modules of `lablib.gpu` that import the stand-ins, and one another."""
     session.log.sites.libraries[FOLDER] = "gpu"
     session.log.sites.libraries[Path(__file__).parent] = "gpu"
@@ -72,7 +72,7 @@ def modules(session: Session, stand_ins: dict[str, ModuleType]) -> dict[str, Mod
 class _Replacements:
     """Each method takes the place of the function of the same name."""
 
-    def __init__(self, session: Session, made: dict[str, Any]) -> None:
+    def __init__(self, session: CupyState, made: dict[str, Any]) -> None:
         self._gpu, self._log = session, session.log
         self._memory, self._kernels = made["lablib.gpu.memory"], made["lablib.gpu.kernels"]
 

@@ -91,7 +91,7 @@ class Graph:
     """Whether its capture mode forbids calls such as cudaMalloc, in any stream."""
 
 
-class Device:
+class Gpu:
     """Streams and events go by their numbers in the log, and `handle` gives their pointers."""
 
     def __init__(self, log: Log) -> None:

@@ -41,7 +41,7 @@ _NAMED = (type, FunctionType, BuiltinMethodType, type(np.sum))
 
 known: dict[int, Any] = {}
 """What `callee` gave in this run for the functions and classes of modules, by their ids."""
-adopt: Callable[[Any], bool] = lambda function: False  # noqa: E731
+instrument: Callable[[Any], bool] = lambda function: False  # noqa: E731
 """Has a function rewritten if it is the user's own, and says whether it is. A run sets this."""
 unseen: Callable[[str], None] = lambda name: None  # noqa: E731
 """Notes that code without source runs. A run sets this."""
@@ -274,7 +274,7 @@ def _watcher(function: Any) -> Any:
         return partial(effects.calls_c, function)
     if kind is partial or not callable(function) or is_stand_in(function):
         return function
-    if adopt(function):
+    if instrument(function):
         return function
     if issubclass(kind, type) and issubclass(function, BaseException):
         return function

@@ -44,7 +44,7 @@ _WAITS = ("get", "wait", "result", "join", "acquire", "task_done")
 _MOST_OBJECTS = 1000
 
 
-class _State:
+class _Reachable:
     """All that a function can reach by the names in its code."""
 
     def __init__(self, function: Callable[[], object]) -> None:
@@ -116,10 +116,10 @@ class _State:
 
 
 @dataclass
-class _Pending:
+class _Queued:
     stream: int
     call: int
-    state: _State
+    state: _Reachable
     changed: set[Place]
     contents: dict[Place, object]
     shared: set[str | Path]
@@ -129,7 +129,7 @@ class _Pending:
 class HostFunctions:
     def __init__(self, log: Log) -> None:
         self._log, self._is_inside = log, False
-        self.pending: list[_Pending] = []
+        self.pending: list[_Queued] = []
         self._last_site = Site("", 0, "")
         self._shared: set[str | Path] = set()
 
@@ -167,7 +167,7 @@ class HostFunctions:
     def run(self, function: Callable[[], object], stream: int) -> None:
         """Runs what the log's next call stands for."""
         self._look_for_changes()
-        state = _State(function)
+        state = _Reachable(function)
         before, self._is_inside, self._shared = state.contents(), True, set()
         try:
             function()
@@ -181,7 +181,7 @@ class HostFunctions:
             if other.stream != stream and are_shared:
                 self._log.not_followed("Host functions of two streams change the same variable.")
         self.pending.append(
-            _Pending(stream, len(self._log.calls), state, changed, after, self._shared)
+            _Queued(stream, len(self._log.calls), state, changed, after, self._shared)
         )
 
     def before_statement(self, frame: FrameType) -> None:
@@ -218,7 +218,7 @@ class HostFunctions:
         if not is_handed_on and any(id(value) in each.state.opaque for each in self.pending):
             return True
         if not is_handed_on and not isinstance(value, FunctionType | MethodType):
-            whole = _State(lambda: value)
+            whole = _Reachable(lambda: value)
             whole.names.update(key for _, key in changed if isinstance(key, str))
             whole._explore()
             places += [place for place in changed if place[0] in whole.holders]

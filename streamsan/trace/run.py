@@ -93,8 +93,8 @@ def trace_function(
 
     def body(session: Session, call: Any) -> Any:
         function, args, kwargs = call
-        args, kwargs = tuple(map(session.adoption.stand_in, args)), dict(kwargs)
-        session.adoption.adopt((function, args, kwargs))
+        args, kwargs = tuple(map(session.instrumenter.stand_in, args)), dict(kwargs)
+        session.instrumenter.instrument((function, args, kwargs))
         value = hooks.watching(function)(*args, **kwargs)
         if read_result:
             host.log.sites.last = None

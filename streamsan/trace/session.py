@@ -9,9 +9,9 @@ from typing import Any
 from streamsan.program.model import Gap, Program, Site
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import effects, hooks, host
-from streamsan.trace.adoption import Adoption
 from streamsan.trace.current import Options
 from streamsan.trace.imports import Imports
+from streamsan.trace.instrumenting import Instrumenter
 from streamsan.trace.log import Log
 from streamsan.trace.outside import Outside
 from streamsan.trace.torch_patches import TorchPatches
@@ -31,7 +31,7 @@ class Session(Undo):
         self._log, self.user = log, user
         self._imports = Imports(log, user, self)
         self._torch = TorchPatches(log, user, self._imports, self)
-        self.adoption = Adoption(log, user, self._imports, self._torch, self)
+        self.instrumenter = Instrumenter(log, user, self._imports, self._torch, self)
         self.globals_to_drop: dict[str, Any] = {}
 
     def install(self, outside: Outside, options: Options) -> None:
@@ -39,15 +39,15 @@ class Session(Undo):
         young, *older = thresholds = gc.get_threshold()
         gc.set_threshold(young * _OBJECTS_PER_CALL, *older)
         self.callback(gc.set_threshold, *thresholds)
-        device = stand_ins.session.now
-        self.set(device, "tamper", options.tamper)
-        self.set(device, "watches_results", options.watches_results)
+        gpu = stand_ins.state.now
+        self.set(gpu, "tamper", options.tamper)
+        self.set(gpu, "watches_results", options.watches_results)
         self.set(host, "log", self._log)
         self.set(effects, "kept", [])
         self.set(effects, "outside", outside)
-        self.set(effects, "host_functions", device.host_functions)
+        self.set(effects, "host_functions", gpu.host_functions)
         self.set(hooks, "known", {})
-        self.set(hooks, "adopt", self.adoption.adopt_callee)
+        self.set(hooks, "instrument", self.instrumenter.instrument_callee)
         self.set(hooks, "unseen", self._note_no_source)
         outside.guard.on_event = self._on_event
         self._log.watching = hooks.watching

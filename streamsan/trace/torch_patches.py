@@ -71,7 +71,7 @@ class TorchPatches:
                 from streamsan.trace import torch
 
             self._threads = frozenset(threading.enumerate())
-            torch.install(stand_ins.session.now, self._replace, self._undo)
+            torch.install(stand_ins.state.now, self._replace, self._undo)
             self._patch_libraries()
             if threading.current_thread() is self._thread:
                 self._undo.enter_context(torch.following())

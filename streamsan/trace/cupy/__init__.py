@@ -18,11 +18,11 @@ from streamsan.trace.cupy import (
     names,
     plans,
     runtime,
-    session,
+    state,
     streams,
 )
 from streamsan.trace.cupy.arrays import ndarray
-from streamsan.trace.cupy.session import Session, Unfollowed, named
+from streamsan.trace.cupy.state import CupyState, Unfollowed, named
 from streamsan.trace.log import Log
 
 ROOTS = ("cupy", "cupyx", "cupy_backends", "cuda")
@@ -32,8 +32,8 @@ VERSION = "14.2.0"
 
 
 def modules(log: Log) -> dict[str, ModuleType]:
-    """Start a session, and give its stand-in modules by their import names."""
-    now = session.now = Session(log)
+    """Gives CuPy a new state, and returns its stand-in modules by their import names."""
+    now = state.now = CupyState(log)
     now.pool, now.pinned_pool = memory.MemoryPool(), memory.PinnedMemoryPool()
     now.allocator, now.pinned_allocator = now.pool.malloc, now.pinned_pool.malloc
     for setting in ("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "CUPY_ENABLE_UMP"):
@@ -129,10 +129,10 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
 @contextmanager
 def _range(*args: Any, sync: bool = False, **kwargs: Any) -> Iterator[None]:
     if sync:
-        session.now.synchronize()
+        state.now.synchronize()
     yield
     if sync:
-        session.now.synchronize()
+        state.now.synchronize()
 
 
 class _Times:
@@ -161,7 +161,7 @@ def _benchmark(
         for _ in range(rounds):
             func(*args, **kwargs or {})
         streams.get_current_stream().record().synchronize()
-    session.now.clock()
+    state.now.clock()
     return _Times(name or getattr(func, "__name__", "function"), n_repeat)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsan.program.calls import Memory
 from streamsan.trace import leftovers
-from streamsan.trace.cupy import session
+from streamsan.trace.cupy import state
 from streamsan.trace.cupy.memory import (
     BaseMemory,
     MemoryPointer,
@@ -20,7 +20,7 @@ from streamsan.trace.cupy.memory import (
     staging_buffer,
     workspace,
 )
-from streamsan.trace.cupy.session import Unfollowed, named
+from streamsan.trace.cupy.state import Unfollowed, named
 from streamsan.trace.cupy.streams import Device, number_of
 from streamsan.trace.host import read_all
 from streamsan.trace.memory import Array, Use, address_of, elements, owner_of, picked
@@ -69,7 +69,7 @@ class ndarray(Traced):
     ) -> None:
         dtype, shape = _supported(np.dtype(dtype)), read_all(shape)
         if memptr is None:
-            memptr = session.now.allocator(np.broadcast_to(0, shape).size * dtype.itemsize)
+            memptr = state.now.allocator(np.broadcast_to(0, shape).size * dtype.itemsize)
         block, offset = memptr.mem._block, memptr.mem._offset + memptr._offset
         self._values = np.ndarray(shape, dtype, block.bytes(), offset, strides, order)
         self._memory, self._use, self.base = memptr.mem, elements(block, offset, self._values), None
@@ -159,9 +159,9 @@ class ndarray(Traced):
             count = np.broadcast_to(False, self.shape)[index].size
         except IndexError as error:
             if "out of bounds" in str(error) and not masks:
-                session.now.log.stop("CuPy wraps an index that is out of bounds around.")
+                state.now.log.stop("CuPy wraps an index that is out of bounds around.")
             raise
-        known = not session.now.captures and not any(use.block.unknown for use in uses)
+        known = not state.now.captures and not any(use.block.unknown for use in uses)
         exact = picked(self._use, index) if known and count <= _MOST_PICKED else None
         return uses + (exact or [self._use]), exact is None
 
@@ -171,11 +171,11 @@ class ndarray(Traced):
         if isinstance(value, ndarray):
             is_zero = bool(elementwise(np.equal, value, 0))
         else:
-            session.now.log.cpu_read(value)
+            state.now.log.cpu_read(value)
             value = np.array(value, self.dtype)[()]
             is_zero = self.dtype.kind != "V" and value == 0
         if is_zero and self._values.flags.c_contiguous:
-            session.now.fill(self._use, 0, number_of())
+            state.now.fill(self._use, 0, number_of())
         else:
             copy_on_device(self, value)
 
@@ -185,8 +185,8 @@ class ndarray(Traced):
             raise RuntimeError("Cannot set to non-contiguous array")
         source = np.asarray(arr, order="C" if self.flags.c_contiguous else "F")
         if not np.may_share_memory(source, arr):
-            session.now.log.cpu_read(arr)
-        if use := session.now.log.use_of(source, adopt=True):
+            state.now.log.cpu_read(arr)
+        if use := state.now.log.use_of(source, adopt=True):
             use.block.unknown = use.block.unknown or _unknown_in(arr)
             _transfer(self._use, use, stream, "host_to_device")
             self._values[...] = source
@@ -194,7 +194,7 @@ class ndarray(Traced):
     def get(
         self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = _IMPLICITLY
     ) -> Any:
-        log, source = session.now.log, self
+        log, source = state.now.log, self
         if out is None:
             order = order.upper() if order not in "aA" else "CF"[self.flags.f_contiguous]
             if order not in "CF":
@@ -215,7 +215,7 @@ class ndarray(Traced):
         ):
             with stream or nullcontext():
                 source = self.copy("C" if theirs.c_contiguous else "F")
-        if out is None and blocking and not session.now.watches_results:
+        if out is None and blocking and not state.now.watches_results:
             block = log.allocate(Memory.PAGEABLE, host.nbytes)
             block.fills, target = None, elements(block, 0, host)
             log.values_reach_cpu(source._use.block)
@@ -225,7 +225,7 @@ class ndarray(Traced):
         _transfer(target, source._use, stream, "device_to_host", hidden=may_wait)
         host[...] = source._values
         if blocking:
-            session.now.synchronize(number_of(stream), hidden=blocking is not True)
+            state.now.synchronize(number_of(stream), hidden=blocking is not True)
         return host
 
     def _require_alike(self, host: Any) -> Array:
@@ -244,7 +244,7 @@ class ndarray(Traced):
         return self.copy()
 
     def __reduce__(self) -> Any:
-        session.now.log.stop("Pickling a device array is not followed.")
+        state.now.log.stop("Pickling a device array is not followed.")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         raise TypeError(
@@ -274,14 +274,14 @@ def _supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _unknown_in(host: Array) -> Any:
-    use = session.now.log.use_of(host)
+    use = state.now.log.use_of(host)
     return use and use.block.unknown
 
 
 def _transfer(target: Use, source: Use, stream: Any, kind: str, **fields: Any) -> None:
     number = number_of(stream)
     refuse_in_capture(number, "H2D and D2H transfers")
-    session.now.copy(target, source, number, kind, done=True, **fields)
+    state.now.copy(target, source, number, kind, done=True, **fields)
 
 
 def _index(key: Any) -> tuple[Any, list[ndarray]]:
@@ -303,11 +303,11 @@ def _index(key: Any) -> tuple[Any, list[ndarray]]:
     return tuple(parts) if is_complete else (*parts, ...), arrays
 
 
-def adopt(values: Array) -> ndarray:
+def from_values(values: Array) -> ndarray:
     """A new device array, which takes over a NumPy array that nothing else refers to."""
     if not values.flags.forc or not values.flags.writeable:
         values = values.copy()
-    pointer = session.now.allocator(values.nbytes)
+    pointer = state.now.allocator(values.nbytes)
     memory = pointer.mem
     block = memory._block
     if block.data is not None or block.size != values.nbytes or block.owner:
@@ -326,10 +326,10 @@ def _quietly(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
     try:
         return function(*args, **kwargs)
     except np.linalg.LinAlgError:
-        session.now.log.stop("NumPy cannot compute this, and CuPy would go on without an error.")
+        state.now.log.stop("NumPy cannot compute this, and CuPy would go on without an error.")
     except ValueError as error:
         if "read-only" in str(error):
-            session.now.log.stop("This call writes to an argument in a way that is not followed.")
+            state.now.log.stop("This call writes to an argument in a way that is not followed.")
         raise
 
 
@@ -374,13 +374,13 @@ def compute(
         if targets[0]._values.size:
             if kept or not is_plain:
                 fields["workspace"] = _workspace(is_plain, kept, targets)
-            session.now.queue("launch", number_of(), reads, writes, run, **fields)
+            state.now.queue("launch", number_of(), reads, writes, run, **fields)
         else:
             run()
         return targets[0] if len(targets) == 1 else tuple(targets)
     outputs: list[ndarray | None] = []
-    if session.now.tamper:
-        session.now.tamper.before(reads)
+    if state.now.tamper:
+        state.now.tamper.before(reads)
     result = _wrap(run(), () if is_ufunc else inputs, outputs)
     if writes := [output._use for output in outputs if output is not None and output.size]:
         stream, again = number_of(), None
@@ -390,11 +390,11 @@ def compute(
         if has_cpu_layout and function not in _PRODUCTS:
             for use in writes:
                 use.block.has_cpu_layout = True
-        if stream in session.now.captures:
+        if stream in state.now.captures:
             again = partial(_run_again, run, [None if o is None else o._values for o in outputs])
         if kept or not is_plain:
             fields["workspace"] = _workspace(is_plain, kept, outputs)
-        session.now.queue("launch", stream, reads, writes, again, **fields)
+        state.now.queue("launch", stream, reads, writes, again, **fields)
     return result
 
 
@@ -410,8 +410,8 @@ def _goes_straight_to_cublas(arrays: list[ndarray]) -> bool:
 
 
 def refuse_library_in_capture() -> None:
-    if session.now.captures and number_of() in session.now.captures:
-        session.now.log.not_followed("CuPy may refuse cuBLAS, cuSOLVER and cuRAND in a capture.")
+    if state.now.captures and number_of() in state.now.captures:
+        state.now.log.not_followed("CuPy may refuse cuBLAS, cuSOLVER and cuRAND in a capture.")
 
 
 def _unwrap(value: Any, inputs: list[ndarray], writable: Sequence[ndarray] | None) -> Any:
@@ -425,7 +425,7 @@ def _unwrap(value: Any, inputs: list[ndarray], writable: Sequence[ndarray] | Non
     if type(value) is tuple or type(value) is list:
         return type(value)([_unwrap(item, inputs, writable) for item in value])
     if isinstance(value, np.ndarray):
-        session.now.log.cpu_read(value)
+        state.now.log.cpu_read(value)
         return value.copy()
     return value
 
@@ -443,7 +443,7 @@ def _wrap(result: Any, inputs: Sequence[ndarray], outputs: list[ndarray | None])
             with suppress(ValueError):
                 values.flags.writeable = True
             return source._view(values)
-    outputs.append(array := adopt(values))
+    outputs.append(array := from_values(values))
     return array
 
 
@@ -464,7 +464,7 @@ def wait_for_a_count(arrays: Sequence[ndarray]) -> None:
 def copy_on_device(target: ndarray, source: Any, as_bytes: bool = False) -> None:
     """A plain copy where the layouts allow it, and otherwise a kernel."""
     if as_bytes and target.dtype == source.dtype:
-        session.now.copy(target._use, source._use, number_of())
+        state.now.copy(target._use, source._use, number_of())
     else:
         compute(_assign, _apart((source,), target), {"out": target}, [target], is_plain=True)
 
@@ -499,14 +499,14 @@ def array(
         result = obj.astype(obj.dtype if dtype is None else dtype, order, copy=bool(copy))
         return result[(None,) * (ndmin - obj.ndim)] if ndmin > obj.ndim else result
     if hasattr(obj, "__cuda_array_interface__"):
-        session.now.log.stop("An array of another GPU library is not followed.")
+        state.now.log.stop("An array of another GPU library is not followed.")
     parts = _arrays_in(obj)
     if any(isinstance(part, ndarray) for part in parts):
         result = compute(np.array, (obj, dtype), {"ndmin": ndmin})
     else:
         result = _upload(obj, parts, dtype, order, ndmin)
     if blocking and result.ndim:
-        session.now.synchronize(number_of())
+        state.now.synchronize(number_of())
     return result
 
 
@@ -518,7 +518,7 @@ def _arrays_in(obj: Any) -> list[Any]:
 
 def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> ndarray:
     """A pinned source is uploaded where it lies. Any other is first copied to pinned memory."""
-    log = session.now.log
+    log = state.now.log
     if order in "KA":
         order = "F" if isinstance(obj, np.ndarray) and obj.flags.fnc else "C"
     host = np.array(obj, dtype, copy=None, order=order, ndmin=ndmin)
@@ -529,7 +529,7 @@ def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> n
         source = None
         for part in parts:
             log.cpu_read(part)
-    result = adopt(host.astype(host.dtype.newbyteorder("="), order))
+    result = from_values(host.astype(host.dtype.newbyteorder("="), order))
     if not host.ndim:
         result.fill(host[()])
     elif host.size:
@@ -554,7 +554,7 @@ def elementwise(function: np.ufunc, *args: Any, out: Any = None, **kwargs: Any) 
     for value in args + targets:
         if not isinstance(value, OPERANDS):
             if hasattr(value, "__cuda_array_interface__"):
-                session.now.log.stop("An array of another GPU library is not followed.")
+                state.now.log.stop("An array of another GPU library is not followed.")
             raise TypeError(f"Unsupported type {type(value)}")
     if "where" in kwargs:
         raise TypeError(f"Wrong arguments {kwargs.keys()}")
@@ -576,10 +576,10 @@ def _astype(
     suits = {"K": True, "A": flags.forc, "C": flags.c_contiguous, "F": flags.f_contiguous}
     if not copy and self.dtype == dtype and suits[order.upper()]:
         return self
-    first_call = len(session.now.log.calls)
+    first_call = len(state.now.log.calls)
     result = compute(np.ndarray.astype, (self, _supported(np.dtype(dtype)), order), is_plain=True)
     if not copy and self.dtype == dtype:
-        session.now.log.note_reshaped(self._use.block, first_call)
+        state.now.log.note_reshaped(self._use.block, first_call)
     return result
 
 

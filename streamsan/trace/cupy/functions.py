@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from streamsan.program.calls import Memory
-from streamsan.trace.cupy import arrays, memory, names, plans, session
+from streamsan.trace.cupy import arrays, memory, names, plans, state
 from streamsan.trace.cupy.arrays import Kept, asarray, compute, copy_on_device, elementwise, ndarray
 from streamsan.trace.cupy.memory import alloc_pinned_memory
-from streamsan.trace.cupy.session import named
+from streamsan.trace.cupy.state import named
 from streamsan.trace.memory import Array, Use, elements, span
 
 Function = Callable[..., Any]
@@ -38,7 +38,7 @@ def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: 
         if out is not None and not isinstance(out, ndarray):
             raise TypeError(f"Unsupported type {type(out)}")
         if short not in names.TAKE_NUMPY and any(map(_is_on_host, (*args, *kwargs.values()))):
-            session.now.log.not_followed(f"{name} is given a NumPy array, which CuPy may refuse.")
+            state.now.log.not_followed(f"{name} is given a NumPy array, which CuPy may refuse.")
         if short in names.UPLOAD_NUMPY:
             args, kwargs = (
                 tuple(map(_on_device, args)),
@@ -47,7 +47,7 @@ def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: 
         waits = always_waits or names.waits_now(short, args, kwargs)
         if name.startswith(("cupy.linalg.", "cupy.random.")) or short in names.BY_CUBLAS:
             arrays.refuse_library_in_capture()
-        first_call = len(session.now.log.calls)
+        first_call = len(state.now.log.calls)
         result = compute(
             computed,
             args,
@@ -58,7 +58,7 @@ def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: 
             kept=(lambda count: plans.work_areas(short, args, kwargs)) if has_plans else kept,
         )
         if short in ("ravel", "reshape") and args and isinstance(args[0], ndarray):
-            session.now.log.note_reshaped(args[0]._use.block, first_call)
+            state.now.log.note_reshaped(args[0]._use.block, first_call)
         if short in names.WAITING_LAST:
             arrays.wait_for_a_count(result if isinstance(result, tuple) else [result])
         return None if changes_first else result
@@ -137,7 +137,7 @@ def _on_host(name: str, function: Function, download: bool) -> Function:
         if type(value) in (list, tuple):
             return type(value)(map(host, value))
         if download:
-            session.now.log.cpu_read(value)
+            state.now.log.cpu_read(value)
         return value
 
     return named(name, lambda *a, **k: function(*host(a), **{n: host(v) for n, v in k.items()}))
@@ -150,7 +150,7 @@ def _uploaded(name: str, function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         result = on_host(*args, **kwargs)
         if not isinstance(result, np.ndarray):
-            session.now.log.stop(f"This result of {name} is not followed.")
+            state.now.log.stop(f"This result of {name} is not followed.")
         return asarray(result)
 
     return named(name, call)
@@ -161,10 +161,10 @@ def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: Any = None, **blo
         return a.get(stream, order, out, **blocking)
     host = np.asarray(a, order=order)
     if out is not None or not (isinstance(a, np.ndarray) and np.may_share_memory(host, a)):
-        session.now.log.cpu_read(a)
+        state.now.log.cpu_read(a)
     if out is None:
         return host
-    session.now.log.cpu_write(out)
+    state.now.log.cpu_write(out)
     out[...] = host
     return out
 
@@ -175,7 +175,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
     if isinstance(src, np.ndarray):
         if src.size != 1:
             raise ValueError("non-scalar numpy.ndarray cannot be used for copyto")
-        session.now.log.cpu_read(src)
+        state.now.log.cpu_read(src)
         src = src.reshape(())[()]
     on_device = isinstance(src, ndarray)
     np.copyto(np.empty(0, dst.dtype), np.empty(0, src.dtype) if on_device else src, casting)
@@ -231,8 +231,8 @@ def empty_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> Array:
 
 def zeros_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> Array:
     array = empty_pinned(shape, dtype, order)
-    if use := session.now.log.use_of(array):
-        session.now.log.add("host_write", writes=[use])
+    if use := state.now.log.use_of(array):
+        state.now.log.add("host_write", writes=[use])
         use.block.fill(use.region.lo, use.region.hi, 0)
     return array
 
@@ -293,7 +293,7 @@ class RandomState:
 
     def __init__(self, seed: Any = None, method: Any = None) -> None:
         self._generator: Any = np.random.RandomState(_seed(seed))
-        self._states, self._drawn = session.now.log.allocate(Memory.DEVICE, _STATES), 0
+        self._states, self._drawn = state.now.log.allocate(Memory.DEVICE, _STATES), 0
         self._states.name = "the generator's state"
 
     def _states_for(self, name: str, count: int) -> list[Use]:
@@ -336,13 +336,13 @@ class Generator(RandomState):
 
 
 def _seed(seed: Any) -> int:
-    return int(len(session.now.log.calls) if seed is None else seed) % 2**32
+    return int(len(state.now.log.calls) if seed is None else seed) % 2**32
 
 
 def get_random_state() -> Any:
-    if session.now.random is None:
-        session.now.random = RandomState(0)
-    return session.now.random
+    if state.now.random is None:
+        state.now.random = RandomState(0)
+    return state.now.random
 
 
 def _random(name: str) -> Function:
@@ -402,7 +402,7 @@ RANDOM: dict[str, Any] = {
     "Generator": Generator,
     "default_rng": Generator,
     "get_random_state": get_random_state,
-    "set_random_state": lambda state: setattr(session.now, "random", state),
+    "set_random_state": lambda rs: setattr(state.now, "random", rs),
 }
 CUPYX = {
     "empty_pinned": named("cupyx.empty_pinned", empty_pinned),

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsan.trace.cupy import session
+from streamsan.trace.cupy import state
 from streamsan.trace.cupy.arrays import OPERANDS, ndarray
 from streamsan.trace.cupy.memory import MemoryPointer, workspace
-from streamsan.trace.cupy.session import Unfollowed
+from streamsan.trace.cupy.state import Unfollowed
 from streamsan.trace.cupy.streams import number_of
 from streamsan.trace.memory import Use, span
 
@@ -33,7 +33,7 @@ def _c_parameters(code: str, name: str) -> list[str] | None:
 
 def _holds_pointers(value: Any) -> bool:
     """Whether a number, or an array of wide integers or of records, has a known address in it."""
-    known = session.now.log.host
+    known = state.now.log.host
     if not known or not isinstance(value, ndarray | int | np.integer):
         return False
     array = value._values if isinstance(value, ndarray) else np.asarray(value)
@@ -57,7 +57,7 @@ class RawKernel:
         self, grid: Any, block: Any, args: Sequence[Any], *, stream: Any = None, **options: Any
     ) -> None:
         """It is taken to read all of each array, and to write each that is not `const`."""
-        log, declared = session.now.log, _c_parameters(self.code, self.name)
+        log, declared = state.now.log, _c_parameters(self.code, self.name)
         if declared is None or len(declared) != len(args):
             declared = [""] * len(args)
         if re.search(r"__(device|managed)__[^(){};]*;", self.code):
@@ -73,7 +73,7 @@ class RawKernel:
                 reads.append(use)
                 if not self._is_constant(parameter):
                     writes.append(use)
-        session.now.queue("launch", number_of(stream), reads, writes, opaque=True, assumed=True)
+        state.now.queue("launch", number_of(stream), reads, writes, opaque=True, assumed=True)
 
     def _is_constant(self, parameter: str) -> bool:
         """Whether a pointer is `const`, and no cast takes that away."""
@@ -84,7 +84,7 @@ class RawKernel:
         return not re.search(cast, self.code)
 
     def _reached(self, parameter: str, value: Any) -> Use | None:
-        log = session.now.log
+        log = state.now.log
         if isinstance(value, ndarray):
             block, region = value._use  # It gets a pointer, and so knows nothing of strides.
             return span(block, region.lo, len(region)) if region.strided else value._use
@@ -159,10 +159,10 @@ class _TypedKernel:
             or "_non_const" in self._declared
             or re.search(r"\*\s*\)\s*\(?\s*&", code)
         ):
-            session.now.log.not_followed(f"The pointer casts in {self.name} are not followed.")
+            state.now.log.not_followed(f"The pointer casts in {self.name} are not followed.")
         assumed = any(p.raw for p in self._inputs + self._outputs)
         more = workspace() if isinstance(self, ReductionKernel) else []
-        session.now.queue(
+        state.now.queue(
             "launch",
             number_of(stream),
             inputs,

@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from streamsan.program import calls
-from streamsan.trace.cupy import session
-from streamsan.trace.cupy.session import named
+from streamsan.trace.cupy import state
+from streamsan.trace.cupy.state import named
 from streamsan.trace.cupy.streams import Device, get_current_stream, number_of
 from streamsan.trace.memory import CAPACITY, Block, Use, span
 from streamsan.trace.pools import Pool
@@ -22,15 +22,15 @@ _UNIT = 512
 class BaseMemory:
     """The owner of a block. It must be in no reference cycle, or its block is dropped late."""
 
-    __slots__ = ("__weakref__", "_arena", "_block", "_offset", "_owner", "_session", "size")
+    __slots__ = ("__weakref__", "_arena", "_block", "_gpu", "_offset", "_owner", "size")
     device_id = 0
 
     def _own(self, block: Block, size: int, offset: int = 0) -> None:
-        self._session, self._block, self._offset, self.size = session.now, block, offset, size
+        self._gpu, self._block, self._offset, self.size = state.now, block, offset, size
 
     @property
     def ptr(self) -> int:
-        return self._session.log.address(self._block) + self._offset
+        return self._gpu.log.address(self._block) + self._offset
 
     def __int__(self) -> int:
         return self.ptr
@@ -45,33 +45,33 @@ class BaseMemory:
 
 class Memory(BaseMemory):
     def __init__(self, size: int) -> None:
-        self._own(session.now.allocate(calls.Memory.DEVICE, size), size)
+        self._own(state.now.allocate(calls.Memory.DEVICE, size), size)
 
     def _free(self) -> None:
-        self._session.free("free", span(self._block), hidden=True)
+        self._gpu.free("free", span(self._block), hidden=True)
 
 
 class PinnedMemory(BaseMemory):
     def __init__(self, size: int, flags: int = 0) -> None:
-        self._own(session.now.allocate(pinned_kind(flags), size), size)
+        self._own(state.now.allocate(pinned_kind(flags), size), size)
 
     def _free(self) -> None:
-        self._session.free("free_host", span(self._block), hidden=True)
+        self._gpu.free("free_host", span(self._block), hidden=True)
 
 
 class MemoryAsync(BaseMemory):
     def __init__(self, size: int, stream: Any) -> None:
         self.stream_ref = weakref.ref(stream)
-        self._own(session.now.allocate(calls.Memory.DEVICE, size, number_of(stream)), size)
+        self._own(state.now.allocate(calls.Memory.DEVICE, size, number_of(stream)), size)
 
     def _free(self) -> None:
-        if self._session is session.now:
-            self._session.free("free_async", span(self._block), number_of(self.stream_ref()))
+        if self._gpu is state.now:
+            self._gpu.free("free_async", span(self._block), number_of(self.stream_ref()))
 
 
 class UnownedMemory(BaseMemory):
     def __init__(self, ptr: int, size: int, owner: object, device_id: int = -1) -> None:
-        block, region = session.now.log.pointer(int(ptr))
+        block, region = state.now.log.pointer(int(ptr))
         self._owner = owner
         self._own(block, size, region.lo)
 
@@ -97,7 +97,7 @@ class MemoryPointer:
 
     def __init__(self, mem: BaseMemory, offset: int) -> None:
         if not hasattr(mem, "_block"):
-            session.now.log.stop("Memory from a class of your own is not followed.")
+            state.now.log.stop("Memory from a class of your own is not followed.")
         self.mem, self._offset = mem, offset
 
     @property
@@ -121,20 +121,20 @@ class MemoryPointer:
     def memset(self, value: int, size: int) -> None:
         refuse_in_capture(number_of(), "synchronous API calls")
         if size:
-            session.now.fill(_bytes(self, size), value, None)
+            state.now.fill(_bytes(self, size), value, None)
 
     def memset_async(self, value: int, size: int, stream: Any = None) -> None:
         if size:
-            session.now.fill(_bytes(self, size), value, number_of(stream))
+            state.now.fill(_bytes(self, size), value, number_of(stream))
 
 
 def _bytes(pointer: Any, size: int) -> Use:
     address = pointer if isinstance(pointer, int | MemoryPointer) else pointer.value
-    return session.now.log.pointer(int(address), size)
+    return state.now.log.pointer(int(address), size)
 
 
 def refuse_in_capture(stream: int, what: str) -> None:
-    if stream in session.now.captures:
+    if stream in state.now.captures:
         raise RuntimeError(f"the current stream is capturing, so {what} are disallowed")
 
 
@@ -147,7 +147,7 @@ def _pointer_copy(name: str, kind: str | None, blocking: bool) -> Callable[..., 
         if size:
             ends = [_bytes(self, size), _bytes(mem, size)]
             target, source = ends[::-1] if route == "device_to_host" else ends
-            session.now.copy(target, source, None if blocking else number_of(stream), route)
+            state.now.copy(target, source, None if blocking else number_of(stream), route)
 
     return named(f"MemoryPointer.{name}", copy)
 
@@ -199,7 +199,7 @@ class _Pool:
     _memory = calls.Memory.DEVICE
 
     def __init__(self, allocator: Any = None) -> None:
-        self._pool, self._allocator = Pool(session.now.log, self._memory), allocator
+        self._pool, self._allocator = Pool(state.now.log, self._memory), allocator
         self._limit = 0
 
     def free_all_blocks(self, stream: Any = None) -> None:
@@ -215,14 +215,14 @@ class _Pool:
     def _check_allocator(self) -> None:
         if self._allocator not in (None, _malloc, _malloc_pinned):
             self._allocator(_UNIT)
-            session.now.log.stop("A pool on top of another allocator is not followed.")
+            state.now.log.stop("A pool on top of another allocator is not followed.")
 
 
 class MemoryPool(_Pool):
     def malloc(self, size: int) -> MemoryPointer:
         if self._allocator:
             self._check_allocator()
-        session.now.note_if_strict()
+        state.now.note_if_strict()
         rounded = -(-size // _UNIT) * _UNIT
         if self._limit and self.used_bytes() + rounded > self._limit:
             raise OutOfMemoryError(f"Out of memory allocating {rounded:,} bytes.")
@@ -252,10 +252,10 @@ class MemoryAsyncPool(MemoryPool):
         return malloc_async(size)
 
     def used_bytes(self) -> int:
-        return session.now.allocated
+        return state.now.allocated
 
     def free_all_blocks(self, stream: Any = None) -> None:
-        session.now.synchronize(number_of(stream), hidden=True)
+        state.now.synchronize(number_of(stream), hidden=True)
 
 
 class PinnedMemoryPool(_Pool):
@@ -287,36 +287,36 @@ def malloc_async(size: int) -> MemoryPointer:
 
 
 def alloc(size: int) -> MemoryPointer:
-    return session.now.allocator(size)  # type: ignore[no-any-return]
+    return state.now.allocator(size)  # type: ignore[no-any-return]
 
 
 def alloc_pinned_memory(size: int) -> PinnedMemoryPointer:
-    return session.now.pinned_allocator(size)  # type: ignore[no-any-return]
+    return state.now.pinned_allocator(size)  # type: ignore[no-any-return]
 
 
 def staging_buffer(size: int) -> tuple[object, Use]:
     """Pinned memory for an upload's snapshot, and its owner. Nobody needs its bytes."""
-    pool = getattr(session.now.pinned_allocator, "__self__", None)
+    pool = getattr(state.now.pinned_allocator, "__self__", None)
     if type(pool) is PinnedMemoryPool:
         memory = pool._take(size)
         memory._block.name = "CuPy's staging buffer"
         return memory, span(memory._block, 0, size)
     pointer = alloc_pinned_memory(size)
-    return pointer, session.now.log.pointer(pointer.ptr, size)
+    return pointer, state.now.log.pointer(pointer.ptr, size)
 
 
 def workspace() -> list[Use]:
     """What the next call may take for its temporaries. Memory from CUDA itself is never reused."""
-    allocator = session.now.allocator
+    allocator = state.now.allocator
     pool = getattr(allocator, "__self__", None)
     if type(pool) is MemoryPool:
-        is_captured = bool(session.now.captures) and number_of() in session.now.captures
+        is_captured = bool(state.now.captures) and number_of() in state.now.captures
         return pool._pool.workspace(get_current_stream().ptr, is_captured)
     if allocator in (_malloc, malloc_async, in_registers) or isinstance(pool, MemoryAsyncPool):
         return []
     memory = allocator(_UNIT).mem
     if isinstance(memory, PooledMemory):  # The user's own allocator asks a pool.
-        return memory._owner.workspace(memory._arena, number_of() in session.now.captures)
+        return memory._owner.workspace(memory._arena, number_of() in state.now.captures)
     return []
 
 
@@ -324,25 +324,25 @@ class Registers(BaseMemory):
     """A temporary of a fused function, which no pool provides."""
 
     def _free(self) -> None:
-        self._session.log.discard(self._block)
+        self._gpu.log.discard(self._block)
 
 
 def in_registers(size: int) -> MemoryPointer:
     memory = Registers()
-    memory._own(session.now.log.allocate(calls.Memory.DEVICE, size), size)
+    memory._own(state.now.log.allocate(calls.Memory.DEVICE, size), size)
     return MemoryPointer(memory, 0)
 
 
 def get_allocator() -> Any:
-    return session.now.allocator
+    return state.now.allocator
 
 
 def set_allocator(allocator: Any = None) -> None:
-    session.now.allocator = _malloc if allocator is None else allocator
+    state.now.allocator = _malloc if allocator is None else allocator
 
 
 def set_pinned_memory_allocator(allocator: Any = None) -> None:
-    session.now.pinned_allocator = _malloc_pinned if allocator is None else allocator
+    state.now.pinned_allocator = _malloc_pinned if allocator is None else allocator
 
 
 @contextmanager

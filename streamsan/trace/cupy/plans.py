@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamsan.trace.cupy import session
+from streamsan.trace.cupy import state
 from streamsan.trace.cupy.arrays import ndarray
 from streamsan.trace.memory import Use
 
@@ -24,11 +24,11 @@ class Plan:
         self.work_area._use.block.name = name
 
     def __enter__(self) -> Self:
-        session.now.thread.plan = self
+        state.now.thread.plan = self
         return self
 
     def __exit__(self, *error: object) -> None:
-        session.now.thread.plan = None
+        state.now.thread.plan = None
 
 
 def get_fft_plan(a: Any, shape: Any = None, axes: Any = None, value_type: str = "C2C") -> Plan:
@@ -57,7 +57,7 @@ def work_areas(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list
             given.get("axes", given.get("axis", default)),
         )
         keys = _keys(_KINDS.get(name.rstrip("2n"), "C2C"), arrays[0], lengths, axes)
-    if plan := getattr(session.now.thread, "plan", None):
+    if plan := getattr(state.now.thread, "plan", None):
         return [plan.work_area._use]
     cache = _cache()
     for key in keys:
@@ -70,7 +70,7 @@ def work_areas(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list
 
 
 def _cache() -> dict[Hashable, Plan]:
-    plans: dict[Hashable, Plan] = vars(session.now.thread).setdefault("plans", {})
+    plans: dict[Hashable, Plan] = vars(state.now.thread).setdefault("plans", {})
     return plans
 
 

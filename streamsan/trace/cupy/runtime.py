@@ -10,7 +10,7 @@ from typing import Any
 
 from streamsan.program.calls import COPY_KINDS, Memory
 from streamsan.trace.cupy.memory import pinned_kind
-from streamsan.trace.cupy.session import Session, Unfollowed, named
+from streamsan.trace.cupy.state import CupyState, Unfollowed, named
 from streamsan.trace.cupy.streams import ATTRIBUTES, Facts, require_first_gpu
 from streamsan.trace.device import LEGACY, PER_THREAD, RELAXED, STATUS, CUDARuntimeError
 from streamsan.trace.memory import CAPACITY, address_of, as_array
@@ -69,10 +69,10 @@ CUresult: Any = _Enum("CUresult", {"CUDA_SUCCESS": 0, "CUDA_ERROR_NOT_READY": _N
 
 
 class runtime:
-    """It is bound to one session, because `lablib.gpu`'s finalizers may call it after the trace."""
+    """It is bound to one run, because `lablib.gpu`'s finalizers may call it after the trace."""
 
-    def __init__(self, session: Session) -> None:
-        self._gpu, self._log = session, session.log
+    def __init__(self, gpu: CupyState) -> None:
+        self._gpu, self._log = gpu, gpu.log
 
     def _stream(self, pointer: int) -> Any:
         return self._gpu.find("stream", int(pointer))
@@ -270,8 +270,8 @@ _CALLS = [name for name in vars(runtime) if not name.startswith("_")]
 _NOT_IN_CUPY = {"mallocHost", "hostGetDevicePointer", "setDeviceFlags", "getLastError"}
 
 
-def for_cupy(session: Session) -> dict[str, Any]:
-    calls = runtime(session)
+def for_cupy(gpu: CupyState) -> dict[str, Any]:
+    calls = runtime(gpu)
     constants = CONSTANTS | {member.name: member.value for enum in ENUMS for member in enum}
     return {
         **{name[4].lower() + name[5:]: value for name, value in constants.items()},
@@ -289,7 +289,7 @@ class _Pointer(int):
         return int(self)
 
 
-def _number(session: Session, value: Any) -> int:
+def _number(gpu: CupyState, value: Any) -> int:
     """cuda-bindings takes a buffer, None or a ctypes pointer where it needs an address."""
     if isinstance(value, ctypes.c_void_p) or value is None:
         return getattr(value, "value", 0) or 0
@@ -299,17 +299,17 @@ def _number(session: Session, value: Any) -> int:
     is_integer = hasattr(value, "__index__") and not hasattr(value, "__len__")
     if array is None or not array.ndim or is_integer:
         return int(value)
-    session.log.watch(value)
+    gpu.log.watch(value)
     return address_of(array)
 
 
-def _binding(session: Session, name: str, call: Any, status: Any) -> Callable[..., Any]:
+def _binding(gpu: CupyState, name: str, call: Any, status: Any) -> Callable[..., Any]:
     """The call returns its status first, and raises nothing."""
     returns_nothing = call.__annotations__.get("return", "None") == "None"
 
     def binding(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        numbers = [_number(session, value) for value in args]
-        keywords = {_KEYWORDS.get(k, k): _number(session, value) for k, value in kwargs.items()}
+        numbers = [_number(gpu, value) for value in args]
+        keywords = {_KEYWORDS.get(k, k): _number(gpu, value) for k, value in kwargs.items()}
         try:
             result = call(*numbers, **keywords)
         except CUDARuntimeError as error:
@@ -324,8 +324,8 @@ def _binding(session: Session, name: str, call: Any, status: Any) -> Callable[..
     return named(name, binding)
 
 
-def for_bindings(session: Session) -> dict[str, Any]:
-    calls = runtime(session)
+def for_bindings(gpu: CupyState) -> dict[str, Any]:
+    calls = runtime(gpu)
     spelled = {f"cuda{n[0].upper()}{n[1:]}": n for n in _CALLS}
     return {
         **CONSTANTS,
@@ -334,7 +334,7 @@ def for_bindings(session: Session) -> dict[str, Any]:
             ("cudaStream_t", "cudaEvent_t", "cudaGraph_t", "cudaGraphExec_t"), _Pointer
         ),
         **{
-            name: _binding(session, f"runtime.{name}", getattr(calls, method), cudaError_t)
+            name: _binding(gpu, f"runtime.{name}", getattr(calls, method), cudaError_t)
             for name, method in spelled.items()
         },
         **dict.fromkeys(
@@ -344,9 +344,9 @@ def for_bindings(session: Session) -> dict[str, Any]:
     }
 
 
-def for_driver(session: Session) -> dict[str, Any]:
+def for_driver(gpu: CupyState) -> dict[str, Any]:
     """Of the driver's interface only the plain copies and waits are followed."""
-    calls = runtime(session)
+    calls = runtime(gpu)
     table: dict[str, Any] = {
         "cuCtxSynchronize": calls.deviceSynchronize,
         "cuStreamSynchronize": calls.streamSynchronize,
@@ -354,5 +354,5 @@ def for_driver(session: Session) -> dict[str, Any]:
     for kind, route in enumerate(("HtoD", "DtoH", "DtoD"), 1):
         table[f"cuMemcpy{route}"] = lambda *a, kind=kind: calls.memcpy(a[0], a[1], a[2], kind)
         table[f"cuMemcpy{route}Async"] = lambda d, s, n, q, k=kind: calls.memcpyAsync(d, s, n, k, q)
-    bindings = {n: _binding(session, f"driver.{n}", call, CUresult) for n, call in table.items()}
+    bindings = {n: _binding(gpu, f"driver.{n}", call, CUresult) for n, call in table.items()}
     return {**bindings, "CUresult": CUresult, "CUstream": _Pointer, "CUdeviceptr": _Pointer}

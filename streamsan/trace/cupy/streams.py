@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 from streamsan.trace import device
-from streamsan.trace.cupy import session
-from streamsan.trace.cupy.session import Unfollowed
+from streamsan.trace.cupy import state
+from streamsan.trace.cupy.state import Unfollowed
 from streamsan.trace.gaps import DependsOnVersion
 from streamsan.trace.naming import Handle, Traced
 
@@ -47,15 +47,15 @@ class Facts(dict[str, Any]):
 
 def require_first_gpu(number: int) -> None:
     if int(number) != 0:
-        session.now.log.stop("Only one GPU is followed, and this uses another.")
+        state.now.log.stop("Only one GPU is followed, and this uses another.")
 
 
 def get_current_stream(device_id: int = -1) -> Any:
-    thread = session.now.thread
+    thread = state.now.thread
     try:
         return thread.stream
     except AttributeError:
-        thread.stream = Stream.ptds if session.per_thread_default() else Stream.null
+        thread.stream = Stream.ptds if state.per_thread_default() else Stream.null
         thread.stack = [thread.stream]
         return thread.stream
 
@@ -63,7 +63,7 @@ def get_current_stream(device_id: int = -1) -> Any:
 def number_of(stream: Any = None) -> int:
     """The log's number for a stream, or for the current one."""
     pointer = (get_current_stream() if stream is None else stream).ptr
-    return pointer and session.now.find("stream", pointer)  # type: ignore[no-any-return]
+    return pointer and state.now.find("stream", pointer)  # type: ignore[no-any-return]
 
 
 class Event(Traced):
@@ -71,32 +71,32 @@ class Event(Traced):
         self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
     ) -> None:
         if interprocess:
-            session.now.log.not_followed("An interprocess event is not followed.")
-        self._session = session.now
-        self.ptr = session.now.handle("event", session.now.new_event())
+            state.now.log.not_followed("An interprocess event is not followed.")
+        self._gpu = state.now
+        self.ptr = state.now.handle("event", state.now.new_event())
         if disable_timing:
-            session.now.untimed.add(self._number)
+            state.now.untimed.add(self._number)
 
     @property
     def _number(self) -> int:
-        return session.now.find("event", self.ptr)  # type: ignore[no-any-return]
+        return state.now.find("event", self.ptr)  # type: ignore[no-any-return]
 
     def _traced(self) -> Handle | None:
-        return session.now.log.events[self._number] if self._session is session.now else None
+        return state.now.log.events[self._number] if self._gpu is state.now else None
 
     @property
     def done(self) -> bool:
-        return session.now.event_done(self._number)
+        return state.now.event_done(self._number)
 
     def record(self, stream: Any = None) -> None:
-        session.now.record(self._number, number_of(stream))
+        state.now.record(self._number, number_of(stream))
 
     def synchronize(self) -> None:
-        session.now.synchronize_event(self._number)
+        state.now.synchronize_event(self._number)
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
-    return session.now.elapsed_ms(start_event._number, end_event._number)
+    return state.now.elapsed_ms(start_event._number, end_event._number)
 
 
 class ExternalStream(Traced):
@@ -104,8 +104,8 @@ class ExternalStream(Traced):
         self.ptr, self.device_id, self.priority = int(ptr), device_id, 0
 
     def _traced(self) -> Handle | None:
-        number = session.now.handles.get(("stream", self.ptr))
-        return None if number is None else session.now.log.streams[number]
+        number = state.now.handles.get(("stream", self.ptr))
+        return None if number is None else state.now.log.streams[number]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ExternalStream) and self.ptr == other.ptr
@@ -120,37 +120,37 @@ class ExternalStream(Traced):
         return 0, self.ptr
 
     def __enter__(self) -> Self:
-        if number_of(get_current_stream()) != number_of(session.now.thread.stack[-1]):
-            session.now.log.not_followed(_AFTER_USE, DependsOnVersion)
+        if number_of(get_current_stream()) != number_of(state.now.thread.stack[-1]):
+            state.now.log.not_followed(_AFTER_USE, DependsOnVersion)
         self.use()
-        session.now.thread.stack.append(self)
+        state.now.thread.stack.append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
         """As in CuPy 14.2, this returns to the enclosing block's stream, whatever `use()` did."""
-        thread = session.now.thread
+        thread = state.now.thread
         if len(getattr(thread, "stack", ())) > 1:
             thread.stack.pop()
             thread.stream = thread.stack[-1]
 
     def use(self) -> Self:
         get_current_stream()
-        log = session.now.log
+        log = state.now.log
         if not log.streams[number_of(self)].name:
             log.names.learn(log.site())
-        session.now.thread.stream = self
+        state.now.thread.stream = self
         return self
 
     @property
     def done(self) -> bool:
-        return session.now.stream_done(number_of(self))
+        return state.now.stream_done(number_of(self))
 
     @property
     def is_non_blocking(self) -> bool:
-        return not session.now.log.is_blocking[number_of(self)]
+        return not state.now.log.is_blocking[number_of(self)]
 
     def synchronize(self) -> None:
-        session.now.synchronize(number_of(self))
+        state.now.synchronize(number_of(self))
 
     def record(self, event: Event | None = None) -> Event:
         event = Event() if event is None else event
@@ -158,27 +158,27 @@ class ExternalStream(Traced):
         return event
 
     def wait_event(self, event: Event) -> None:
-        session.now.wait_event(number_of(self), session.now.find("event", event.ptr))
+        state.now.wait_event(number_of(self), state.now.find("event", event.ptr))
 
     def launch_host_func(self, callback: Callable[[Any], object], arg: Any) -> None:
-        watched = session.now.log.watching(callback)
-        session.now.queue("host_func", number_of(self), run=lambda: watched(arg))
+        watched = state.now.log.watching(callback)
+        state.now.queue("host_func", number_of(self), run=lambda: watched(arg))
 
     def add_callback(self, callback: Callable[[Any, int, Any], object], arg: Any) -> None:
         if self.is_capturing():
-            session.now.log.not_followed("CUDA may refuse add_callback in a capture.")
+            state.now.log.not_followed("CUDA may refuse add_callback in a capture.")
         self.launch_host_func(partial(callback, self, 0), arg)
 
     def begin_capture(self, mode: int | None = None) -> None:
         if self.ptr in (0, device.LEGACY):
             raise RuntimeError("cannot capture on the default (legacy) stream")
-        session.now.begin_capture(number_of(self), is_strict=mode not in (None, device.RELAXED))
+        state.now.begin_capture(number_of(self), is_strict=mode not in (None, device.RELAXED))
 
     def end_capture(self) -> Graph:
-        return Graph(session.now.handle("graph", session.now.end_capture(number_of(self))))
+        return Graph(state.now.handle("graph", state.now.end_capture(number_of(self))))
 
     def is_capturing(self) -> bool:
-        return number_of(self) in session.now.captures
+        return number_of(self) in state.now.captures
 
 
 class Stream(ExternalStream):
@@ -196,16 +196,13 @@ class Stream(ExternalStream):
         if null or ptds:
             super().__init__(0 if null else device.PER_THREAD)
         else:
-            super().__init__(session.now.handle("stream", session.now.new_stream(non_blocking)), 0)
-            self._session = session.now
+            super().__init__(state.now.handle("stream", state.now.new_stream(non_blocking)), 0)
+            self._gpu = state.now
         self.priority = priority or 0
 
     def __del__(self) -> None:
-        if (
-            vars(self).get("_session") is session.now
-            and ("stream", self.ptr) in session.now.handles
-        ):
-            session.now.destroy("stream", self.ptr)
+        if vars(self).get("_gpu") is state.now and ("stream", self.ptr) in state.now.handles:
+            state.now.destroy("stream", self.ptr)
 
     @classmethod
     def from_external(cls, obj: Any) -> Stream:
@@ -224,7 +221,7 @@ class Graph:
         self.graph = self.graphExec = pointer
 
     def launch(self, stream: Any = None) -> None:
-        session.now.launch_graph(session.now.find("graph", self.graph), number_of(stream))
+        state.now.launch_graph(state.now.find("graph", self.graph), number_of(stream))
 
     def upload(self, stream: Any = None) -> None:
         """Uploading a graph orders nothing."""
@@ -259,18 +256,18 @@ class Device:
 
     def synchronize(self) -> None:
         require_first_gpu(self.id)
-        session.now.synchronize()
+        state.now.synchronize()
 
     @property
     def attributes(self) -> Facts:
-        session.now.log.on_figure()
+        state.now.log.on_figure()
         return Facts(ATTRIBUTES)
 
     @property
     def compute_capability(self) -> str:
-        session.now.log.on_figure()
+        state.now.log.on_figure()
         return "90"
 
     @property
     def mem_info(self) -> tuple[int, int]:
-        return session.now.free_and_total(session.now.pool.total_bytes())
+        return state.now.free_and_total(state.now.pool.total_bytes())

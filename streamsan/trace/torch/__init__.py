@@ -15,7 +15,7 @@ from torch.utils import _device
 
 from streamsan.torch_versions import GET_WORKING_TORCH
 from streamsan.trace import threads, versions
-from streamsan.trace.device import Device
+from streamsan.trace.device import Gpu
 from streamsan.trace.gaps import WrongTorch
 from streamsan.trace.torch import (
     autograd,
@@ -33,14 +33,14 @@ _FROZEN_BY_PYTHON = 10_000
 """Python 3.12 freezes a few objects itself. More mean that the caller did, and that must last."""
 
 
-def install(device: Device, patch: state.Patch, undo: ExitStack) -> None:
+def install(gpu: Gpu, patch: state.Patch, undo: ExitStack) -> None:
     """Everything is put back when `undo` is closed."""
-    log = device.log
+    log = gpu.log
     if torch.__version__ < "2.11":
         reason = f"PyTorch {torch.__version__} is too old to be followed. {GET_WORKING_TORCH}"
         log.stop(reason, WrongTorch)
     undo.callback(setattr, state, "now", state.now)
-    state.now = state.State(device, versions.is_measured())
+    state.now = state.TorchState(gpu, versions.is_measured())
     undo.callback(state.now.close)
     log.sites.libraries[Path(__file__).parent] = "torch.cuda"
     log.names.parts = names.parts

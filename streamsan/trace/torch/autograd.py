@@ -136,7 +136,7 @@ class Pass(TorchDispatchMode):  # type: ignore[misc]
             self._wait(node, *self._inputs.pop(node).values())
         while self._leaves:
             if (stream := self._leaves.popitem()[0]) is not None and stream != self._caller:
-                state.now.device.wait_event(self._caller, _recorded(stream))
+                state.now.gpu.wait_event(self._caller, _recorded(stream))
         state.now.thread.stream = self._caller
 
     def _is_innermost(self) -> bool:
@@ -150,12 +150,12 @@ class Pass(TorchDispatchMode):  # type: ignore[misc]
     def _wait(self, node: Any, *events: int | None) -> None:
         for event in events:
             if event is not None and (stream := self._streams[node]) is not None:
-                state.now.device.wait_event(stream, event)
+                state.now.gpu.wait_event(stream, event)
 
 
 def _recorded(stream: int) -> int:
-    event = state.now.device.new_event("an event of the backward pass")
-    state.now.device.record(event, stream)
+    event = state.now.gpu.new_event("an event of the backward pass")
+    state.now.gpu.record(event, stream)
     return event
 
 

@@ -64,11 +64,11 @@ class device:
 
 def synchronize(device: Any = None) -> None:
     is_gpu(device)
-    state.now.device.synchronize()
+    state.now.gpu.synchronize()
 
 
 def _sleep(cycles: int) -> None:
-    state.now.device.queue("busy", state.now.thread.stream, ms=cycles / _CYCLES_PER_MS)
+    state.now.gpu.queue("busy", state.now.thread.stream, ms=cycles / _CYCLES_PER_MS)
 
 
 def empty_cache() -> None:
@@ -94,11 +94,11 @@ def _status(call: Callable[..., None], *args: int) -> Any:
 
 
 def cudaHostRegister(address: int, size: int, flags: int) -> Any:
-    return _status(state.now.device.register, address, size, flags)
+    return _status(state.now.gpu.register, address, size, flags)
 
 
 def cudaHostUnregister(address: int) -> Any:
-    return _status(state.now.device.unregister, address)
+    return _status(state.now.gpu.unregister, address)
 
 
 def check_error(status: int) -> None:
@@ -152,7 +152,7 @@ _ANSWERS: dict[str, Callable[[], Any]] = {
     "reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached": _reset_peak,
     "memory_stats": _memory_stats,
     "memory_summary": lambda: f"{state.now.used:,} bytes are allocated on {_NAME}.",
-    "mem_get_info get_memory_info": lambda: state.now.device.free_and_total(state.now.used),
+    "mem_get_info get_memory_info": lambda: state.now.gpu.free_and_total(state.now.used),
     "initial_seed": torch.initial_seed,
     "get_rng_state": torch.get_rng_state,
     "get_rng_state_all": lambda: [torch.get_rng_state()],

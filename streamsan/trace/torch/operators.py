@@ -221,9 +221,9 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
     if fetches or plan.fetches:
         _fetch_value(reads, read)
     stream = now.thread.stream
-    if now.device.tamper:
-        now.device.tamper.before(read)
-    is_captured = stream in now.device.captures
+    if now.gpu.tamper:
+        now.gpu.tamper.before(read)
+    is_captured = stream in now.gpu.captures
     result = _compute(plan, args, kwargs, writes, is_captured)
     _own_results(plan, result, read, writes)
     if plan.picks:
@@ -313,7 +313,7 @@ def _fetch_value(reads: list[Any], read: list[Use]) -> None:
     """Logs a first kernel, and the CPU's wait for the value that it leaves."""
     if all(tensor.numel() for tensor in reads) and _waits():
         now, stream = state.now, state.now.thread.stream
-        now.device.queue("launch", stream, read, workspace=now.workspace(stream))
+        now.gpu.queue("launch", stream, read, workspace=now.workspace(stream))
         download(None)
 
 
@@ -367,7 +367,7 @@ def _launch(
     is_in_place = len(writes) == 1 and reads and writes[0] is reads[0]
     is_same = is_in_place and len(read) == len(reads) and not (plan.picks or plan.resizes)
     written = read[:1] if is_same else _uses(writes)
-    now.device.queue("launch", stream, read, written, replay, workspace=workspace)
+    now.gpu.queue("launch", stream, read, written, replay, workspace=workspace)
 
 
 def _workspace(plan: Plan, operands: list[Any], stream: int) -> list[Use]:
@@ -387,7 +387,7 @@ def _picked(plan: Plan, args: Sequence[Any], tensors: list[Any]) -> list[Any]:
     if others or sum(tensor is whole for tensor in tensors) != 1 or not whole.dim():
         return tensors
     can_matter = len(now.log.streams) > 1 or not on_device(whole)
-    if not can_matter or now.device.captures or index.numel() > _MOST_INDICES or _is_mask(index):
+    if not can_matter or now.gpu.captures or index.numel() > _MOST_INDICES or _is_mask(index):
         return tensors
     rows = np.unique(index.numpy() % max(whole.size(axis), 1))
     runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
@@ -432,7 +432,7 @@ def resized(storage: Any) -> None:
             now.log.cpu_access("host_read", span(old.block, 0, size))
         elif size:
             ends = span(new, 0, size), span(old.block, 0, size)
-            now.device.copy(*ends, now.thread.stream, "device_to_device", done=True)
+            now.gpu.copy(*ends, now.thread.stream, "device_to_device", done=True)
         now.drop(old)
 
 
@@ -453,8 +453,8 @@ def download(source: Use | None, into: Memory = PINNED) -> None:
         source = source or span(now.log.allocate(DEVICE, 8))
         target = now.log.allocate(into, len(source.region))
         target.name = _STAGING
-        now.device.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
-        now.device.synchronize(now.thread.stream, hidden=True)
+        now.gpu.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
+        now.gpu.synchronize(now.thread.stream, hidden=True)
 
 
 def _waits() -> bool:
@@ -492,7 +492,7 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
     if host is source and not non_blocking and not waits.for_upload(source):
         return _upload_without_wait(op, target, source)
     is_pageable = host is not None and not is_pinned(host)
-    if stream not in now.device.captures:
+    if stream not in now.gpu.captures:
         op(target, source)
     elif not is_pageable:
         captures.Captured(target), captures.Captured(source)
@@ -502,12 +502,12 @@ def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
             "tensor is pinned."
         )
     kind = f"{'device' if down else 'host'}_to_{'device' if up else 'host'}"
-    done, hidden = stream not in now.device.captures, is_pageable and down and non_blocking
-    now.device.copy(written, read, stream, kind, done, hidden=hidden)
+    done, hidden = stream not in now.gpu.captures, is_pageable and down and non_blocking
+    now.gpu.copy(written, read, stream, kind, done, hidden=hidden)
     if host is not None:
         (read if up else written).block.hold(stream, len(now.log.calls) - 1)
         if not non_blocking:
-            now.device.synchronize(stream, hidden=True)
+            now.gpu.synchronize(stream, hidden=True)
             return target
         if not is_pageable:
             now.note_library_views()
@@ -524,9 +524,9 @@ def _upload_without_wait(op: Any, target: Any, source: Any) -> Any:
     log_cpu([source], [])
     staged, arrived = (span(now.log.allocate(side, source.nbytes)) for side in (PAGEABLE, DEVICE))
     staged.block.name = arrived.block.name = _STAGING
-    now.device.copy(arrived, staged, stream, "host_to_device", done=True)
+    now.gpu.copy(arrived, staged, stream, "host_to_device", done=True)
     op(target, source)
-    now.device.queue("launch", stream, [arrived], _uses([target]))
+    now.gpu.queue("launch", stream, [arrived], _uses([target]))
     return target
 
 
@@ -575,7 +575,7 @@ def _scalar(op: Any, tensor: Any) -> Any:
     if not on_device(tensor) or _waits():
         read(tensor, PINNED)
     elif state.now.thread.waits:
-        state.now.device.queue("launch", state.now.thread.stream, _uses([tensor]))
+        state.now.gpu.queue("launch", state.now.thread.stream, _uses([tensor]))
     return op(tensor)
 
 

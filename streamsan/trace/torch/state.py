@@ -21,7 +21,7 @@ import torch
 from streamsan.program.calls import Memory
 from streamsan.program.model import DEFAULT_STREAM, Region
 from streamsan.trace import leftovers
-from streamsan.trace.device import Device
+from streamsan.trace.device import Gpu
 from streamsan.trace.log import Log
 from streamsan.trace.memory import Array, Block, Use, extent, span
 from streamsan.trace.pools import Pool
@@ -90,9 +90,9 @@ class Owner(weakref.ref):  # type: ignore[type-arg]
         return np.asarray(SimpleNamespace(__array_interface__=layout))
 
 
-class State:
-    def __init__(self, device: Device, is_measured: bool = False) -> None:
-        self.device, self.log = device, device.log
+class TorchState:
+    def __init__(self, gpu: Gpu, is_measured: bool = False) -> None:
+        self.gpu, self.log = gpu, gpu.log
         self.is_measured = is_measured
         """Whether this version of PyTorch is the one whose calls were recorded on a GPU."""
         self.thread, self.lock = ThreadState(), threading.RLock()
@@ -141,12 +141,12 @@ class State:
                 self.peak = pool.used_bytes
         owner.block, self.owners[owner.key] = block, owner
         block.owner, block.fills = owner.bytes, None
-        if memory is not DEVICE or self.device.tamper:
+        if memory is not DEVICE or self.gpu.tamper:
             self._watch(block, storage)
         return owner
 
     def _arena(self, stream: int, is_small: bool) -> tuple[int, bool, Hashable]:
-        capture = self.device.captures.get(stream)
+        capture = self.gpu.captures.get(stream)
         return stream, is_small, capture and self.graph_pools.get(capture.origin)
 
     def _check_settings(self) -> None:
@@ -160,7 +160,7 @@ class State:
 
     def workspace(self, stream: int) -> list[Use]:
         """What the next operator may take from either of its stream's pools."""
-        pool, is_captured = self.pools[DEVICE], stream in self.device.captures
+        pool, is_captured = self.pools[DEVICE], stream in self.gpu.captures
         small = pool.workspace(self._arena(stream, True), is_captured, stream)
         return small + pool.workspace(self._arena(stream, False), is_captured, stream)
 
@@ -229,7 +229,7 @@ class State:
         """A graph's own pool is kept for as long as the graph."""
         pool = self.pools[DEVICE]
         shared = [key for key in pool.arenas if isinstance(key, tuple) and not key[2]]
-        pool.release(shared, for_certain=not self.device.captures)
+        pool.release(shared, for_certain=not self.gpu.captures)
 
     def note_library_views(self) -> None:
         """A copy has just been left pending."""
@@ -281,7 +281,7 @@ class State:
         return use
 
 
-now = State(Device(Log("no run", lambda file: False)))
+now = TorchState(Gpu(Log("no run", lambda file: False)))
 now.log.finished = True
 
 

@@ -69,7 +69,7 @@ class Stream(_OfOneRun):
                 ("priority", min(max(priority, -3), 0)), deque(maxlen=_MOST_STREAMS)
             )
             if stream_id is None:
-                made.append(made[0] if len(made) == _MOST_STREAMS else now.device.new_stream(True))
+                made.append(made[0] if len(made) == _MOST_STREAMS else now.gpu.new_stream(True))
             self._take(made[-1] if stream_id is None else stream_id)
         self.stream_id, self.priority, self._outer = self._number, priority, list[int]()
 
@@ -77,7 +77,7 @@ class Stream(_OfOneRun):
     def cuda_stream(self) -> int:
         now, number = state.now, self._number
         if number not in now.streams:
-            now.streams[number] = number and now.device.handle("stream", number)
+            now.streams[number] = number and now.gpu.handle("stream", number)
         return int(now.streams[number])
 
     native_handle = cuda_stream
@@ -121,13 +121,13 @@ class Stream(_OfOneRun):
         return event
 
     def query(self) -> bool:
-        return state.now.device.stream_done(self._number)
+        return state.now.gpu.stream_done(self._number)
 
     def synchronize(self) -> None:
-        state.now.device.synchronize(self._number)
+        state.now.gpu.synchronize(self._number)
 
     def is_capturing(self) -> bool:
-        return self._number in state.now.device.captures
+        return self._number in state.now.gpu.captures
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
@@ -143,12 +143,12 @@ class ExternalStream(Stream):
                 "ExternalStream(0) is a new stream in some versions of PyTorch, and the default "
                 "stream in others. Use torch.cuda.get_stream_from_external."
             )
-        number = state.now.device.find("stream", stream_ptr) if stream_ptr else None
+        number = state.now.gpu.find("stream", stream_ptr) if stream_ptr else None
         super().__init__(device, stream_id=number, **options)
 
 
 def get_stream_from_external(data_ptr: int, device: Any = None) -> Stream:
-    return Stream(device, stream_id=state.now.device.find("stream", data_ptr))
+    return Stream(device, stream_id=state.now.gpu.find("stream", data_ptr))
 
 
 def current_stream(device: Any = None) -> Stream:
@@ -201,7 +201,7 @@ class Event(_OfOneRun):
             state.refuse("An interprocess or external event")
         self._timed = bool(enable_timing)
         with state.now.lock:
-            self._take(state.now.device.new_event())
+            self._take(state.now.gpu.new_event())
 
     def _traced(self) -> Handle | None:
         return self._log.events[self._own_number]
@@ -209,7 +209,7 @@ class Event(_OfOneRun):
     def record(self, stream: Stream | None = None) -> None:
         self.device = CUDA
         log, calls = state.now.log, len(state.now.log.calls)
-        state.now.device.record(self._number, (stream or current_stream())._number)
+        state.now.gpu.record(self._number, (stream or current_stream())._number)
         if len(log.calls) > calls:
             self._recorded_by = log.calls[-1].thread or 0, len(log.calls) - 1
 
@@ -222,21 +222,21 @@ class Event(_OfOneRun):
 
     def wait(self, stream: Stream | None = None) -> None:
         if self._is_recorded():
-            state.now.device.wait_event((stream or current_stream())._number, self._number)
+            state.now.gpu.wait_event((stream or current_stream())._number, self._number)
 
     def query(self) -> bool:
-        return not self._is_recorded() or state.now.device.event_done(self._number)
+        return not self._is_recorded() or state.now.gpu.event_done(self._number)
 
     def synchronize(self) -> None:
         if self._is_recorded():
-            state.now.device.synchronize_event(self._number)
+            state.now.gpu.synchronize_event(self._number)
 
     def elapsed_time(self, end_event: Event) -> float:
         if not (self._timed and end_event._timed):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if not (self.device and end_event.device):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
-        return state.now.device.elapsed_ms(self._number, end_event._number)
+        return state.now.gpu.elapsed_ms(self._number, end_event._number)
 
 
 class AnyEvent(Event):
@@ -275,13 +275,13 @@ class CUDAGraph(_OfOneRun):
         self._take(now.thread.stream)
         self._must_live = list(now.owners.values()) if check_input_liveness else []
         torch.zeros(2, dtype=torch.int64, device=CUDA)  # The state of the random number generator.
-        now.device.begin_capture(self._number, is_strict=capture_error_mode != "relaxed")
+        now.gpu.begin_capture(self._number, is_strict=capture_error_mode != "relaxed")
         self._pool = now.graph_pools[self._number] = pool or graph_pool_handle()
 
     def capture_end(self) -> None:
         if state.now.thread.stream != self._number:
             raise RuntimeError("Capture must end on the same stream it began on.")
-        self._graph = state.now.device.end_capture(self._number)
+        self._graph = state.now.gpu.end_capture(self._number)
         self._must_live = [owner for owner in self._must_live if owner.block.in_graph]
 
     def replay(self) -> None:
@@ -292,7 +292,7 @@ class CUDAGraph(_OfOneRun):
                 "A tensor that a graph uses is gone, so check_input_liveness may raise an error."
             )
         with state.now.lock:
-            state.now.device.launch_graph(self._graph, state.now.thread.stream)
+            state.now.gpu.launch_graph(self._graph, state.now.thread.stream)
 
     def pool(self) -> Hashable:
         return self._pool
@@ -321,7 +321,7 @@ class graph:
     ) -> None:
         streams = state.now.streams
         if stream is None and "capture" not in streams:
-            streams["capture"] = state.now.device.new_stream(True, "the capture stream")
+            streams["capture"] = state.now.gpu.new_stream(True, "the capture stream")
         self._graph, self._arguments, self._options = (
             cuda_graph,
             (pool, capture_error_mode),
@@ -330,7 +330,7 @@ class graph:
         self._stream = stream or Stream(stream_id=streams["capture"])
 
     def __enter__(self) -> None:
-        state.now.device.synchronize()
+        state.now.gpu.synchronize()
         state.now.empty_cache()
         self._stream.__enter__()
         self._graph.capture_begin(*self._arguments, **self._options)

@@ -44,6 +44,6 @@ def _is_sure(is_forced: bool) -> bool:
     now = state.now
     if is_forced or now.is_measured:
         return True
-    if now.thread.stream in now.device.captures:
+    if now.thread.stream in now.gpu.captures:
         now.log.not_followed("PyTorch may wait for the GPU here, which a capture does not allow.")
     return False

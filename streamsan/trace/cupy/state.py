@@ -1,4 +1,4 @@
-"""What CuPy keeps between calls. Each trace starts with a new session."""
+"""What CuPy keeps between calls. Each trace starts with a new state."""
 
 import os
 import threading
@@ -7,13 +7,15 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
-from streamsan.trace.device import Device
+from streamsan.trace.device import Gpu
 from streamsan.trace.log import Log
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Session(Device):
+class CupyState(Gpu):
+    """The GPU, with the streams, allocators and generator that CuPy has chosen on it."""
+
     def __init__(self, log: Log) -> None:
         super().__init__(log)
         log.sites.libraries[Path(__file__).parent] = "cupy"
@@ -26,7 +28,7 @@ class Session(Device):
         self.random: Any = None
 
 
-now = Session(Log("no run", lambda file: False))
+now = CupyState(Log("no run", lambda file: False))
 now.log.finished = True
 
 

@@ -32,7 +32,7 @@ _WRAPPERS = {
 }
 
 
-class Adoption:
+class Instrumenter:
     """Rewrites the user's functions in place, and gives their variables the stand-ins."""
 
     def __init__(
@@ -41,9 +41,9 @@ class Adoption:
         self._log, self._user, self._undo = log, user, undo
         self._imports, self._torch = imports, torch
         self._met: dict[int, object] = {}
-        """The code that has been adopted, and the libraries' globals that have been searched."""
+        """The code that is instrumented, and the libraries' globals that have been searched."""
 
-    def adopt_callee(self, function: Any) -> bool:
+    def instrument_callee(self, function: Any) -> bool:
         """Takes in a function that only a call led to. True if its own lines will be seen."""
         if self._torch.is_deferred:
             self._torch.note_library(effects.identify(function)[0])
@@ -51,13 +51,13 @@ class Adoption:
                 self._log.stop("PyTorch is reached in a way that is not followed. Import it.")
         inner = function.__func__ if type(function) is MethodType else function
         if isinstance(inner, type) and self._user.has_class(inner):
-            self.adopt(inner)
+            self.instrument(inner)
             return not host.is_buffer(inner)
         if type(inner) is not FunctionType:
             inner = names_in(inner).get("__wrapped__", type(inner).__call__)
         while type(inner) is FunctionType:
             if self._user.has_file(inner.__code__.co_filename):
-                self.adopt(inner)
+                self.instrument(inner)
                 return True
             self._refuse_real_imports(inner)
             inner = getattr(inner, "__wrapped__", None)
@@ -74,7 +74,7 @@ class Adoption:
         ):
             self._log.stop(f"{function.__module__} has imported the real CUDA libraries.")
 
-    def adopt(self, value: object) -> None:
+    def instrument(self, value: object) -> None:
         """Rewrites the user's functions that a value leads to, and gives them the stand-ins."""
         pending, met = [value], dict[int, object]()
         while pending:
