@@ -104,6 +104,10 @@ class NotCopied(Exception):
     """A second run would share something with the first. The message completes "the code ..."."""
 
 
+class NotAudited(NotCopied):
+    """What is shared is a module that can act without any audit event."""
+
+
 def remember(function: Callable[..., object], args: object, kwargs: object) -> Origin:
     """Copy a call's arguments, and the variables that its function can reach.
 
@@ -212,7 +216,7 @@ class _Unpickler(pickle.Unpickler):
 
 def _require_audited(module: str) -> None:
     if acts_unseen(module):
-        raise NotCopied(f"uses {module.partition('.')[0]}, whose effects cannot be seen")
+        raise NotAudited(f"uses {module.partition('.')[0]}, whose effects cannot be seen")
 
 
 def _is_own_class(kind: type) -> bool:

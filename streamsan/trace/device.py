@@ -4,11 +4,10 @@ Work is done at once, in program order, and written to the log. While a stream i
 work is kept instead, and done at each launch of the graph.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -132,9 +131,8 @@ class Gpu:
         number = self.find(sort, pointer)
         del self.handles[sort, pointer]
         if sort == "stream" and number not in self.log.busy and number not in self.captures:
-            self._destroyed[self.log.streams[number].site, not self.log.is_blocking[number]].append(
-                number
-            )
+            site, non_blocking = self.log.streams[number].site, not self.log.is_blocking[number]
+            self._destroyed[site, non_blocking].append(number)
 
     def new_stream(self, non_blocking: bool, name: str = "") -> int:
         """A line that makes very many streams gets back those that were destroyed when idle."""
@@ -245,11 +243,11 @@ class Gpu:
             graph.work.add(len(graph.nodes))
             for waiting in graph.unjoined.keys() - {stream}:
                 graph.unjoined[waiting].add(len(graph.nodes))
-            self._keep(
-                graph,
-                stream,
-                lambda s, _: self.queue(op, s, reads, writes, run, as_bytes, **fields),
-            )
+
+            def replay(stream: int, events: object) -> None:
+                self.queue(op, stream, reads, writes, run, as_bytes, **fields)
+
+            self._keep(graph, stream, replay)
         elif op == "host_func" and run:
             with self.log.host_function() as (read, written):
                 self.host_functions.run(run, stream)
@@ -310,14 +308,8 @@ class Gpu:
         block, region = target
         if len(region):
             op = op or ("memset" if stream is None else "memset_async")
-            self.queue(
-                op,
-                stream or 0,
-                (),
-                [target],
-                lambda: block.fill(region.lo, region.hi, value & 0xFF),
-                True,
-            )
+            run = partial(block.fill, region.lo, region.hi, value & 0xFF)
+            self.queue(op, stream or 0, (), [target], run, as_bytes=True)
 
     def rows(self, address: int, pitch: int, width: int, height: int) -> Use:
         """One end of a two-dimensional copy."""
@@ -374,10 +366,9 @@ class Gpu:
         end = ranges.pop(region.lo, None)
         self.log.add("host_unregister", target=replace(region, hi=end or region.hi))
         if end is None:
-            inside = block.is_pinned(region.lo)
-            raise CUDARuntimeError(
-                f"cudaError{'InvalidValue' if inside else 'HostMemoryNotRegistered'}"
-            )
+            if block.is_pinned(region.lo):
+                raise CUDARuntimeError("cudaErrorInvalidValue")
+            raise CUDARuntimeError("cudaErrorHostMemoryNotRegistered")
         block.registered = tuple(ranges.items())
         block.read_only &= bool(ranges)
 

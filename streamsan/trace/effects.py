@@ -71,12 +71,8 @@ def reads(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Pending(function, *args, **kwargs)
 
 
-def copies(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return Pending(function, *map(host.read, args), **kwargs)
-
-
 def opens(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`dict(p)` and `items.insert(p, x)` read their first argument, and store the others."""
+    """`copy(p)`, `dict(p)` and `items.insert(p, x)` read only their first argument."""
     return Pending(function, *map(host.read, args[:1]), *args[1:], **kwargs)
 
 
@@ -260,6 +256,7 @@ def starts_process(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Leaves a gap if the GPU uses the memory. A rise in its references means that it was kept."""
     log, name = host.log, ".".join(identify(function))
     if outside.has_made_up and _holds_nan((args, kwargs)):
         outside.given_nan(name)
@@ -304,38 +301,52 @@ def computes(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name in _CHOOSE and host.log.has_made_up_time and _holds_nan((owner, args)):
         outside.note_decision_by_nan()
     given = (owner, *args) if is_buffer(type(owner)) else args
-    if not host.log.host or not any(
-        host.log.watched(memory_of(value)) for value in buffers_in((given, kwargs))
-    ):
+    buffers = buffers_in((given, kwargs)) if host.log.host else ()
+    if not buffers or not any(host.log.watched(memory_of(value)) for value in buffers):
         return Pending(function, *args, **kwargs)
     try:
         result = function(*args, **kwargs)
     except Exception:
         read_all((given, kwargs))  # The values may be why it failed.
         raise
+    _log_numpy_accesses(function, name, given, kwargs, result)
+    return result
+
+
+def _log_numpy_accesses(
+    function: Any, name: str, given: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+) -> None:
+    """Logs what a call has read and written. For a method, `given` starts with its array."""
     outputs = [kwargs.pop("out", None)]
     if isinstance(function, np.ufunc):
-        given, outputs = given[: function.nin], [outputs, given[function.nin :]]
-    elif isinstance(owner, np.random.Generator | np.random.RandomState) and name != "shuffle":
-        given = (None, *given)
+        outputs += given[function.nin :]
+        given = given[: function.nin]
+    elif isinstance(_owner(function), np.random.Generator | np.random.RandomState):
+        given = given if name == "shuffle" else (None, *given)  # Its first argument may be `out`.
     first, *others = *given, *kwargs.values(), None
-    outputs += [value for value in others if value is result]
+    outputs += [value for value in others if value is result]  # `out`, given by its position.
     if isinstance(result, np.ma.MaskedArray) and hasattr(function, "f"):  # It wraps a ufunc.
-        outputs.append(given[getattr(function.f, "nin", len(given)) :])
-    is_changed = name in _IN_PLACE or (name, result is first) in _IN_PLACE_IF_RETURNED
-    is_changed |= bool(kwargs.get("overwrite_input")) or (
-        name in ("sort", "partition", "resize") and result is None
-    )
+        outputs += given[getattr(function.f, "nin", len(given)) :]
+    is_in_place = bool(kwargs.get("overwrite_input")) or _is_in_place(name, first, result)
     if name in _PICKERS and isinstance(first, np.ndarray) and not hasattr(first, "mask"):
         first = _picked(name, first, others[: len(given) - 1], kwargs)
-    if is_changed:
+    if is_in_place:
         outputs.append(first)
-        read_all(None if name in _OVERWRITES else first)
+        if name not in _OVERWRITES:
+            read_all(first)
     elif not name.endswith("_like"):
         others.append(first)
     read_all([v for v in others if name in _READS_FOR_A_VIEW or not _are_views(result, v)])
     write(outputs)
-    return result
+
+
+def _is_in_place(name: str, first: Any, result: Any) -> bool:
+    """Whether a call has changed its first argument. Of some functions only the result tells."""
+    if name in ("byteswap", "nan_to_num"):
+        return result is first
+    if name in ("sort", "partition", "resize"):
+        return result is None
+    return name in _OVERWRITES or name in ("at", "shuffle")
 
 
 def _are_views(result: Any, source: Any) -> bool:
@@ -361,8 +372,6 @@ _CHOOSE = ("argmin", "argmax", "argsort")
 _PICKERS = ("item", "take", "put", "at", "copyto")
 _OVERWRITES = {"copyto", "fill", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _OVERWRITES |= {"setfield"}
-_IN_PLACE = _OVERWRITES | {"at", "shuffle"}
-_IN_PLACE_IF_RETURNED = (("byteswap", True), ("nan_to_num", True))
 _READS_FOR_A_VIEW = ("asarray_chkfinite", "real_if_close", "trim_zeros")
 
 nothing = None
@@ -402,7 +411,7 @@ reads: builtins: abs ascii bin bool bytearray bytes complex decode divmod float 
     from_bytes hash hex int oct pow print range repr round str tobytes tolist __format__
 reads: io nt pathlib posix socket tempfile: BytesIO pwrite send sendall sendto write write_bytes
     writev
-copies: copy: copy
+opens: copy: copy
 reads: array ctypes mmap: array find from_buffer_copy rfind tobytes tofile tolist
 reads: operator: abs add and_ contains eq floordiv ge gt index invert le lt matmul mod mul ne neg
     not_ or_ pow sub truediv truth xor

@@ -10,7 +10,6 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -31,7 +30,7 @@ from streamsan.program.model import Gap, Site
 from streamsan.program.origin import nested_codes
 from streamsan.program.packages import acts_unseen, is_own, is_own_module, names_in
 from streamsan.trace.log import Log
-from streamsan.trace.sites import locals_of
+from streamsan.trace.sites import cell_value, locals_of
 from streamsan.trace.syntax import last_name, statement_at
 
 Place = tuple[int, Hashable]
@@ -72,7 +71,7 @@ class _Reachable:
     def _parts(self, value: Any) -> list[Any]:
         if isinstance(value, FunctionType):
             cells = list(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
-            parts = [*(_content(cell) for _, cell in cells), value.__defaults__]
+            parts = [*(cell_value(cell) for _, cell in cells), value.__defaults__]
             if not is_own(value.__code__.co_filename):
                 return parts
             self.cells += cells
@@ -105,7 +104,7 @@ class _Reachable:
 
     def contents(self) -> dict[Place, object]:
         """It holds no object but numbers, so that it keeps no array alive."""
-        found: dict[Place, object] = {(0, name): _mark(_content(c)) for name, c in self.cells}
+        found: dict[Place, object] = {(0, name): _mark(cell_value(c)) for name, c in self.cells}
         for number, holder in self.holders.items():
             if not isinstance(holder, dict):
                 found[number, None] = list(map(_mark, holder))
@@ -312,12 +311,6 @@ def _has_hidden_state(value: object) -> bool:
     is_code = isinstance(value, type | ModuleType)
     module = type(value).__module__
     return not is_code and (acts_unseen(module) or module in ("random", "socket", "sqlite3"))
-
-
-def _content(cell: Any) -> object:
-    with suppress(ValueError):
-        return cell.cell_contents
-    return None
 
 
 def _mark(value: object) -> object:

@@ -17,12 +17,11 @@ import numpy as np
 from streamsan.program.packages import OURS, is_own_module
 from streamsan.trace import effects, host
 from streamsan.trace.effects import Effect, Pending, identify
-from streamsan.trace.memory import Use, span
+from streamsan.trace.memory import SMALLEST_ADDRESS, Use, span
 
 Receiver = Callable[[Any], object]
 """Is given each buffer that the user's code hands back to the function that calls it."""
 
-_SMALLEST_ADDRESS = 1 << 32
 _CODE = (type, ModuleType, FunctionType, FrameType, GeneratorType, CoroutineType)
 _FOLLOWED = (*OURS, "torch", "cupy")
 _MAKE_VIEWS = ("asarray", "asanyarray", "ascontiguousarray", "shape", "size", "ndim")
@@ -51,10 +50,7 @@ def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_foreign = effect is effects.unknown
     for block in [block for block in log.kept_by.get(package, ()) if block.address]:
         log.note_pending(span(block), f"{package} again")
-    for use in held_in(
-        (getattr(function, "__self__", None) if _is_holder(function) else 0, args, kwargs),
-        is_foreign,
-    ):
+    for use in held_in((_container_of(function), args, kwargs), is_foreign):
         log.note_pending(use, label, only_writes=not is_foreign)
         if is_foreign and package not in sys.stdlib_module_names:
             log.kept_by[package][use.block] = None
@@ -74,10 +70,11 @@ def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return receiving(receive, call)
 
 
-def _is_holder(function: Any) -> bool:
-    """Whether it is a method of one of Python's own containers."""
+def _container_of(function: Any) -> Any:
+    """The object of a method, if it is one of Python's own containers."""
     owner = getattr(function, "__self__", None)
-    return isinstance(owner, slice) or type(owner).__module__ in ("collections", "queue", "types")
+    is_container = type(owner).__module__ in ("collections", "queue", "types")
+    return owner if is_container or isinstance(owner, slice) else None
 
 
 def _may_hand_back(value: Any) -> bool:
@@ -116,7 +113,7 @@ def held_in(arguments: object, in_own_objects: bool) -> Iterator[Use]:
     while pending:
         value = pending.pop()
         kind = type(value)
-        if kind is int and value >= _SMALLEST_ADDRESS and (block := host.log.host.find(value)):
+        if kind is int and value >= SMALLEST_ADDRESS and (block := host.log.host.find(value)):
             yield span(block, value - block.address)
         if kind in host.ATOMS or id(value) in met:
             continue

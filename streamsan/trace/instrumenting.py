@@ -3,10 +3,9 @@
 import dis
 import sys
 from collections import deque
-from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
-from types import CellType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from streamsan.errors import BadType
@@ -16,6 +15,7 @@ from streamsan.trace import effects, hooks, host, sources
 from streamsan.trace.hooks import is_replaced, is_stand_in, module_of
 from streamsan.trace.imports import Imports
 from streamsan.trace.log import Log
+from streamsan.trace.sites import cell_value
 from streamsan.trace.torch_patches import TorchPatches
 from streamsan.trace.undo import ABSENT, Undo
 from streamsan.trace.user_code import UserCode
@@ -120,19 +120,16 @@ class Instrumenter:
             others = [] if host.ATOMS.issuperset(map(type, value)) else list(value)
         is_holder = kind is SimpleNamespace or str(kind.__module__).startswith(_TORCH_HOLDERS)
         if is_holder or self._user.has_class(kind):
-            others += (
-                [kind, vars(value)] if kind.__dictoffset__ else [kind, host.attributes_of(value)]
-            )
+            others += [kind, vars(value) if kind.__dictoffset__ else host.attributes_of(value)]
         elif callable(value) and not is_stand_in(value):
             others.append(names_in(value).get("__wrapped__"))
         return variables, others
 
     def _function_parts(self, function: Any) -> tuple[list[tuple[Any, Any, Any]], list[Any]]:
         code, namespace = function.__code__, function.__globals__
-        cells = [cell for cell in function.__closure__ or () if _is_filled(cell)]
+        cells = [(cell, "cell_contents", cell_value(cell)) for cell in function.__closure__ or ()]
         if not self._user.has_file(code.co_filename):
-            contents = [cell.cell_contents for cell in cells]
-            return [], [value for value in contents if type(value) is FunctionType]
+            return [], [value for _, _, value in cells if type(value) is FunctionType]
         edit = self._user.edited.get(code.co_filename)
         if watched := sources.watched_form(code, namespace, edit):
             self._undo.set(function, "__code__", watched)
@@ -149,9 +146,8 @@ class Instrumenter:
         if defaults := function.__defaults__:
             self._undo.set(function, "__defaults__", tuple(map(self.stand_in, defaults)))
         variables = [(namespace, name, namespace[name]) for name in names & namespace.keys()]
-        variables += [(cell, "cell_contents", cell.cell_contents) for cell in cells]
         imported = [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
-        return variables, [function.__defaults__, function.__kwdefaults__, *imported]
+        return variables + cells, [function.__defaults__, function.__kwdefaults__, *imported]
 
     @cached_property
     def _real_names(self) -> dict[int, tuple[str, str]]:
@@ -189,12 +185,6 @@ class Instrumenter:
             f"The traced code uses a real {what}{called} that was made outside it.",
             "Make arrays, streams and kernels inside the function, and pass NumPy arrays in.",
         )
-
-
-def _is_filled(cell: CellType) -> bool:
-    with suppress(ValueError):
-        return cell.cell_contents is not ABSENT
-    return False
 
 
 def _take_back(namespace: dict[str, Any], name: str, old: object) -> None:

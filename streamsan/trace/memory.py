@@ -24,6 +24,7 @@ Array = NDArray[Any]
 CAPACITY = 128 * GiB
 """The memory of the GPU, and of the host, that a trace pretends to have."""
 LARGE = 2 * MiB
+SMALLEST_ADDRESS = 1 << 32
 _MIXED = -1
 _MOST_RUNS = 256
 _CAN_MAP = hasattr(mmap, "PROT_READ")

@@ -49,11 +49,11 @@ class MemoryLog(CallLog):
         self._freed_bytes = 0
         self._long_freed: dict[int, Block] = {}
 
-    def allocate(self, memory: Memory, size: int, raw: bool = False) -> Block:
+    def allocate(self, memory: Memory, size: int, raw: bool = False, name: str = "") -> Block:
         """A new block. One that is `raw` has no array on it, so it may exceed the limit."""
         if size > self.max_bytes and (size > CAPACITY or not raw):
             self.stop(self.too_large, MemoryLimit)
-        block = Block(len(self.blocks), memory, size, self.sites.here(wants_api=False)[0])
+        block = Block(len(self.blocks), memory, size, self.sites.here(wants_api=False)[0], name)
         if size >= LARGE:
             block.fills = Spans(0)
         self.blocks.append(block)

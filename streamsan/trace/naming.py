@@ -1,7 +1,5 @@
 """The names that the user has for a run's memory, streams and events."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -33,7 +31,7 @@ class Traced:
     __slots__ = ()
 
     def _traced(self) -> Use | Handle | None:
-        raise NotImplementedError
+        return None
 
 
 class Names:

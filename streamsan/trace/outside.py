@@ -1,6 +1,7 @@
 """What a traced run may do outside its process. It does so once, and never with made-up values."""
 
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 from types import FrameType
 
@@ -12,8 +13,6 @@ from streamsan.trace.backups import Backups
 from streamsan.trace.log import Log
 from streamsan.trace.syntax import expression_at, last_name
 
-_KERNEL = "The values of a kernel that cannot be run are made up"
-_FIGURE = "The GPU's times, name and memory figures are made up"
 _MEASURES = (
     *("elapsed", "clock", "benchmark", "time_call", "memory", "mem_", "meminfo"),
     *("_name", "properties", "attribute", "capability"),
@@ -21,17 +20,26 @@ _MEASURES = (
 """A function with one of these in its name gives the user's line a figure that a trace made up."""
 
 
-class Outside:
-    """`shares` says what the code has from before the run, by which it could act unseen."""
+class _MadeUp(Enum):
+    KERNEL = "The values of a kernel that cannot be run are made up"
+    FIGURE = "The GPU's times, name and memory figures are made up"
 
-    def __init__(self, log: Log, may_act: bool, shares: str = "") -> None:
+
+class Outside:
+    """Stops a run before an effect that it must not have.
+
+    The code could act unseen by what it `shares` from before the run, such as an open file, and by
+    an `unaudited` module. Each of these completes "the code ...".
+    """
+
+    def __init__(self, log: Log, may_act: bool, shares: str = "", unaudited: str = "") -> None:
         self._log, self._may_act = log, may_act
         self.guard = Guard(self._before)
         self.guard.discards_temporaries = not may_act
-        self.unseen = shares
-        self.refused = ""
+        self._shares, self._unaudited = shares, unaudited
+        self._refused = ""
         """What a repeat was about to do when it was stopped."""
-        self._made_up = ""
+        self._made_up: _MadeUp | None = None
         self._judged: set[tuple[str, int, int]] = set()
         self._backups = Backups()
         self._open_at_stop: set[Path] | None = None
@@ -40,7 +48,8 @@ class Outside:
     @property
     def runs_once(self) -> str:
         leftovers = "uses pinned memory from before its run" if self._log.has_leftovers else ""
-        return self.refused or self.guard.first_effect or self.unseen or leftovers
+        unseen = self._shares or self._unaudited
+        return self._refused or self.guard.first_effect or unseen or leftovers
 
     @property
     def has_made_up(self) -> bool:
@@ -61,9 +70,9 @@ class Outside:
     def imported(self, module: str) -> None:
         if acts_unseen(module):
             does = f"uses {module.partition('.')[0]}, whose effects cannot be seen"
-            if not self._may_act or self._made_up == _KERNEL:
+            if not self._may_act or self._made_up is _MadeUp.KERNEL:
                 self._before(Effect(does))
-            self.unseen = self.unseen or does
+            self._unaudited = self._unaudited or does
 
     def note_decision_by_nan(self) -> None:
         if self._log.has_made_up_time:
@@ -78,27 +87,27 @@ class Outside:
 
     def _before(self, effect: Effect) -> None:
         if not self._may_act:
-            self.refused = effect.does
+            self._refused = effect.does
             self._log.stop(f"A second run was stopped before the code {effect.does}.")
         if self._made_up:
             self._stop(self._made_up, f"before the code {effect.does}")
         if effect.destroys and any(b.unknown and b.data is not None for b in self._log.blocks):
-            self._stop(_KERNEL, f"before the code {effect.does}")
+            self._stop(_MadeUp.KERNEL, f"before the code {effect.does}")
         if effect.destroys and effect.path:
             with self.guard.looking_away(), suppress(OSError):  # As when it cannot be read.
                 self._backups.keep(effect.path)
 
     def _unknown_values(self) -> None:
-        if self._made_up != _KERNEL:
-            self._release(_KERNEL, self.unseen)
+        if self._made_up is not _MadeUp.KERNEL:
+            self._release(_MadeUp.KERNEL, self._shares or self._unaudited)
 
     def _figure(self) -> None:
         frames = self._log.sites.frames()
         if frames and not self._made_up and self._may_leave(frames[0]):
-            is_by_import = self.unseen.endswith("cannot be seen")
-            self._release(_FIGURE, "" if is_by_import else self.unseen)
+            self._release(_MadeUp.FIGURE, self._shares)  # `given_nan` guards unaudited modules.
 
     def _may_leave(self, frame: FrameType) -> bool:
+        """Whether this line asks for a figure and does more than print it. Each is judged once."""
         place = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti
         if place in self._judged:
             return False
@@ -107,7 +116,7 @@ class Outside:
         is_asked_for = any(word in last_name(node).lower() for word in _MEASURES)
         return node is not None and is_asked_for and not tree.is_only_printed(node, True)
 
-    def _release(self, what: str, unseen: str) -> None:
+    def _release(self, what: _MadeUp, unseen: str) -> None:
         """Lets made-up values reach the code, unless it has a way out that is open already."""
         if way_out := unseen or self._still_open():
             self._stop(what, f"here, because the code {way_out}")
@@ -118,10 +127,10 @@ class Outside:
         files = _open_files() if effects else ()
         return next((e.does for e in effects if not e.path or e.path in files), "")
 
-    def _stop(self, what: str, when: str) -> None:
+    def _stop(self, what: _MadeUp, when: str) -> None:
         if self._open_at_stop is None:
             self._open_at_stop = _open_files()
-        self._log.stop(f"The run was stopped {when}. {what}, and must not leave the process.")
+        self._log.stop(f"The run was stopped {when}. {what.value}, and must not leave the process.")
 
 
 def _open_files() -> set[Path]:

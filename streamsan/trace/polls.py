@@ -7,7 +7,7 @@ The first run says "done". A repeat says "not yet" at its `slow` lines: three ti
 import ast
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
@@ -38,7 +38,7 @@ class _Streak:
 
 
 class Polls:
-    def __init__(self, slow: Container[Site] | None = (), stubborn: bool = False) -> None:
+    def __init__(self, slow: Collection[Site] | None = (), stubborn: bool = False) -> None:
         """With None for `slow`, every line is."""
         self.slow, self.stubborn = slow, stubborn
         self.open: dict[Site, None] = {}

@@ -29,7 +29,7 @@ from typing import Any, NamedTuple
 
 from streamsan.check.report import Report
 from streamsan.program.model import Gap, Program, Site
-from streamsan.program.origin import Edited, NotCopied, Retrace, remember
+from streamsan.program.origin import Edited, NotAudited, NotCopied, Retrace, remember
 from streamsan.torch_versions import NO_TORCH
 from streamsan.trace import hooks, host, interrupts, sources, threads, unfreed
 from streamsan.trace.current import DEFAULTS, Options, only_trace
@@ -43,23 +43,25 @@ from streamsan.trace.undo import Undo
 from streamsan.trace.user_code import UserCode
 
 _NO_CUDA_CALL = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
+_NOWHERE = Site("", 0, "")
 _POLLS_TRIED_ALONE = 4
 
 
 class Code(NamedTuple):
     """What is traced. `body` runs it, with the value that `first` or, for a repeat, `again` gives.
 
-    `shares` tells why a repeat would not start afresh, and completes "the code ...".
+    `shares` and `unaudited` are as for `Outside`. With either, a repeat would not start afresh.
     """
 
     name: str
     start: Site
     body: Callable[[Session, Any], Any]
     options: Options
+    may_always_repeat: bool
     first: Any = None
     again: Callable[[], AbstractContextManager[Any]] = nullcontext
     shares: str = ""
-    may_always_repeat: bool = False
+    unaudited: str = ""
 
 
 class Outcome(NamedTuple):
@@ -100,17 +102,19 @@ def trace_function(
             host.log.sites.last = None
         return hooks.read_all(_on_host(value)) if read_result else value
 
-    call, shares = (function, args, kwargs), ""
+    call = function, args, kwargs
+    again: Any = partial(nullcontext, call)
+    shares = unaudited = ""
     try:
-        again: Any = remember(*call).restored
+        again = remember(*call).restored
+    except NotAudited as reason:
+        unaudited = str(reason)
     except NotCopied as reason:
-        again, shares = partial(nullcontext, call), str(reason)
-    code = getattr(function, "__code__", None)
-    start = sources.start_of(code) if code else Site("", 0, "")
+        shares = str(reason)
+    start = sources.start_of(function.__code__) if hasattr(function, "__code__") else _NOWHERE
     name = getattr(function, "__name__", type(function).__name__)
-    return _retraceable(
-        Code(name, start, body, options, call, again, shares, options.limits.repeat), {}
-    )
+    code = Code(name, start, body, options, options.limits.repeat, call, again, shares, unaudited)
+    return _retraceable(code, {})
 
 
 @only_trace()
@@ -139,9 +143,7 @@ def trace_script(
     texts = {}
     with suppress(SyntaxError, ValueError):  # The run will tell of a text that cannot be decoded.
         texts[file] = text if isinstance(text, str) else decode_source(text)
-    code = Code(
-        path.name, Site(file, 1, ""), body, options, may_always_repeat=options.limits.repeat
-    )
+    code = Code(path.name, Site(file, 1, ""), body, options, options.limits.repeat)
     return _retraceable(code, texts)
 
 
@@ -233,31 +235,42 @@ def _silenced() -> Iterator[None]:
 
 
 def _worst_run(code: Code, first: Outcome) -> Outcome:
-    """Every poll has said done. Now all say not yet, and then each of the first few alone."""
+    """The first outcome, with the program of whichever answers to its polls go worst."""
     if not first.polled:
         return first
-    programs, untried = [first.program], dict.fromkeys(first.polled)
-    alone = [(site,) for site in first.polled if len(first.polled) > 1]
-    pending = [] if first.program.runs_once else [Polls(slow) for slow in (None, *alone)]
-    slowest = None
+    programs, untried, slowest = [first.program], list(first.polled), None
+    if not first.program.runs_once:
+        for polls, outcome in _slow_runs(code, first.polled):
+            programs.append(outcome.program)
+            untried = [site for site in untried if site not in polls.refused]
+            if polls.slow is None and not outcome.error:
+                slowest = outcome.program
+    worst = min(programs, key=_rank)
+    runs_once = next((program.runs_once for program in programs if program.runs_once), "")
+    gaps = tuple(Gap(_untried(runs_once, code.options.limits), site) for site in untried)
+    gaps += first.program.gaps if first.error else worst.gaps
+    value = first.program.value
+    worst = replace(worst, gaps=gaps, value=value, runs_once=runs_once, slowest=slowest)
+    return first._replace(program=worst)
+
+
+def _slow_runs(code: Code, polled: tuple[Site, ...]) -> Iterator[tuple[Polls, Outcome]]:
+    """Repeats a run with "not yet" at all of these lines, and then at each alone.
+
+    A line after the first few is tried alone only if no run has said "not yet" there. A run whose
+    polls said "done" in the end is followed by a stubborn one.
+    """
+    alone = [(site,) for site in polled if len(polled) > 1]
+    pending, tried = [Polls(slow) for slow in (None, *alone)], set[Site]()
     while pending:
         polls = pending.pop(0)
-        is_one_of_many = polls.slow in alone[_POLLS_TRIED_ALONE:] and not polls.stubborn
-        if is_one_of_many and not any(site in (polls.slow or ()) for site in untried):
+        is_optional = polls.slow in alone[_POLLS_TRIED_ALONE:] and not polls.stubborn
+        if is_optional and tried.issuperset(polls.slow or ()):
             continue
-        outcome = _repeat(code, polls)
-        programs.append(outcome.program)
-        if polls.slow is None and not outcome.error:
-            slowest = outcome.program
-        untried = {site: None for site in untried if site not in polls.refused}
+        yield polls, _repeat(code, polls)
+        tried.update(polls.refused)
         if polls.has_given_in and not polls.stubborn:
             pending.append(Polls(polls.slow, stubborn=True))
-    worst = min(programs, key=_rank)
-    gaps = first.program.gaps if first.error else worst.gaps
-    runs_once = next(filter(None, (program.runs_once for program in programs)), "")
-    gaps = (*(Gap(_untried(runs_once, code.options.limits), site) for site in untried), *gaps)
-    worst = replace(worst, gaps=gaps, value=first.program.value, runs_once=runs_once)
-    return first._replace(program=replace(worst, slowest=slowest))
 
 
 def _untried(runs_once: str, limits: Limits) -> str:
@@ -279,6 +292,7 @@ def _repeat(code: Code, polls: Polls) -> Outcome:
 
 
 def _rank(program: Program) -> tuple[int, bool]:
+    """A key that sorts the worst program first."""
     report = Report(program)
     return list(type(report.verdict)).index(report.verdict), not program.gaps
 
@@ -290,7 +304,7 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
     log = Log(code.name, user.has_file, polls.answer, sys._getframe())
     log.max_calls, log.max_bytes = limits.calls, limits.memory
     log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
-    outside = Outside(log, may_act, code.shares)
+    outside = Outside(log, may_act, code.shares, code.unaudited)
     with Session(log, user) as session:
         session.install(outside, code.options)
         if polls.stubborn:
@@ -313,37 +327,32 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
         gaps = [*program.gaps, *session.gaps(program, code.start)]
     if undone := outside.finish():
         gaps.append(Gap(undone, gaps[-1].site))
-    if error:
-        gaps += _gaps_of(error, polls, limits)
-    elif not (gaps or _uses_cuda(program)):
-        gaps.append(NoCudaCall(_NO_CUDA_CALL, code.start))
-    if error and (_is_out_of_memory(error) or _lacks_torch(error)):
+    if not error:
+        if not (gaps or _uses_cuda(program)):
+            gaps.append(NoCudaCall(_NO_CUDA_CALL, code.start))
+    elif shortage := _shortage(error, limits):
+        gaps.append(shortage)
         error = None
+    elif not (polls.stubborn and _is_deliberate(error)):  # Giving up on a poll is no failure.
+        gaps.append(_failure(error, polls))
     runs_once = "" if code.may_always_repeat else outside.runs_once
     program = replace(program, gaps=tuple(gaps), value=value, runs_once=runs_once)
     return Outcome(program, error, tuple(polls.open))
 
 
-def _gaps_of(error: BaseException, polls: Polls, limits: Limits) -> list[Gap]:
-    site = last_site(error)
-    if _is_out_of_memory(error):
-        return [MemoryLimit(limits.passed("memory"), site)]
-    if _lacks_torch(error):
-        return [NoTorch(NO_TORCH, site)]
-    if polls.stubborn and (site.text.startswith("raise ") or isinstance(error, SystemExit)):
-        return []  # The code has given up on a poll, as it was written to.
-    return [_failure(error, "When a poll said not yet, the code" if polls.refused else "The code")]
+def _shortage(error: BaseException, limits: Limits) -> Gap | None:
+    """The gap for a lack of PyTorch or of memory, which is not the code's own error."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+        return NoTorch(NO_TORCH, last_site(error))
+    # CuPy's own OutOfMemoryError comes from a limit that the user has set.
+    is_python_short = isinstance(error, MemoryError) and not hooks.is_stand_in(error)
+    if is_python_short or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return MemoryLimit(limits.passed("memory"), last_site(error))
+    return None
 
 
-def _lacks_torch(error: BaseException) -> bool:
-    return isinstance(error, ModuleNotFoundError) and error.name == "torch"
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    """CuPy's own OutOfMemoryError comes from a limit that the user has set."""
-    if isinstance(error, OSError):
-        return error.errno == errno.ENOMEM
-    return isinstance(error, MemoryError) and not hooks.is_stand_in(error)
+def _is_deliberate(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) or last_site(error).text.startswith("raise ")
 
 
 def _uses_cuda(program: Program) -> bool:
@@ -352,7 +361,8 @@ def _uses_cuda(program: Program) -> bool:
     )
 
 
-def _failure(error: BaseException, who: str) -> Gap:
+def _failure(error: BaseException, polls: Polls) -> Gap:
+    who = "When a poll said not yet, the code" if polls.refused else "The code"
     what = f"raised {type(error).__name__}"
     if isinstance(error, SystemExit):
         what = f"exited with {error.code!r}"
@@ -366,16 +376,15 @@ def last_site(error: BaseException) -> Site:
     if isinstance(error, SyntaxError) and error.filename:
         return Site(error.filename, error.lineno or 1, (error.text or "").strip())
     frames = traceback.extract_tb(error.__traceback__)
-    return (
-        Site(frames[-1].filename, frames[-1].lineno or 0, frames[-1].line or "")
-        if frames
-        else Site("", 0, "")
-    )
+    if not frames:
+        return _NOWHERE
+    return Site(frames[-1].filename, frames[-1].lineno or 0, frames[-1].line or "")
 
 
 def _own_lines(
     error: BaseException, is_user: Callable[[str], bool], met: set[int]
 ) -> BaseException:
+    """Leaves only the user's lines in the tracebacks of an error and of its causes."""
     met.add(id(error))
     entries, entry, own = [], error.__traceback__, None
     while entry:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CellType, CodeType, FrameType
 from typing import Any
 
 from streamsan.program.model import Site
@@ -132,6 +132,14 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     if type(local) is dict:
         local.clear()  # Before Python 3.13 this is a copy, which would keep arrays alive.
     return variables
+
+
+def cell_value(cell: CellType) -> Any:
+    """The value of a closure's variable, or None if it has not been assigned."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
 
 
 @cache

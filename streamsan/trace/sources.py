@@ -58,17 +58,17 @@ def _functions(
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
         with warnings.catch_warnings(action="ignore"):
-            modules = compile(text, file, "exec", flags, True), compiled(text, file, flags, edit)
+            plain = compile(text, file, "exec", flags, dont_inherit=True)
+            watched = compiled(text, file, flags, edit)
     except (SyntaxError, ValueError):
         return {}
-    plain, watched = (defaultdict[tuple[str, int], list[CodeType]](list) for _ in modules)
-    for module, codes in zip(modules, (plain, watched), strict=True):
-        for code in nested_codes(module):
-            line = code.co_firstlineno
-            if edit and codes is watched:
-                line = edit.former[line]
-            codes[code.co_name, line].append(code)
-    return {key: list(zip(plain[key], watched[key], strict=False)) for key in plain}
+    old, new = defaultdict(list), defaultdict(list)
+    for code in nested_codes(plain):
+        old[code.co_name, code.co_firstlineno].append(code)
+    for code in nested_codes(watched):
+        line = edit.former[code.co_firstlineno] if edit else code.co_firstlineno
+        new[code.co_name, line].append(code)
+    return {key: list(zip(old[key], new[key], strict=False)) for key in old}
 
 
 _cached_functions = lru_cache(maxsize=64)(_functions)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures.thread import _threads_queues, _WorkItem
 from contextlib import AbstractContextManager, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from itertools import count
 from traceback import extract_tb, walk_stack
 from typing import Any
@@ -26,6 +26,7 @@ from streamsan.trace.syntax import tree_of
 
 Clock = dict[int, int]
 Hook = Callable[..., object] | None
+Following = Callable[[], AbstractContextManager[None]]
 _followed: WeakSet[threading.Thread] = WeakSet()
 _submitted: WeakSet[futures.Future[Any]] = WeakSet()
 
@@ -88,6 +89,8 @@ class _ThreadState(threading.local):
 
 
 class Threads:
+    """The clocks of a run's threads, and of the carriers by which they hand things over."""
+
     def __init__(self, log: Log) -> None:
         self._log, self._own = log, _ThreadState(count())
         self._clocks: WeakKeyDictionary[object, Clock] = WeakKeyDictionary()
@@ -95,8 +98,8 @@ class Threads:
         self._are_several = False
         self._signals: WeakSet[object] = WeakSet()
         self._looks: dict[tuple[str, int], bool] = {}
-        self.joined: WeakSet[object] = WeakSet()
-        self.started_at: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
+        self._joined: WeakSet[object] = WeakSet()
+        self._started_at: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
 
     def fields(self) -> dict[str, Any]:
         """`Call.thread` and `Call.after` for the current thread's next call."""
@@ -127,7 +130,7 @@ class Threads:
             clock is not None and all(self.is_ordered_after(t, n - 1) for t, n in clock.items())
             for clock in clocks
         )
-        is_over = not isinstance(carrier, threading.Thread) or carrier in self.joined
+        is_over = not isinstance(carrier, threading.Thread) or carrier in self._joined
         return not (is_known and is_over) and not self._log.answer(self._log, id(carrier))
 
     def _merge_clock(self, clock: Clock) -> None:
@@ -137,8 +140,24 @@ class Threads:
         own.unreported |= unreported
 
     def start(self, thread: object) -> None:
-        self._are_several, self.started_at[thread] = True, self._log.site()
+        self._are_several, self._started_at[thread] = True, self._log.site()
         self.send(thread)
+
+    def followed(self, method: Any, following: Following) -> Any:
+        """A method that runs a whole thread, or a task of an executor, as a part of the trace."""
+
+        def run(task: object, *args: Any) -> None:
+            self.receive(task)
+            if isinstance(task, threading.Thread):
+                _followed.add(task)
+            self._log.sites.called.site = self._started_at.get(task)
+            try:
+                with following():
+                    method(task, *args)
+            finally:
+                self.send(task)
+
+        return run
 
     def submit(self, item: object, future: futures.Future[Any]) -> None:
         _submitted.add(future)
@@ -154,11 +173,13 @@ class Threads:
     def join(self, thread: Any, *_: object) -> None:
         self.receive(thread)
         if thread not in threading.enumerate():
-            self.joined.add(thread)
+            self._joined.add(thread)
 
     def locked(self, lock: object, success: bool) -> None:
-        """Who gets a lock first is luck. So it hands over only to the calls that it guards, to
-        code that looks at what it guards, and from a thread that opens it as a signal.
+        """A thread has tried to take a lock.
+
+        Who gets it first is chance. So it hands over only to the calls that it guards, to code that
+        looks at what it guards, and from a thread that opens it as a signal.
         """
         if not success:
             return
@@ -173,7 +194,7 @@ class Threads:
         if self._looks[line]:
             self.receive(lock)
 
-    def unlocking(self, lock: object, *_: object) -> None:
+    def unlocking(self, lock: object) -> None:
         if lock in self._own.locks:
             self._own.locks.remove(lock)
         else:
@@ -209,57 +230,54 @@ class Threads:
             self._merge_clock(clocks.popleft())
 
 
-def _around(method: Any, before: Hook, after: Hook, in_stdlib: bool = True) -> Any:
-    """`before` is given the arguments, and `after` the object and the result."""
+class _Lock:
+    """Takes the place of a `Lock` or an `RLock` that the user makes."""
 
-    @wraps(method)
-    def call(self: object, *args: Any, **kwargs: Any) -> Any:
-        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        counts, result = in_stdlib or caller not in sys.stdlib_module_names, None
-        if before and counts:
-            before(self, *args[:1])
-        try:
-            result = method(self, *args, **kwargs)
-            return result
-        finally:
-            if after and counts:
-                after(self, result)
+    def __init__(self, inner: Any, threads: Threads) -> None:
+        self._inner, self._threads = inner, threads
 
-    return call
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def acquire(self, *args: Any, **kwargs: Any) -> bool:
+        success: bool = self._inner.acquire(*args, **kwargs)
+        self._threads.locked(self, success)
+        return success
+
+    def release(self, *error: object) -> None:
+        self._threads.unlocking(self)
+        self._inner.release()
+
+    __enter__, __exit__ = acquire, release
 
 
-def install(
-    log: Log,
-    patch: Callable[[Any, str, Any], None],
-    following: Callable[[], AbstractContextManager[None]],
-) -> None:
-    """`following` is entered by each thread for as long as it works for the traced code."""
-    import asyncio  # It is slow to load, and CuPy's traces do not need it.
-
+def install(log: Log, patch: Callable[[Any, str, Any], None], following: Following) -> None:
+    """Has a run follow threads. Each enters `following` while it works for the traced code."""
     threads = Threads(log)
-    log.thread_fields, send, receive = threads.fields, threads.send, threads.receive
-    log.is_ordered_after = threads.is_ordered_after
+    log.thread_fields, log.is_ordered_after = threads.fields, threads.is_ordered_after
+    for kind, names, before, after in _hand_overs(threads):
+        for name in names.split():
+            patch(kind, name, _with_hooks(kind, name, before, after))
+    for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
+        patch(kind, name, threads.followed(vars(kind)[name], following))
+    for kind, name, is_limited, late in _POLLING_METHODS:
+        patch(kind, name, _as_poll(threads, getattr(kind, name), is_limited, late))
+    patch(threading, "excepthook", partial(_note_crash, log, threading.excepthook))
+    for function, stand_in in (_thread_stand_ins(threads) | _asyncio_stand_ins(log)).items():
+        hooks.known[id(function)] = stand_in
 
-    def followed(method: Any) -> Any:
-        def run(self: object, *args: Any) -> None:
-            receive(self)
-            if isinstance(self, threading.Thread):
-                _followed.add(self)
-            log.sites.called.site = threads.started_at.get(self)
-            try:
-                with following():
-                    method(self, *args)
-            finally:
-                send(self)
 
-        return run
+def _hand_overs(threads: Threads) -> list[tuple[Any, str, Hook, Hook]]:
+    """The methods by which threads hand over, with the hooks that come before and after them."""
+    from asyncio import Handle  # It is slow to load, and CuPy's traces do not need it.
 
     def unless_timed(hook: Callable[..., object]) -> Hook:
         """Only the loop's own thread sets timers."""
-        return lambda handle, *_: type(handle) is asyncio.Handle and hook(handle)
+        return lambda handle, *_: type(handle) is Handle and hook(handle)
 
+    send, receive = threads.send, threads.receive
     queues = queue.Queue, queue.LifoQueue, queue.PriorityQueue
-    hand_overs: list[tuple[Any, str, Hook, Hook]] = [
+    return [
         (threading.Thread, "start", threads.start, None),
         (threading.Thread, "join is_alive", None, threads.join),
         (threading.Event, "set", send, None),
@@ -279,59 +297,63 @@ def install(
         (futures.Future, "set_result set_exception", send, None),
         (futures.Future, "result exception done", None, receive),
         (_WorkItem, "__init__", threads.submit, None),
-        (asyncio.Handle, "__init__", unless_timed(send), None),
-        (asyncio.Handle, "_run", unless_timed(receive), None),
+        (Handle, "__init__", unless_timed(send), None),
+        (Handle, "_run", unless_timed(receive), None),
     ]
-    for kind, names, before, after in hand_overs:
-        # The standard library's own locks are taken in an order that is only luck.
-        in_stdlib = not issubclass(kind, threading.Semaphore | threading.Condition)
-        for name in names.split():
-            patch(kind, name, _around(vars(kind)[name], before, after, in_stdlib))
-    for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
-        patch(kind, name, followed(vars(kind)[name]))
 
-    def as_poll(method: Any, is_limited: Callable[..., bool], late: Any) -> Any:
-        @wraps(method)
-        def call(self: object, *args: Any, **kwargs: Any) -> Any:
-            caller: Any = sys._getframe(1)
-            while caller.f_globals.get("__name__", "").startswith(TRACER):
-                caller = caller.f_back
-            is_poll = hooks.is_rewritten(caller.f_code) and is_limited(*args, **kwargs)
-            if is_poll and threads.may_be_late(self):
-                if isinstance(late, type):
-                    raise late
-                return late
+
+def _with_hooks(kind: type, name: str, before: Hook, after: Hook) -> Any:
+    """A method that calls `before` with its first argument, and `after` with its result."""
+    method, is_lock = vars(kind)[name], issubclass(kind, threading.Semaphore | threading.Condition)
+
+    @wraps(method)
+    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if is_lock and caller in sys.stdlib_module_names:  # It takes its locks in a chance order.
             return method(self, *args, **kwargs)
+        if before:
+            before(self, *args[:1])
+        result = None
+        try:
+            result = method(self, *args, **kwargs)
+            return result
+        finally:
+            if after:
+                after(self, result)
 
-        return call
+    return call
 
-    for kind, name, is_limited, late in _POLLING_METHODS:
-        patch(kind, name, as_poll(getattr(kind, name), is_limited, late))
 
-    def crashed(failure: Any) -> None:
-        if not isinstance(failure.exc_value, NotFollowed | SystemExit):
-            frames = extract_tb(failure.exc_traceback)
-            own = [Site(f.filename, f.lineno or 0, f.line or "") for f in frames]
-            site = next((s for s in own[::-1] if log.sites.is_user(s.file)), log.site())
-            reason = f"A thread raised {failure.exc_type.__name__}, and its work was cut short."
-            log.gaps[Gap(reason, site)] = None
-            excepthook(failure)
+def _as_poll(threads: Threads, method: Any, is_limited: Callable[..., bool], late: Any) -> Any:
+    """A method that may give or raise `late`, if the user's code calls it with a time limit."""
 
-    excepthook = threading.excepthook
-    patch(threading, "excepthook", crashed)
+    @wraps(method)
+    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+        caller: Any = sys._getframe(1)
+        while caller.f_globals.get("__name__", "").startswith(TRACER):
+            caller = caller.f_back
+        is_poll = hooks.is_rewritten(caller.f_code) and is_limited(*args, **kwargs)
+        if is_poll and threads.may_be_late(self):
+            if isinstance(late, type):
+                raise late
+            return late
+        return method(self, *args, **kwargs)
 
-    class Lock:
-        def __init__(self, inner: Any) -> None:
-            self._inner = inner
+    return call
 
-        def __getattr__(self, name: str) -> Any:
-            return getattr(self._inner, name)
 
-        def _acquire(self, *args: Any, **kwargs: Any) -> Any:
-            return self._inner.acquire(*args, **kwargs)
+def _note_crash(log: Log, excepthook: Callable[[Any], object], failure: Any) -> None:
+    if not isinstance(failure.exc_value, NotFollowed | SystemExit):
+        frames = extract_tb(failure.exc_traceback)
+        sites = [Site(f.filename, f.lineno or 0, f.line or "") for f in reversed(frames)]
+        site = next((site for site in sites if log.sites.is_user(site.file)), log.site())
+        reason = f"A thread raised {failure.exc_type.__name__}, and its work was cut short."
+        log.gaps[Gap(reason, site)] = None
+        excepthook(failure)
 
-        acquire = __enter__ = _around(_acquire, None, threads.locked)
-        release = __exit__ = _around(lambda s, *error: s._inner.release(), threads.unlocking, None)
+
+def _thread_stand_ins(threads: Threads) -> dict[Any, Any]:
+    """For what is written in C, or called by name, so that only the user's calls are replaced."""
 
     def wait(fs: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
         jobs = set(fs)
@@ -339,26 +361,33 @@ def install(
         result = futures.wait(jobs - late, timeout, *args, **kwargs)
         result.not_done.update(late)
         for future in result.done:
-            receive(future)
+            threads.receive(future)
         return result
 
     def as_completed(*args: Any, **kwargs: Any) -> Iterator[futures.Future[Any]]:
         for future in futures.as_completed(*args, **kwargs):
-            receive(future)
+            threads.receive(future)
             yield future
+
+    return {
+        threading.Lock: lambda: _Lock(threading.Lock(), threads),
+        threading.RLock: lambda: _Lock(threading.RLock(), threads),
+        queue.SimpleQueue: queue.Queue,
+        futures.wait: wait,
+        futures.as_completed: as_completed,
+    }
+
+
+def _asyncio_stand_ins(log: Log) -> dict[Any, Any]:
+    """A wait with a time limit is a poll of the GPU. If that says "not yet", the limit is 0."""
+    from asyncio import timeout, wait, wait_for
 
     def limit(seconds: float | None) -> float | None:
         work = log.completion.pending()
         return 0 if seconds and work and not log.answer(log, tuple(work.items())) else seconds
 
-    hooks.known[id(asyncio.wait_for)] = lambda fut, timeout: asyncio.wait_for(fut, limit(timeout))
-    hooks.known[id(asyncio.timeout)] = lambda delay: asyncio.timeout(limit(delay))
-    hooks.known[id(asyncio.wait)] = lambda fs, *, timeout=None, **options: asyncio.wait(
-        fs, timeout=limit(timeout), **options
-    )
-    # These are written in C, or called by name, so only the user's own calls of them are replaced.
-    hooks.known[id(threading.Lock)] = lambda: Lock(threading.Lock())
-    hooks.known[id(threading.RLock)] = lambda: Lock(threading.RLock())
-    hooks.known[id(queue.SimpleQueue)] = queue.Queue
-    hooks.known[id(futures.wait)] = wait
-    hooks.known[id(futures.as_completed)] = as_completed
+    return {
+        wait_for: lambda fut, timeout: wait_for(fut, limit(timeout)),
+        timeout: lambda delay: timeout(limit(delay)),
+        wait: lambda fs, *, timeout=None, **options: wait(fs, timeout=limit(timeout), **options),
+    }

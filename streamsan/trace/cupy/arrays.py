@@ -119,13 +119,8 @@ class ndarray(Traced):
             return self._view(self._values[index])
         reads, assumed = self._picked(index, arrays)
         is_plain = len(arrays) == 1 and arrays[0] is index[0] and arrays[0].dtype != bool
-        return compute(
-            operator.getitem,
-            (self, index),
-            reads=reads,
-            assumed=assumed,
-            is_plain=is_plain,
-        )
+        arguments = self, index
+        return compute(operator.getitem, arguments, reads=reads, assumed=assumed, is_plain=is_plain)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index, arrays = _index(key)
@@ -187,7 +182,8 @@ class ndarray(Traced):
         if not np.may_share_memory(source, arr):
             state.now.log.cpu_read(arr)
         if use := state.now.log.use_of(source, adopt=True):
-            use.block.unknown = use.block.unknown or _unknown_in(arr)
+            original = state.now.log.use_of(arr)
+            use.block.unknown = use.block.unknown or (original.block.unknown if original else None)
             _transfer(self._use, use, stream, "host_to_device")
             self._values[...] = source
 
@@ -273,11 +269,6 @@ def _supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype
 
 
-def _unknown_in(host: Array) -> Any:
-    use = state.now.log.use_of(host)
-    return use and use.block.unknown
-
-
 def _transfer(target: Use, source: Use, stream: Any, kind: str, **fields: Any) -> None:
     number = number_of(stream)
     refuse_in_capture(number, "H2D and D2H transfers")
@@ -348,54 +339,62 @@ def compute(
     """Run a NumPy function as a kernel that writes `targets`, or else its new results.
 
     A result that is a view of an argument takes no kernel. Other arguments are passed read-only,
-    so that a write that was not foreseen cannot go unnoticed. Unless it `is_plain`, the call may
-    take workspace from the pool.
+    so that a write that was not foreseen cannot go unnoticed. `reads` and `writes` name the parts
+    that it uses, if not the whole arrays. If it `waits`, CuPy first downloads a count. Unless it
+    `is_plain`, as an elementwise kernel is, it may take workspace and choose its result's layout.
     """
     inputs: list[ndarray] = []
     is_ufunc = type(function) is np.ufunc
-    if is_ufunc:
-        args = [_unwrap(value, inputs, None) for value in args]
-    else:
-        args = _unwrap(args, inputs, targets)
-    named, kwargs = kwargs or {}, {}
-    for name, value in named.items():
-        kwargs[name] = _unwrap(value, [] if name == "out" else inputs, targets)
+    writable = None if is_ufunc else targets  # A ufunc writes only `out`, and gives no views.
+    args = [_unwrap(value, inputs, writable) for value in args]
+    keywords = {}
+    for name, value in (kwargs or {}).items():
+        keywords[name] = _unwrap(value, [] if name == "out" else inputs, targets)
+    run = partial(_quietly, function, args, keywords)
     if waits:
         wait_for_a_count(inputs)
-    reads = [array._use for array in inputs] if reads is None else reads
-    run = partial(_quietly, function, args, kwargs)
-    if function in _PRODUCTS:
+    if reads is None:
+        reads = [array._use for array in inputs]
+    if is_product := function in _PRODUCTS:
         refuse_library_in_capture()
         is_plain = _goes_straight_to_cublas([*inputs, *targets])
     else:
         is_plain = is_plain or is_ufunc
     if targets:
-        writes = writes or [target._use for target in targets]
         if targets[0]._values.size:
+            writes = writes or [target._use for target in targets]
             if kept or not is_plain:
                 fields["workspace"] = _workspace(is_plain, kept, targets)
             state.now.queue("launch", number_of(), reads, writes, run, **fields)
         else:
             run()
         return targets[0] if len(targets) == 1 else tuple(targets)
-    outputs: list[ndarray | None] = []
+
+    # New results must be computed before their kernel is queued, since only that gives their sizes.
     if state.now.tamper:
         state.now.tamper.before(reads)
+    outputs: list[ndarray | None] = []
     result = _wrap(run(), () if is_ufunc else inputs, outputs)
     if writes := [output._use for output in outputs if output is not None and output.size]:
+        if not is_product:
+            _note_layout(reads, writes, is_chosen_here=not is_plain)
         stream, again = number_of(), None
-        has_cpu_layout = not is_plain
-        for use in reads:
-            has_cpu_layout |= use.block.has_cpu_layout
-        if has_cpu_layout and function not in _PRODUCTS:
-            for use in writes:
-                use.block.has_cpu_layout = True
         if stream in state.now.captures:
             again = partial(_run_again, run, [None if o is None else o._values for o in outputs])
         if kept or not is_plain:
             fields["workspace"] = _workspace(is_plain, kept, outputs)
         state.now.queue("launch", stream, reads, writes, again, **fields)
     return result
+
+
+def _note_layout(reads: list[Use], writes: list[Use], is_chosen_here: bool) -> None:
+    """Marks results whose order of elements NumPy has chosen, in this call or for an input."""
+    has_cpu_layout = is_chosen_here
+    for use in reads:
+        has_cpu_layout |= use.block.has_cpu_layout
+    if has_cpu_layout:
+        for use in writes:
+            use.block.has_cpu_layout = True
 
 
 def _workspace(is_plain: bool, kept: Kept | None, results: Sequence[ndarray | None]) -> list[Use]:
@@ -415,6 +414,7 @@ def refuse_library_in_capture() -> None:
 
 
 def _unwrap(value: Any, inputs: list[ndarray], writable: Sequence[ndarray] | None) -> Any:
+    """An argument for NumPy. Its device arrays are added to `inputs`. None lets all be written."""
     if isinstance(value, ndarray):
         inputs.append(value)
         if writable is None or any(value is target for target in writable):
@@ -431,6 +431,7 @@ def _unwrap(value: Any, inputs: list[ndarray], writable: Sequence[ndarray] | Non
 
 
 def _wrap(result: Any, inputs: Sequence[ndarray], outputs: list[ndarray | None]) -> Any:
+    """NumPy's result as device arrays. `outputs` gets each new one, and None for each view."""
     if isinstance(result, _SEQUENCES):
         parts = [_wrap(part, inputs, outputs) for part in result]
         return getattr(result, "_make", type(result))(parts)
@@ -500,7 +501,7 @@ def array(
         return result[(None,) * (ndmin - obj.ndim)] if ndmin > obj.ndim else result
     if hasattr(obj, "__cuda_array_interface__"):
         state.now.log.stop("An array of another GPU library is not followed.")
-    parts = _arrays_in(obj)
+    parts = arrays_in(obj)
     if any(isinstance(part, ndarray) for part in parts):
         result = compute(np.array, (obj, dtype), {"ndmin": ndmin})
     else:
@@ -510,10 +511,11 @@ def array(
     return result
 
 
-def _arrays_in(obj: Any) -> list[Any]:
+def arrays_in(obj: Any) -> list[Any]:
+    """What nested lists hold, apart from numbers."""
     if not isinstance(obj, list | tuple):
         return [obj]
-    return [part for item in obj if not isinstance(item, SCALARS) for part in _arrays_in(item)]
+    return [part for item in obj if not isinstance(item, SCALARS) for part in arrays_in(item)]
 
 
 def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> ndarray:

@@ -1,7 +1,5 @@
 """The functions of `cupy`, `cupy.linalg`, `cupy.fft`, `cupy.random`, `cupy.testing` and `cupyx`."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections.abc import Callable
@@ -22,10 +20,11 @@ Function = Callable[..., Any]
 _STATES = 4096
 
 
-def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: Any) -> Function:
+def kernel(name: str, function: Function, kept: Kept | None = None) -> Function:
     """The stand-in for a function that computes on the GPU what NumPy's does."""
     short = name.rpartition(".")[2]
     changes_first, always_waits = name in names.IN_PLACE, short in names.WAITING
+    defaults = {"mode": "wrap"} if short in ("take", "put") else {}
     is_plain, has_plans = short in names.NO_WORKSPACE, plans.has_plans(short)
     computed = function if short in names.KEEP_ORDER else partial(_in_c_order, function)
 
@@ -37,26 +36,19 @@ def kernel(name: str, function: Function, kept: Kept | None = None, **defaults: 
         out = args[0] if changes_first else kwargs.get("out")
         if out is not None and not isinstance(out, ndarray):
             raise TypeError(f"Unsupported type {type(out)}")
-        if short not in names.TAKE_NUMPY and any(map(_is_on_host, (*args, *kwargs.values()))):
+        given = () if short in names.TAKE_NUMPY else arrays.arrays_in((*args, *kwargs.values()))
+        if any(isinstance(value, np.ndarray) and value.ndim for value in given):
             state.now.log.not_followed(f"{name} is given a NumPy array, which CuPy may refuse.")
         if short in names.UPLOAD_NUMPY:
-            args, kwargs = (
-                tuple(map(_on_device, args)),
-                {n: _on_device(v) for n, v in kwargs.items()},
-            )
+            args = tuple(map(_on_device, args))
+            kwargs = {keyword: _on_device(value) for keyword, value in kwargs.items()}
         waits = always_waits or names.waits_now(short, args, kwargs)
         if name.startswith(("cupy.linalg.", "cupy.random.")) or short in names.BY_CUBLAS:
             arrays.refuse_library_in_capture()
         first_call = len(state.now.log.calls)
-        result = compute(
-            computed,
-            args,
-            defaults | kwargs,
-            [] if out is None else [out],
-            waits,
-            is_plain=is_plain,
-            kept=(lambda count: plans.work_areas(short, args, kwargs)) if has_plans else kept,
-        )
+        targets, options = [] if out is None else [out], defaults | kwargs
+        keeps = (lambda count: plans.work_areas(short, args, kwargs)) if has_plans else kept
+        result = compute(computed, args, options, targets, waits, is_plain=is_plain, kept=keeps)
         if short in ("ravel", "reshape") and args and isinstance(args[0], ndarray):
             state.now.log.note_reshaped(args[0]._use.block, first_call)
         if short in names.WAITING_LAST:
@@ -80,12 +72,6 @@ def _ravel(a: Any, order: Any = "C") -> Any:
 
 def _meshgrid(*vectors: Any, **options: Any) -> Any:
     return list(vectors) if len(vectors) == 1 else np.meshgrid(*vectors, **options)
-
-
-def _is_on_host(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_is_on_host, value))
-    return isinstance(value, np.ndarray) and value.ndim > 0
 
 
 def _on_device(value: Any) -> Any:
@@ -293,8 +279,8 @@ class RandomState:
 
     def __init__(self, seed: Any = None, method: Any = None) -> None:
         self._generator: Any = np.random.RandomState(_seed(seed))
-        self._states, self._drawn = state.now.log.allocate(Memory.DEVICE, _STATES), 0
-        self._states.name = "the generator's state"
+        self._states = state.now.log.allocate(Memory.DEVICE, _STATES, name="the generator's state")
+        self._drawn = 0
 
     def _states_for(self, name: str, count: int) -> list[Use]:
         """Each number comes from the next of cuRAND's states, which its kernel then updates."""
@@ -352,26 +338,28 @@ def _random(name: str) -> Function:
     )
 
 
-def _table(prefix: str, module: Any, listed: str, make: Function) -> dict[str, Any]:
-    """What this NumPy lacks is left out, and so is not followed."""
-    return {
-        n: make(f"{prefix}.{n}", getattr(module, n)) for n in listed.split() if n in dir(module)
-    }
+def _table(prefix: str, module: Any, listed: str, make: Function | None = None) -> dict[str, Any]:
+    """NumPy's objects, or the stand-ins that `make` gives. What NumPy lacks is not followed."""
+    found = {name: getattr(module, name) for name in listed.split() if name in dir(module)}
+    return {name: make(f"{prefix}.{name}", each) if make else each for name, each in found.items()}
 
 
-def _same(name: str, value: Any) -> Any:
-    return value
-
-
+_OWN: dict[str, Function] = {
+    "ravel": _ravel,
+    "meshgrid": _meshgrid,
+    "argmax": _index_of(np.argmax),
+    "argmin": _index_of(np.argmin),
+}
+"""What computes the functions and methods that differ from NumPy's."""
 CUPY: dict[str, Any] = {
-    **_table("cupy", np, names.SAME, _same),
+    **_table("cupy", np, names.SAME),
     **_table("cupy", np, names.UFUNCS, lambda name, function: ufunc(function)),
     **_table("cupy", np, names.KERNELS, kernel),
     **_table("cupy", np, names.ABOUT_ARRAYS, partial(_on_host, download=False)),
     **_table("cupy", np, names.DOWNLOADING, partial(_on_host, download=True)),
     **_table("cupy", np, names.UPLOADING, _uploaded),
     **_table("cupy", np, "mgrid ogrid r_ c_", lambda name, grid: _Grid(grid)),
-    **_table("cupy", np.exceptions, "AxisError ComplexWarning RankWarning TooHardError", _same),
+    **_table("cupy", np.exceptions, "AxisError ComplexWarning RankWarning TooHardError"),
     **{f.__name__: f for f in (arrays.array, asarray, asnumpy, copyto, fuse, ndarray, ufunc)},
     **{f.__name__: f for f in (empty, zeros, ones, full, roll)},
     **{f"{f.__name__}_like": _like(f"cupy.{f.__name__}_like", f) for f in (empty, zeros, ones)},
@@ -379,11 +367,7 @@ CUPY: dict[str, Any] = {
     "asanyarray": asarray,
     "ascontiguousarray": _contiguous("cupy.ascontiguousarray", "C"),
     "asfortranarray": _contiguous("cupy.asfortranarray", "F"),
-    "ravel": kernel("cupy.ravel", _ravel),
-    "meshgrid": kernel("cupy.meshgrid", _meshgrid),
-    "take": kernel("cupy.take", np.take, mode="wrap"),
-    "put": kernel("cupy.put", np.put, mode="wrap"),
-    **_table("cupy", np, "argmax argmin", lambda name, f: kernel(name, _index_of(f))),
+    **{name: kernel(f"cupy.{name}", function) for name, function in _OWN.items()},
     "fromfunction": lambda f, shape, dtype=float, **k: f(*CUPY["indices"](shape, dtype), **k),
     "vectorize": lambda *args, **kwargs: kernel("cupy.vectorize", np.vectorize(*args, **kwargs)),
 }
@@ -424,10 +408,7 @@ def assertion(name: str) -> Function:
 
 
 for _name in names.METHODS.split():
-    _method = _ravel if _name == "ravel" else getattr(np.ndarray, _name, None) or getattr(np, _name)
-    _defaults: dict[str, Any] = {"mode": "wrap"} if _name in ("take", "put") else {}
-    setattr(ndarray, _name, kernel(f"ndarray.{_name}", _method, **_defaults))
-for _name in ("argmax", "argmin"):
-    setattr(ndarray, _name, kernel(f"ndarray.{_name}", _index_of(getattr(np, _name))))
+    _method = _OWN.get(_name) or getattr(np.ndarray, _name, None) or getattr(np, _name)
+    setattr(ndarray, _name, kernel(f"ndarray.{_name}", _method))
 for _name, _ufunc in {"add": "add", "max": "maximum", "min": "minimum"}.items():
     setattr(ndarray, f"scatter_{_name}", lambda *args, at=CUPY[_ufunc].at: at(*args))

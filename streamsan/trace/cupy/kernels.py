@@ -1,7 +1,5 @@
 """The user's own kernels. They cannot be run here, so their signatures give what they access."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -14,10 +12,9 @@ from streamsan.trace.cupy.arrays import OPERANDS, ndarray
 from streamsan.trace.cupy.memory import MemoryPointer, workspace
 from streamsan.trace.cupy.state import Unfollowed
 from streamsan.trace.cupy.streams import number_of
-from streamsan.trace.memory import Use, span
+from streamsan.trace.memory import SMALLEST_ADDRESS, Use, span
 
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/|__launch_bounds__\s*\([^)]*\)", re.DOTALL)
-_SMALLEST_ADDRESS = 1 << 32
 _LARGEST_TABLE = 1 << 20
 
 
@@ -40,7 +37,7 @@ def _holds_pointers(value: Any) -> bool:
     if array.dtype.kind not in "iuV" or array.nbytes % 8 or array.nbytes > _LARGEST_TABLE:
         return False
     words = np.frombuffer(array.tobytes(), np.uint64)
-    return any(map(known.find, words[(words >= _SMALLEST_ADDRESS) & (words < 1 << 57)].tolist()))
+    return any(map(known.find, words[(words >= SMALLEST_ADDRESS) & (words < 1 << 57)].tolist()))
 
 
 class RawKernel:
@@ -96,7 +93,7 @@ class RawKernel:
             log.cpu_read(value)
             value = value.item()
         if isinstance(value, int | np.integer):
-            is_known = value >= _SMALLEST_ADDRESS and log.host.find(int(value))
+            is_known = value >= SMALLEST_ADDRESS and log.host.find(int(value))
             return log.pointer(int(value)) if is_known or (value and "*" in parameter) else None
         if value is not None and not isinstance(value, float | complex | np.number | np.bool_):
             log.not_followed(

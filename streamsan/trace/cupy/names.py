@@ -37,10 +37,10 @@ KERNELS = """
     linspace logspace matrix_transpose max mean median meshgrid min moveaxis nan_to_num
     nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanprod nanstd
     nansum nanvar nonzero outer packbits pad partition percentile permute_dims place poly
-    polyadd polyfit polymul polysub polyval prod ptp put_along_axis putmask quantile ravel
+    polyadd polyfit polymul polysub polyval prod ptp put put_along_axis putmask quantile ravel
     ravel_multi_index real real_if_close repeat reshape resize rollaxis rot90 round
     searchsorted select setdiff1d setxor1d sinc sort sort_complex split squeeze stack std sum
-    swapaxes take_along_axis tensordot tile trace transpose trapezoid tri tril tril_indices
+    swapaxes take take_along_axis tensordot tile trace transpose trapezoid tri tril tril_indices
     tril_indices_from trim_zeros triu triu_indices triu_indices_from union1d unique unique_all
     unique_counts unique_inverse unique_values unpackbits unravel_index unwrap vander var vdot
     vsplit vstack where
@@ -59,7 +59,7 @@ UPLOADING = """
     frombuffer fromfile fromiter fromstring genfromtxt load loadtxt
 """
 METHODS = """
-    all any argpartition argsort byteswap choose clip compress conj conjugate
+    all any argmax argmin argpartition argsort byteswap choose clip compress conj conjugate
     cumprod cumsum diagonal dot flatten max mean min nonzero partition prod ptp put ravel repeat
     reshape round searchsorted sort squeeze std sum swapaxes take trace transpose var view
 """

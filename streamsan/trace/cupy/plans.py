@@ -52,18 +52,15 @@ def work_areas(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list
     else:
         default = None if name.endswith("n") else (-2, -1) if name.endswith("2") else -1
         given = dict(zip(("a", "n", "axis"), args, strict=False)) | kwargs
-        lengths, axes = (
-            given.get("n", given.get("s")),
-            given.get("axes", given.get("axis", default)),
-        )
+        lengths = given.get("n", given.get("s"))
+        axes = given.get("axes", given.get("axis", default))
         keys = _keys(_KINDS.get(name.rstrip("2n"), "C2C"), arrays[0], lengths, axes)
     if plan := getattr(state.now.thread, "plan", None):
         return [plan.work_area._use]
     cache = _cache()
     for key in keys:
-        cache[key] = (
-            cache.pop(key) if key in cache else Plan("the work area of a cached cuFFT plan")
-        )
+        plan = cache.pop(key) if key in cache else Plan("the work area of a cached cuFFT plan")
+        cache[key] = plan  # The latest comes last.
     while len(cache) > _CACHED:
         del cache[next(iter(cache))]
     return [cache[key].work_area._use for key in keys]

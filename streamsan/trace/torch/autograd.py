@@ -4,8 +4,6 @@ Each node runs in the stream of its forward operation. A gradient that passes to
 gets an event and a `record_stream`. At the end, the caller's stream waits for those of the leaves.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -121,7 +119,7 @@ class Pass(TorchDispatchMode):  # type: ignore[misc]
             state.refuse("A batched or sparse gradient in a backward pass with several streams")
         stream, event = self._streams[node], None
         if on_device(gradient) != (stream is not None):
-            gradient = functions._to(None, gradient, "cpu" if stream is None else state.CUDA)
+            gradient = functions.moved(gradient, "cpu" if stream is None else state.CUDA)
         if stream not in (None, state.now.thread.stream):
             event = _recorded(state.now.thread.stream)
             gradient.record_stream(Stream(stream_id=stream))

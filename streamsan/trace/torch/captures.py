@@ -34,15 +34,21 @@ def _replay(op: Any, *captured: Any) -> None:
             output.copy_(values)
 
 
+def keep_bytes(tensor: Any) -> None:
+    """Gives the replays a copy of the tensor's storage, to work on once that is gone."""
+    owner = state.now.owner(tensor)
+    if owner and owner.kept is None:
+        storage = tensor.untyped_storage()
+        owner.kept = torch.UntypedStorage(storage.nbytes()).copy_(storage)
+
+
 class Captured:
     """A tensor's place in memory. Like a real graph, it does not keep the tensor alive."""
 
     def __init__(self, tensor: Any) -> None:
         self.owner, self.dtype = state.now.owner(tensor), tensor.dtype
         self.view = tensor.storage_offset(), tensor.shape, tensor.stride()
-        if self.owner and self.owner.kept is None:
-            storage = tensor.untyped_storage()
-            self.owner.kept = torch.UntypedStorage(storage.nbytes()).copy_(storage)
+        keep_bytes(tensor)
         self.value = None if on_device(tensor) else tensor.clone()
 
     def tensor(self) -> Any:

@@ -1,7 +1,5 @@
 """The names of `torch.cuda` and `torch.accelerator`. Any that is not listed here ends the run."""
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -51,15 +49,12 @@ class Generator(_RealGenerator, metaclass=_AnyGenerator):  # type: ignore[misc,v
         return super().__new__(cls) if is_gpu(device) else _RealGenerator(device)
 
 
-class device:
+class device(nullcontext[None]):
+    """There is only one GPU, so its `with` block changes nothing."""
+
     def __init__(self, device: Any) -> None:
+        super().__init__()
         self.idx = 0 if device != -1 and is_gpu(device) else -1
-
-    def __enter__(self) -> None:
-        """There is only one GPU to choose."""
-
-    def __exit__(self, *error: object) -> None:
-        """There is no other GPU to go back to."""
 
 
 def synchronize(device: Any = None) -> None:
@@ -199,10 +194,9 @@ def install(patch: Patch) -> None:
             if not name.endswith("Tensor"):
                 patch(real, "__new__" if "__new__" in vars(real) else "__init__", refusal)
     for owner in (torch.cuda.memory, torch._C):
-        for name in {"_set_allocator_settings", "_accelerator_setAllocatorSettings"} & {
-            *vars(owner)
-        }:
-            patch(owner, name, _refusal("A change of the allocator's settings"))
+        for name in ("_set_allocator_settings", "_accelerator_setAllocatorSettings"):
+            if name in vars(owner):
+                patch(owner, name, _refusal("A change of the allocator's settings"))
     patch(torch, "Stream", streams.Stream)
     patch(torch, "Event", streams.AnyEvent)
     patch(torch, "Generator", Generator)

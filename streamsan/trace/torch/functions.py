@@ -1,7 +1,5 @@
 """Takes the devices out of PyTorch's function calls, so that every one of them runs on the CPU."""
 
-from __future__ import annotations
-
 import sys
 import weakref
 from collections.abc import Callable
@@ -132,9 +130,7 @@ def _from_data(func: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
     if isinstance(data, Tensor):
         dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
         copy = func is torch.tensor or bool(kwargs.get("copy"))
-        result = _to(
-            Base.to, data.detach() if func is torch.tensor else data, device, dtype, copy=copy
-        )
+        result = moved(data.detach() if func is torch.tensor else data, device, dtype, copy=copy)
     else:
         if hasattr(type(data), "__cuda_array_interface__"):
             state.refuse("A tensor on another library's device memory")
@@ -143,10 +139,9 @@ def _from_data(func: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
             result = func(
                 *args, device="cpu" if device is None or is_gpu(device) else device, **kwargs
             )
-        result = _to(Base.to, result, device)
-    return (_pin(func, result) if pin else result).requires_grad_(
-        needs_grad or result.requires_grad
-    )
+        result = moved(result, device)
+    needs_grad = needs_grad or result.requires_grad
+    return (_pin(func, result) if pin else result).requires_grad_(needs_grad)
 
 
 def _read_items(data: Any) -> None:
@@ -164,7 +159,8 @@ def _new(func: Any, like: Any, *args: Any, **kwargs: Any) -> Any:
     return _make(func, like, *args, **kwargs)
 
 
-def _to(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+def moved(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """`Tensor.to`, which makes a transfer if the tensor changes sides."""
     if other := tensors_in([*args[:1], kwargs.pop("other", None), kwargs.pop("tensor", None)]):
         args = (other[0].device, other[0].dtype, *args[1:])
     elif args and isinstance(args[0], torch.dtype | type):
@@ -200,7 +196,7 @@ class ToCopy(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
-        return _to(Base.to, gradient, *context.source), None
+        return moved(gradient, *context.source), None
 
 
 def _cuda(
@@ -208,7 +204,7 @@ def _cuda(
 ) -> Any:
     if device is not None and not is_gpu(device):
         raise RuntimeError("Invalid device, must be cuda device")
-    return _to(func, tensor, CUDA, None, non_blocking, **more)
+    return moved(tensor, CUDA, None, non_blocking, **more)
 
 
 def _type(func: Any, tensor: Any, dtype: Any = None, non_blocking: bool = False) -> Any:
@@ -216,7 +212,7 @@ def _type(func: Any, tensor: Any, dtype: Any = None, non_blocking: bool = False)
         return func(tensor).replace("torch.", "torch.cuda." if on_device(tensor) else "torch.")
     if isinstance(dtype, torch.dtype):
         return func(tensor, dtype, non_blocking)
-    return _to(func, tensor, *_device_and_dtype(dtype), non_blocking)
+    return moved(tensor, *_device_and_dtype(dtype), non_blocking)
 
 
 def _device_and_dtype(kind: Any) -> tuple[Any, Any]:
@@ -262,7 +258,7 @@ def _numpy(func: Any, tensor: Any, *args: Any, force: bool = False, **kwargs: An
             "tensor to host memory first."
         )
     if force:
-        tensor = _to(func, tensor.detach(), "cpu").resolve_conj().resolve_neg()
+        tensor = moved(tensor.detach(), "cpu").resolve_conj().resolve_neg()
     array = func(tensor, *args, **kwargs)
     if not hooks.is_rewritten(sys._getframe(2).f_code):
         operators.read(tensor)
@@ -276,16 +272,14 @@ def _numpy(func: Any, tensor: Any, *args: Any, force: bool = False, **kwargs: An
 
 def _values(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     operators.read(tensor)
-    with setting(waits=False):
-        return func(tensor, *args, **kwargs)
+    return _without_waits(func, tensor, *args, **kwargs)
 
 
 def _one_hot(func: Any, tensor: Any, num_classes: int = -1) -> Any:
     """On the CPU, `one_hot` checks its input's range. A GPU needs it only to count the classes."""
     if num_classes == -1 and tensor.numel():
         num_classes = int(tensor.max()) + 1
-    with setting(waits=False):
-        return func(tensor, num_classes)
+    return _without_waits(func, tensor, num_classes)
 
 
 def _without_waits(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -345,15 +339,14 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((Tensor.numpy, Tensor.__array__), _numpy),
     Tensor.__repr__: _values,
     **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _split),
-    Tensor.tolist: lambda func, tensor: _values(func, _to(func, tensor.detach(), "cpu")),
+    Tensor.tolist: lambda func, tensor: _values(func, moved(tensor.detach(), "cpu")),
     **dict.fromkeys((Tensor.apply_, Tensor.map_, Tensor.map2_), _map),
     Tensor.new: _new,
     torch.linalg.matrix_rank: _copied_out,
-    Tensor.to: _to,
+    **dict.fromkeys((Tensor.to, Tensor.type_as), lambda func, *a, **k: moved(*a, **k)),
     Tensor.cuda: _cuda,
-    Tensor.cpu: lambda func, tensor, **options: _to(func, tensor, "cpu", **options),
+    Tensor.cpu: lambda func, tensor, **options: moved(tensor, "cpu", **options),
     Tensor.type: _type,
-    Tensor.type_as: _to,
     Tensor.pin_memory: _pin,
     Tensor.is_pinned: lambda func, tensor, device=None: is_pinned(tensor),
     Tensor.get_device: lambda func, tensor: 0 if on_device(tensor) else func(tensor),
@@ -373,9 +366,8 @@ def _record_stream(tensor: Any, stream: Any) -> None:
             "Could not run 'aten::record_stream' with arguments from the 'CPU' backend."
         )
     owner, number = state.now.owner(tensor), stream._number
-    is_own_stream = owner and owner.block.lease and owner.block.lease.stream == number
-    if owner and not is_own_stream and number not in owner.streams:
-        owner.streams += (number,)
+    if owner and owner.block.lease and owner.block.lease.stream != number:
+        owner.record_stream(number)
 
 
 def _array_interface(tensor: Any) -> None:

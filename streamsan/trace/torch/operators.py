@@ -3,10 +3,7 @@
 An operator's schema says what it reads and writes. The tables here hold the exceptions.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -31,7 +28,7 @@ from streamsan.trace.torch.state import (
 )
 
 aten, Tensor = torch.ops.aten, torch.Tensor
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_COMPOSITE, _CPU = torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.CPU
 _is_real_gpu = torch._C.TensorBase.is_cuda.__get__
 
 _NO_ACCESS = """empty empty_like empty_strided empty_permuted new_empty new_empty_strided
@@ -75,24 +72,30 @@ _MIXED = (
 )
 
 
-@dataclass(frozen=True, slots=True)
 class Plan:
     """What is known of an operator before it is called."""
 
-    op: Any
-    name: str
-    arguments: tuple[tuple[int, str, bool, bool], ...]
-    """For each that may hold tensors: its place, its name, and whether it is read and written."""
-    is_view: bool
-    is_factory: bool
-    has_kernel: bool
-    fetches: bool
-    picks: bool
-    resizes: bool
-    is_product: bool
-    is_understood: bool
-    may_take_workspace: bool
-    special: Callable[..., Any] | None
+    def __init__(self, op: Any) -> None:
+        arguments, name = op._schema.arguments, op._schema.name.partition("::")[2]
+        self.op, self.name = op, name
+        self.is_factory = name != "_to_copy" and any(a.name == "pin_memory" for a in arguments)
+        self.has_kernel = name not in _NO_ACCESS.split() and torch.Tag.inplace_view not in op.tags
+        has_effect = self.has_kernel or self.is_factory or name.startswith("resize")
+        self.is_view = op.is_view or not has_effect
+        self.fetches = name in _WAIT.split()
+        self.picks = name in f"{_PICK} {_ALONG_A_DIMENSION}".split()
+        self.resizes = not self.has_kernel or any(argument.is_out for argument in arguments)
+        self.is_product, self.is_understood = op in _PRODUCTS, op.namespace in _UNDERSTOOD
+        self.may_take_workspace = not _is_elementwise(op, name, self.is_factory)
+        self.special = _decompose if _is_made_of_others(op) else _SPECIAL.get(name)
+        self.arguments: list[tuple[int, str, bool, bool]] = []
+        """For each that may hold tensors: its place, its name, whether it is read, and written."""
+        for place, argument in enumerate(arguments):
+            if "Tensor" in str(argument.type):
+                written = bool(argument.alias_info and argument.alias_info.is_write)
+                unread = argument.is_out or (not place and name in _OVERWRITE.split())
+                unread |= self.is_factory and argument.name == "self"
+                self.arguments.append((place, argument.name, not unread, written))
 
 
 _plans: dict[int, Plan] = {}
@@ -100,38 +103,12 @@ _plans: dict[int, Plan] = {}
 
 
 def _plan(op: Any) -> Plan:
-    schema, name = op._schema, op._schema.name.partition("::")[2]
-    names = [argument.name for argument in schema.arguments]
-    is_factory = "pin_memory" in names and name != "_to_copy"
-    has_kernel = name not in _NO_ACCESS.split() and torch.Tag.inplace_view not in op.tags
-    arguments = []
-    for place, argument in enumerate(schema.arguments):
-        if "Tensor" in str(argument.type):
-            written = bool(argument.alias_info and argument.alias_info.is_write)
-            unread = argument.is_out or (not place and name in _OVERWRITE.split())
-            unread |= is_factory and argument.name == "self"
-            arguments.append((place, argument.name, not unread, written))
-    is_view = op.is_view or not (has_kernel or is_factory or name.startswith("resize"))
-    special = _SPECIAL.get(name)
-    kernels = op.has_kernel_for_dispatch_key if op.namespace != "prim" else lambda key: False
-    if kernels(_COMPOSITE) and not kernels(torch._C.DispatchKey.CPU):
-        special = _decompose
-    plan = Plan(
-        op,
-        name,
-        tuple(arguments),
-        is_view=is_view,
-        is_factory=is_factory,
-        has_kernel=has_kernel,
-        fetches=name in _WAIT.split(),
-        picks=name in f"{_PICK} {_ALONG_A_DIMENSION}".split(),
-        resizes=not has_kernel or any(argument.is_out for argument in schema.arguments),
-        is_product=op in _PRODUCTS,
-        is_understood=op.namespace in _UNDERSTOOD,
-        may_take_workspace=not _is_elementwise(op, name, is_factory),
-        special=special,
-    )
-    return _plans.setdefault(identity(op), plan)
+    return _plans.get(identity(op)) or _plans.setdefault(identity(op), Plan(op))
+
+
+def _is_made_of_others(op: Any) -> bool:
+    has_kernel = op.has_kernel_for_dispatch_key
+    return op.namespace != "prim" and has_kernel(_COMPOSITE) and not has_kernel(_CPU)
 
 
 def _is_elementwise(op: Any, name: str, is_factory: bool) -> bool:
@@ -194,7 +171,7 @@ def _decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
     """Runs and logs an operator. If it `fetches` a value, it does so before its last kernel."""
-    return _run(_plans.get(identity(op)) or _plan(op), args, kwargs, fetches)
+    return _run(_plan(op), args, kwargs, fetches)
 
 
 def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool = False) -> Any:
@@ -451,8 +428,7 @@ def download(source: Use | None, into: Memory = PINNED) -> None:
     now = state.now
     if now.thread.waits:
         source = source or span(now.log.allocate(DEVICE, 8))
-        target = now.log.allocate(into, len(source.region))
-        target.name = _STAGING
+        target = now.log.allocate(into, len(source.region), name=_STAGING)
         now.gpu.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
         now.gpu.synchronize(now.thread.stream, hidden=True)
 
@@ -472,62 +448,70 @@ def _widened(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _copy(op: Any, target: Any, source: Any, non_blocking: bool = False) -> Any:
+    """`copy_` is a plain copy of bytes, a kernel, or a transfer with kernels around it."""
     if not isinstance(source, Tensor):
         return run(aten.fill_.Scalar, (target, source), {})
-    now, up, down = state.now, on_device(target), on_device(source)
-    if not (up or down) or not target.numel() or source.is_meta:
-        return run(op, (target, source), {}) if up == down else op(target, source)
-    is_plain = target.dtype == source.dtype and _same_bytes(target, source)
-    if up and down and not is_plain:
-        return run(op, (target, source), {})
-    if not is_plain:
+    to_gpu, from_gpu = on_device(target), on_device(source)
+    is_transfer = to_gpu != from_gpu
+    if not (to_gpu or from_gpu) or not target.numel() or source.is_meta:
+        return op(target, source) if is_transfer else run(op, (target, source), {})
+    if target.dtype == source.dtype and _same_bytes(target, source):
+        kind = f"{'device' if from_gpu else 'host'}_to_{'device' if to_gpu else 'host'}"
+        _copy_bytes(op, target, source, kind, non_blocking)
+        return target
+    if is_transfer:
         return _followed(_copy_in_steps, target, source, non_blocking)
+    return run(op, (target, source), {})
+
+
+def _copy_bytes(op: Any, target: Any, source: Any, kind: str, non_blocking: bool) -> None:
+    """One cudaMemcpyAsync. A transfer waits for it, or else keeps its host memory from reuse."""
     if _is_real_gpu(target) or _is_real_gpu(source):
         state.refuse("A tensor that was put on a real GPU outside the trace")
-    (written, read), stream = (now.use(t, adopt=True) for t in (target, source)), now.thread.stream
+    now, stream = state.now, state.now.thread.stream
+    written, read = now.use(target, adopt=True), now.use(source, adopt=True)
     assert written and read
     if written.region == read.region:
-        return target
-    host = None if up and down else source if up else target
-    if host is source and not non_blocking and not waits.for_upload(source):
-        return _upload_without_wait(op, target, source)
-    is_pageable = host is not None and not is_pinned(host)
-    if stream not in now.gpu.captures:
+        return
+    is_upload, is_transfer = kind == "host_to_device", kind != "device_to_device"
+    if is_upload and not non_blocking and not waits.for_upload(source):
+        _upload_without_wait(op, target, source)
+        return
+    host, on_host = (source, read) if is_upload else (target, written)
+    is_pageable, is_captured = is_transfer and not is_pinned(host), stream in now.gpu.captures
+    if not is_captured:
         op(target, source)
-    elif not is_pageable:
-        captures.Captured(target), captures.Captured(source)
-    else:
+    elif is_pageable:
         raise RuntimeError(
             "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU "
             "tensor is pinned."
         )
-    kind = f"{'device' if down else 'host'}_to_{'device' if up else 'host'}"
-    done, hidden = stream not in now.gpu.captures, is_pageable and down and non_blocking
-    now.gpu.copy(written, read, stream, kind, done, hidden=hidden)
-    if host is not None:
-        (read if up else written).block.hold(stream, len(now.log.calls) - 1)
-        if not non_blocking:
-            now.gpu.synchronize(stream, hidden=True)
-            return target
-        if not is_pageable:
-            now.note_library_views()
-        if (
-            owner := now.pinned_owner(host, read if up else written)
-        ) and stream not in owner.streams:
-            owner.streams += (stream,)
-    return target
+    else:
+        captures.keep_bytes(target)
+        captures.keep_bytes(source)
+    may_wait = is_pageable and not is_upload and non_blocking
+    now.gpu.copy(written, read, stream, kind, done=not is_captured, hidden=may_wait)
+    if not is_transfer:
+        return
+    on_host.block.hold(stream, len(now.log.calls) - 1)
+    if not non_blocking:
+        now.gpu.synchronize(stream, hidden=True)
+        return
+    if not is_pageable:
+        now.note_library_views()
+    if owner := now.pinned_owner(host, on_host):
+        owner.record_stream(stream)
 
 
-def _upload_without_wait(op: Any, target: Any, source: Any) -> Any:
+def _upload_without_wait(op: Any, target: Any, source: Any) -> None:
     """All that is sure: the CPU's values are taken now, and reach the target in stream order."""
     now, stream = state.now, state.now.thread.stream
     log_cpu([source], [])
-    staged, arrived = (span(now.log.allocate(side, source.nbytes)) for side in (PAGEABLE, DEVICE))
-    staged.block.name = arrived.block.name = _STAGING
+    staged = span(now.log.allocate(PAGEABLE, source.nbytes, name=_STAGING))
+    arrived = span(now.log.allocate(DEVICE, source.nbytes, name=_STAGING))
     now.gpu.copy(arrived, staged, stream, "host_to_device", done=True)
     op(target, source)
     now.gpu.queue("launch", stream, [arrived], _uses([target]))
-    return target
 
 
 def _same_bytes(one: Any, other: Any) -> bool:

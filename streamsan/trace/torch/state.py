@@ -3,8 +3,6 @@
 A device tensor is a plain CPU tensor whose storage is listed here as being on the device.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import threading
@@ -76,6 +74,10 @@ class Owner(weakref.ref):  # type: ignore[type-arg]
     last: tuple[Any, Use] | None
     kept: Any
     """For a graph, bytes to work on once the storage is gone."""
+
+    def record_stream(self, stream: int) -> None:
+        if stream not in self.streams:
+            self.streams += (stream,)
 
     def storage(self) -> Any:
         storage = self()
@@ -167,17 +169,14 @@ class TorchState:
     def cublas_workspace(self, stream: int) -> list[Use]:
         """A stream's first product takes it for good. A graph uses it wherever it is replayed."""
         if stream not in self._cublas:
-            self._cublas[stream] = span(self.log.allocate(DEVICE, 1))
-            self._cublas[stream].block.name = "cuBLAS's workspace"
+            self._cublas[stream] = span(self.log.allocate(DEVICE, 1, name="cuBLAS's workspace"))
             return [self._cublas[stream], *self.workspace(stream)]
         return [self._cublas[stream]] if len(self.log.streams) > 1 else []
 
     @cached_property
     def generator_state(self) -> Use:
         """The seed and the offset, which each replay of a graph that draws numbers writes."""
-        block = self.log.allocate(DEVICE, 1)
-        block.name = "the generator's state"
-        return span(block)
+        return span(self.log.allocate(DEVICE, 1, name="the generator's state"))
 
     def _watch(self, block: Block, storage: Any) -> None:
         if block.size and not block.address:
@@ -193,12 +192,8 @@ class TorchState:
         elif owner:
             self._watch(owner.block, storage)
         elif _address(storage) and not self.log.host.find(_address(storage)):
-            self.own(storage, self._memory_from_before(storage))
-
-    def _memory_from_before(self, storage: Any) -> Memory:
-        return (
-            PINNED if _is_really_pinned(storage) else self.log.memory_from_before(_address(storage))
-        )
+            is_real = _is_really_pinned(storage)
+            self.own(storage, PINNED if is_real else self.log.memory_from_before(_address(storage)))
 
     def drop(self, owner: Owner) -> None:
         log, block = self.log, owner.block

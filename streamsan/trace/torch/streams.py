@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable
+from functools import partial
 from itertools import count
 from typing import Any, ClassVar, Self
 
@@ -65,9 +66,8 @@ class Stream(_OfOneRun):
         is_gpu(device_index if device is None else device)
         _note_unmodelled(options)
         with now.lock:
-            made = now.streams.setdefault(
-                ("priority", min(max(priority, -3), 0)), deque(maxlen=_MOST_STREAMS)
-            )
+            level = min(max(priority, -3), 0)
+            made = now.streams.setdefault(("priority", level), deque(maxlen=_MOST_STREAMS))
             if stream_id is None:
                 made.append(made[0] if len(made) == _MOST_STREAMS else now.gpu.new_stream(True))
             self._take(made[-1] if stream_id is None else stream_id)
@@ -305,9 +305,6 @@ class CUDAGraph(_OfOneRun):
 
     register_generator_state = enable_debug_mode = instantiate
 
-    def _traced(self) -> None:
-        return None
-
 
 class graph:
     def __init__(
@@ -322,18 +319,15 @@ class graph:
         streams = state.now.streams
         if stream is None and "capture" not in streams:
             streams["capture"] = state.now.gpu.new_stream(True, "the capture stream")
-        self._graph, self._arguments, self._options = (
-            cuda_graph,
-            (pool, capture_error_mode),
-            options,
-        )
+        self._graph = cuda_graph
+        self._begin = partial(cuda_graph.capture_begin, pool, capture_error_mode, **options)
         self._stream = stream or Stream(stream_id=streams["capture"])
 
     def __enter__(self) -> None:
         state.now.gpu.synchronize()
         state.now.empty_cache()
         self._stream.__enter__()
-        self._graph.capture_begin(*self._arguments, **self._options)
+        self._begin()
 
     def __exit__(self, *error: object) -> None:
         try:
