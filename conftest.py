@@ -4,16 +4,27 @@
 """
 
 import os
+import sys
+import tempfile
+from collections import Counter
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import nbval.kernel
 import pytest
+from jupyter_client.manager import KernelManager
 
 from lablib.classroom.course import Lab
 from lablib.errors import Unavailable
 from lablib.installation import has_torch
 from lablib.recordings import measuring
 from lablib.views import choices
+
+# Hundreds of processes start. Each would compile every module, and start a thread for each core.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # A GPU host with no network may lack the tools for the browser and the handouts.
 collect_ignore = [
@@ -31,6 +42,7 @@ collect_ignore = [
     for path in paths
 ]
 
+MOST_WORKERS = 8  # Each one collects every test, and loads PyTorch.
 
 SLOW = [
     "tests/cli/test_start.py",
@@ -45,25 +57,59 @@ SLOW = [
 ]
 
 
-def pytest_itemcollected(item):
-    if any(map(item.path.match, SLOW)):
-        item.add_marker("slow")
+@pytest.hookimpl(tryfirst=True)  # Before -m chooses.
+def pytest_collection_modifyitems(items):
+    cases_so_far = Counter()
+    for item in items:
+        if any(map(item.path.match, SLOW)):
+            item.add_marker("slow")
+        if sweep := item.get_closest_marker("sweep"):
+            if cases_so_far[item.function] % sweep.kwargs["every"]:
+                item.add_marker("slow")
+            cases_so_far[item.function] += 1
 
 
-def _tried_twice(start):
-    """While other kernels are starting, one now and then never answers."""
+def _lack_of_gpu():
+    try:
+        measuring.this_machine()
+    except Unavailable as lack:
+        return lack
+    return None
 
-    def start_again(*args, **kwargs):
-        try:
-            return start(*args, **kwargs)
-        except RuntimeError:
-            return start(*args, **kwargs)
 
-    return start_again
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """A run that names no files uses every core, unless a GPU's tests would disturb each other.
+
+    This is not in `addopts`, because a GPU host may lack xdist.
+    """
+    option = config.option
+    if config.pluginmanager.hasplugin("xdist") and not hasattr(config, "workerinput"):
+        if option.numprocesses is None and not option.file_or_dir and _lack_of_gpu():
+            option.numprocesses = "auto"
+            option.maxprocesses = option.maxprocesses or MOST_WORKERS
+        # A notebook's cells share a kernel, and a file's tests share fixtures.
+        option.dist = "loadfile"
+        # Left to itself, xdist would start the slow files last, because they have few tests.
+        option.loadscopereorder = False
+    return (yield)
+
+
+def _use_socket_files(config):
+    """Over TCP, another process may take a kernel's port between its choice and its use.
+
+    That kernel then dies, or never answers.
+    """
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    nbval.kernel.KernelManager = partial(
+        KernelManager, transport="ipc", ip=str(Path(folder.name, "kernel"))
+    )
 
 
 def pytest_configure(config):
-    nbval.kernel.start_new_kernel = _tried_twice(nbval.kernel.start_new_kernel)
+    if sys.platform != "win32":
+        _use_socket_files(config)
     if not config.getoption("nbval_lax"):
         os.environ["LABLIB_MODE"] = "recorded"
         os.environ.pop("LABLIB_RECORDING", None)
@@ -85,9 +131,7 @@ def pytest_runtest_setup(item):
     if not has_torch() and isinstance(lab := _lab_of(item), Lab) and "torch" in lab.needs:
         pytest.skip(f"lab {lab.number}'s verdicts need PyTorch, which is not installed")
     for marker in item.iter_markers("gpu"):
-        try:
-            measuring.this_machine()
-        except Unavailable as lack:
+        if lack := _lack_of_gpu():
             pytest.skip(f"needs a GPU: {lack.cause}")
         for lack in filter(None, map(measuring.lack_of, marker.args)):
             pytest.skip(lack.cause)

@@ -18,11 +18,17 @@ requests_of = functools.cache(recorder.requests_of)
 
 
 @functools.cache
+def marks_in(solutions):
+    """The marks that a lab's file of solutions earns."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return runpy.run_path(str(solutions))["marks"]
+
+
+@functools.cache
 def solved_marks():
     """A solved mark for each exercise that needs no PyTorch, and for those of `rubrics`."""
     labs = [lab for lab in SHIPPED.labs() if "torch" not in lab.needs]
-    with contextlib.redirect_stdout(io.StringIO()):
-        marks = [mark for lab in labs for mark in runpy.run_path(lab.solutions)["marks"]]
+    marks = [mark for lab in labs for mark in marks_in(lab.solutions)]
     return marks + [exercise.judge(solve()) for exercise, solve in rubrics.SOLVED]
 
 

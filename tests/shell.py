@@ -9,6 +9,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from lablib.classroom.observer import Observer
+from lablib.recordings import backend
 
 
 class Shell:
@@ -35,6 +36,20 @@ def shell():
         yield Shell(ipython)
     finally:
         sys.modules["__main__"] = main
+
+
+@contextmanager
+def shell_for(_lab, answer):
+    """Stands in for `kernel_for`, and saves the seconds that a kernel takes to start."""
+    with shell() as running:
+        observer = running.call(lambda observer: observer)
+
+        def note_request(request):
+            observer.requests.append(request)
+            return answer(request)
+
+        with backend.intercept(note_request):
+            yield running
 
 
 def values(cells):

@@ -1,9 +1,7 @@
 """What every shipped lab must have. Only the default recording need be complete."""
 
-import contextlib
-import io
+import gc
 import re
-import runpy
 
 import pytest
 
@@ -18,7 +16,20 @@ from lablib.classroom.traced import TracedMark
 from lablib.classroom.walk import visit_everything
 from lablib.recordings import format, lookup, store
 from lablib.views.explorer import Explorer
-from tests.courses import requests_of
+from streamsan.check.fixes import traced_fixer
+from streamsan.check.report import Report
+from streamsan.program.model import Program
+from tests.courses import marks_in, requests_of
+
+# For each lab, the verdict and the second line of each finding that gets only advice.
+ADVICE = {
+    # The exercise is to add a download, and a fix adds no work.
+    "00": {("error", "cuda.host_read(result)")},
+    # This read is the marker's, after the return, and no line of the starter makes it.
+    "08": {("unpromised", "return results")},
+    "10": {("race", "return results")},
+}
+WITHOUT_FINDINGS = {"01"}
 
 
 @pytest.fixture(scope="module", params=SHIPPED.labs(), ids=lambda lab: lab.number)
@@ -28,12 +39,24 @@ def lab(request):
 
 @pytest.fixture(scope="module")
 def kernel(lab):
+    """All tests of a lab share this kernel, in which its cells have run."""
+
+    def keep_what_the_cells_made(observer):
+        observer.values = observer.take_shown()
+        observer.programs = [value for value in gc.get_objects() if type(value) is Program]
+
     with kernel_for(lab, lookup.look_up) as running:
         for cell in lab.cells:
             if cell.type == "code":
                 running.run(cell)
-        running.call(lambda observer: setattr(observer, "values", observer.take_shown()))
+        running.call(keep_what_the_cells_made)
         yield running
+
+
+@pytest.fixture(scope="module")
+def asked(lab, kernel):
+    """The requests of every cell, control, edit, starter and solution."""
+    return visit_everything(lab, kernel)
 
 
 @pytest.fixture
@@ -49,27 +72,49 @@ def test_each_title_begins_with_its_labs_own_number():
     assert [lab.title.split()[0] for lab in labs] == sorted({lab.number for lab in labs})
 
 
-def test_the_default_recording_has_every_control_edit_starter_and_solution(lab, kernel):
-    asked = visit_everything(lab, kernel)
+@pytest.mark.sweep(every=4)
+def test_every_finding_has_a_checked_fix(lab, kernel):
+    """Those of every program that is still held, by a variable, a control, a mark or a lesson."""
+
+    def findings_in(observer):
+        traced_fixer.SECONDS = 300
+        return [
+            (found.verdict, program.calls[found.second.call].site.text, bool(found.checked_fix))
+            for program in observer.programs
+            if program.origin or program.retrace
+            for found in Report(program).findings
+        ]
+
+    findings = kernel.call(findings_in)
+    assert bool(findings) == (lab.number not in WITHOUT_FINDINGS)
+    unfixed = {(verdict, line) for verdict, line, is_checked in findings if not is_checked}
+    assert unfixed == ADVICE.get(lab.number, set())
+
+
+def test_the_default_recording_has_every_control_edit_starter_and_solution(asked):
     assert [r.name for r in asked if recorder.is_absent(r, store.default())] == []
-    assert {r.key for r in asked} == set(requests_of(lab)), "the recorder would miss some"
 
 
-def test_the_default_recording_comes_from_todays_measuring_code(lab):
-    wanted = requests_of(lab).values()
-    stale = sorted({r.name for r in wanted if not recorder.is_current(r, store.default())})
+@pytest.mark.slow
+def test_the_recorder_finds_every_request_without_a_recording(lab, asked):
+    assert {r.key for r in asked} == set(requests_of(lab))
+
+
+def test_the_default_recording_comes_from_todays_measuring_code(asked):
+    stale = sorted({r.name for r in asked if not recorder.is_current(r, store.default())})
     assert not stale, (
         f"The code that measures {', '.join(stale)} has changed. On a GPU, run: "
         f"lablib record --missing --out lablib/recordings/data/{store.DEFAULT.name}"
     )
 
 
-def test_no_shipped_result_was_measured_beside_other_work(lab):
+def test_no_shipped_result_was_measured_beside_other_work(asked):
     shipped = [format.load(path) for path in store.SHIPPED.glob("*.json")]
-    found = [lookup.find(r, each) for r in requests_of(lab).values() for each in shipped]
+    found = [lookup.find(r, each) for r in asked for each in shipped]
     assert [entry.name for entry in found if entry and entry.shared] == []
 
 
+@pytest.mark.slow
 def test_a_lab_that_the_chosen_recording_lacks_shows_the_default_and_says_so(tmp_path, monkeypatch):
     lab, other = SHIPPED.lab("01"), format.load(store.SHIPPED / "h200.json")
     other.machine.gpu = "Another GPU"
@@ -88,11 +133,12 @@ def test_a_lab_that_the_chosen_recording_lacks_shows_the_default_and_says_so(tmp
     assert "pinned upload: Another GPU" not in comparison
 
 
-def test_doctor_knows_what_a_lab_needs(lab):
-    needs = {need for request in requests_of(lab).values() for need in request.needs}
+def test_doctor_knows_what_a_lab_needs(lab, asked):
+    needs = {need for request in asked for need in request.needs}
     assert sorted(needs) == lab.needs
 
 
+@pytest.mark.sweep(every=11)
 def test_every_setting_of_the_controls_draws_its_own_picture(each):
     explorers = each(Explorer, lambda e: [e.drawn(setting)[0] for setting in e.combinations()])
     assert explorers
@@ -122,8 +168,7 @@ def test_each_question_is_named_after_the_labs_own_lesson(lab, each):
 
 def test_the_starters_fail_with_a_hint_and_their_solutions_pass(lab, each):
     starters = each(Mark, lambda mark: (mark.exercise.title, mark.hint))
-    with contextlib.redirect_stdout(io.StringIO()):
-        solved = runpy.run_path(str(lab.solutions))["marks"]
+    solved = marks_in(lab.solutions)
     assert len(starters) == sum("exercise" in cell.tags for cell in lab.cells) >= 2
     assert [mark.exercise.title for mark in solved] == [title for title, _ in starters]
     assert all(hint and "Fix:" not in hint for _, hint in starters)

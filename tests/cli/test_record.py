@@ -7,12 +7,14 @@ import pytest
 
 from lablib import MiB, cli
 from lablib.classroom import Course, recorder
+from lablib.classroom.kernel import kernel_for
 from lablib.classroom.neighbours import usual_values
 from lablib.errors import Unavailable
 from lablib.recordings import measuring, store
 from lablib.recordings.format import load, save
 from tests import doubles
 from tests.courses import code, prose, write_lab
+from tests.shell import shell_for
 
 CODE = """
 import lablib
@@ -34,21 +36,6 @@ def main(arguments):
     return cli.main(arguments, Course("labs"))
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_kernel_for_each_notebook():
-    requests_of, known = recorder.requests_of, {}
-
-    def remembered(lab, recordings=()):
-        if recordings:
-            return requests_of(lab, recordings)
-        sources = tuple(cell.source for cell in lab.cells)
-        return known.get(sources) or known.setdefault(sources, requests_of(lab))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recorder, "requests_of", remembered)
-        yield
-
-
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     """Five results: three from a control, one from an edit, and one that needs a feature."""
@@ -65,6 +52,7 @@ def lab(tmp_path, monkeypatch):
         "measure",
         lambda asked: measure(dataclasses.replace(asked, job=asked.job._replace(on_gpu=False))),
     )
+    monkeypatch.setattr(recorder, "kernel_for", shell_for)
     monkeypatch.chdir(tmp_path)
     doubles.ship(monkeypatch, tmp_path)
     doubles.pretend_gpu(monkeypatch, tmp_path, mode="auto")
@@ -80,7 +68,10 @@ def values(path):
     return {entry.value for entry in load(path).results.values()}
 
 
-def test_it_records_controls_and_edits_into_a_file_named_after_the_gpu(lab, tmp_path, capsys):
+def test_it_records_controls_and_edits_into_a_file_named_after_the_gpu(
+    lab, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(recorder, "kernel_for", kernel_for)
     assert main(["record"]) == 0
     assert values(tmp_path / "live-double.json") == {1, 4, 9, 16, "vmm"}
     assert f"LABLIB_RECORDING={tmp_path / 'live-double.json'}" in capsys.readouterr().out
@@ -197,8 +188,10 @@ def test_another_machines_file_or_a_damaged_one_is_left_alone(lab, tmp_path, cap
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_courses_recording_is_made_in_its_folder_and_found_in_a_copy(lab, tmp_path, monkeypatch):
     """The second request is known only from the first one's result."""
+    monkeypatch.setattr(recorder, "kernel_for", kernel_for)
     experiment = """
         import lablib
 

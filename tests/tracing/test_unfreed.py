@@ -39,6 +39,15 @@ VIEWS = ["by_address", "by_cast", "by_interface"]
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux takes pages at once.")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Each `gc.collect()` would otherwise go through all that the session has loaded."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def resident():
     gc.collect()
     return psutil.Process().memory_info().rss
