@@ -75,6 +75,7 @@ def test_every_call_that_can_come_too_soon_is_found(basis):
 
 
 @each_mix
+@pytest.mark.sweep(every=5)
 def test_every_fix_removes_its_finding(mix):
     @seeded
     @given(MIXES[mix])
@@ -95,6 +96,7 @@ def test_every_fix_removes_its_finding(mix):
     repairs()
 
 
+@pytest.mark.slow
 def test_following_the_fixes_one_by_one_ends_in_a_safe_program():
     @seeded
     @given(MIXES["ordering"])

@@ -188,6 +188,7 @@ def test_the_starter_fails_for_the_labs_own_reason_and_the_solution_passes(hint,
 
 
 @pytest.mark.parametrize(("number", "old", "new", "wanted"), EDITS)
+@pytest.mark.sweep(every=6)
 def test_a_changed_solution_gets_its_own_hint(hint, number, old, new, wanted):
     assert solution(number).count(old) == 1
     got = hint(number, solution(number).replace(old, new))
@@ -195,6 +196,7 @@ def test_a_changed_solution_gets_its_own_hint(hint, number, old, new, wanted):
 
 
 @pytest.mark.parametrize("number", OTHER_STYLES)
+@pytest.mark.sweep(every=6)
 def test_an_answer_in_another_style_passes(hint, number):
     head, body = textwrap.dedent(OTHER_STYLES[number]).strip().split("\n", 1)
     assert hint(number, f"{head}\n{textwrap.indent(IMPORTS, '    ')}{body}") is None

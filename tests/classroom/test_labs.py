@@ -72,7 +72,7 @@ def test_each_title_begins_with_its_labs_own_number():
     assert [lab.title.split()[0] for lab in labs] == sorted({lab.number for lab in labs})
 
 
-@pytest.mark.sweep(every=4)
+@pytest.mark.sweep(every=3)
 def test_every_finding_has_a_checked_fix(lab, kernel):
     """Those of every program that is still held, by a variable, a control, a mark or a lesson."""
 

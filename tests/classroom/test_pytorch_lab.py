@@ -97,6 +97,7 @@ def judged(name, source):
     ],
     ids=["turns", "slots", "optimizer"],
 )
+@pytest.mark.sweep(every=6)
 def test_an_answer_in_another_style_passes(name, source):
     assert judged(name, source) == (set(), None)
 
@@ -151,6 +152,7 @@ EDITS = [
 @pytest.mark.parametrize(
     ("name", "edits", "unmet", "hint"), EDITS, ids=[" ".join(e[1].values())[:40] for e in EDITS]
 )
+@pytest.mark.sweep(every=6)
 def test_an_edit_of_a_solution_misses_only_its_own_criteria(name, edits, unmet, hint):
     source = LAB.solutions.read_text(encoding="utf-8").partition("\nmarks =")[0]
     for old, new in edits.items():

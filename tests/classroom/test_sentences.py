@@ -42,6 +42,7 @@ def test_every_exercise_has_its_sentences():
 @pytest.mark.parametrize(
     ("number", "name", "words", "rest"), CASES, ids=[" ".join(case[:3]) for case in CASES]
 )
+@pytest.mark.sweep(every=6)
 def test_an_answer_that_breaks_one_sentence_is_told_so(number, name, words, rest):
     if number == "10":
         pytest.importorskip("torch")

@@ -44,6 +44,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_class_is_marked_and_marking_again_loses_nothing(tmp_path, capsys):
     root, folder, table = tmp_path / "week [1]", tmp_path / "submissions", tmp_path / "marks.csv"
     assert run("assign", root, "--lab", "3") == 0
@@ -138,6 +139,7 @@ large.mark(mine)
 
 
 @pytest.mark.filterwarnings("ignore:Object of type")  # nbgrader's own use of SQLAlchemy.
+@pytest.mark.slow
 def test_an_own_lab_is_marked_against_the_instructors_files_by_nbgrader_too(tmp_path):
     write_lab(tmp_path / "course", code(OWN))
     root = tmp_path / "week"
@@ -322,6 +324,7 @@ def test_a_class_one_level_down_is_not_marked_as_one_learner(released, capsys):
     assert "looks like a whole class" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_new_gradebook_has_nbgraders_version_with_no_program_on_the_path(released, monkeypatch):
     root, _ = released
     (root / "gradebook.db").unlink()

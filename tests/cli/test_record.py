@@ -9,6 +9,7 @@ from lablib import MiB, cli
 from lablib.classroom import Course, recorder
 from lablib.classroom.kernel import kernel_for
 from lablib.classroom.neighbours import usual_values
+from lablib.cli import doctor
 from lablib.errors import Unavailable
 from lablib.recordings import measuring, store
 from lablib.recordings.format import load, save
@@ -53,6 +54,7 @@ def lab(tmp_path, monkeypatch):
         lambda asked: measure(dataclasses.replace(asked, job=asked.job._replace(on_gpu=False))),
     )
     monkeypatch.setattr(recorder, "kernel_for", shell_for)
+    monkeypatch.setattr(doctor, "has_torch", lambda: False)  # Its trial of PyTorch takes seconds.
     monkeypatch.chdir(tmp_path)
     doubles.ship(monkeypatch, tmp_path)
     doubles.pretend_gpu(monkeypatch, tmp_path, mode="auto")

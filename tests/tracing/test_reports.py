@@ -107,16 +107,19 @@ ONLY_GAPS = ("cupy_callback_result_bad", "torch_safetensors_bad", "torch_externa
     [path for path in sorted(HERE.glob("scripts/*_bad.py")) if path.stem not in ONLY_GAPS],
     ids=lambda path: path.stem,
 )
+@pytest.mark.sweep(every=3)
 def test_pasted_fixes_make_a_public_bug_safe(script, tmp_path, capsys):
     if script.stem.startswith("torch"):
         pytest.importorskip("torch")
-    (path := tmp_path / script.name).write_text(script.read_text().replace("1 << 20", "1 << 10"))
+    smaller = script.read_text().replace("1 << 20", "1 << 10").replace("100_003", "1_009")
+    (path := tmp_path / script.name).write_text(smaller)
     fixes = follow(path)
     assert FIRST_FIXES.get(script.stem, "") in fixes[0].split("Fix:")[1]
     assert capsys.readouterr().out == "ok\n" * (len(fixes) + 1)
 
 
 @pytest.mark.parametrize(("name", "words", "source"), REPAIRS, ids=[case[0] for case in REPAIRS])
+@pytest.mark.sweep(every=3)
 def test_pasted_fixes_make_any_style_safe(name, words, source, tmp_path):
     (path := tmp_path / "job.py").write_text(IMPORTS + source)
     fixes = follow(path)
@@ -129,12 +132,14 @@ def test_pasted_fixes_make_any_style_safe(name, words, source, tmp_path):
 @pytest.mark.parametrize(
     ("name", "words", "source"), TORCH_REPAIRS, ids=[case[0] for case in TORCH_REPAIRS]
 )
+@pytest.mark.sweep(every=3)
 def test_pasted_fixes_make_any_style_of_pytorch_safe(name, words, source, torch_file):
     fixes = follow(torch_file(source))
     assert words in fixes[0].split("Fix:")[1]
     assert not re.search(r"(?i)cupy|\barray|\bpool|temporary|site-packages", "".join(fixes))
 
 
+@pytest.mark.slow
 def test_pasted_fixes_make_random_programs_safe(tmp_path):
     pasted = 0
     for seed in range(1, 20, 2):

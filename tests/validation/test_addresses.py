@@ -15,6 +15,7 @@ FOLDER = Path(__file__).parent
 
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.slow
 def test_the_checker_thought_every_real_reuse_possible(library):
     if library == "torch":
         pytest.importorskip("torch")

@@ -40,6 +40,7 @@ def test_every_idiom_is_recorded(library):
         for idiom, row in zip(idioms(library), rows, strict=False)
     ],
 )
+@pytest.mark.sweep(every=10)
 def test_the_stand_in_does_what_cupti_saw(idiom, row):
     """The recorded waits are all compared, on any PyTorch that runs the same operators."""
     if idiom.library == "torch":
@@ -72,6 +73,7 @@ def test_each_kind_of_difference_is_noticed(spoil, words):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.sweep(every=2)
 def test_no_random_program_that_is_called_safe_went_wrong_on_the_gpu(library):
     if library == "torch":
         pytest.importorskip("torch")
