@@ -146,3 +146,9 @@ def _no_picks_yet():
 def _live_for_gpu_tests(request, monkeypatch):
     if request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("LABLIB_MODE", "live")
+
+
+@pytest.fixture
+def quick_doctor(monkeypatch):
+    """`lablib doctor` leaves out its trial of PyTorch, which takes seconds in a new process."""
+    monkeypatch.setattr("lablib.cli.doctor.has_torch", lambda: False)

@@ -2,13 +2,15 @@
 
 import io
 import sys
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from unittest import mock
 
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from lablib.classroom.cells import BrokenLab
 from lablib.classroom.observer import Observer
+from lablib.errors import LabError
 from lablib.recordings import backend
 
 
@@ -27,21 +29,33 @@ class Shell:
         return function(self._observer, *arguments)
 
 
+class _WalkedShell(Shell):
+    """Like a `Kernel`, it raises only `LabError`s, which a walk may pass over."""
+
+    def run(self, cell):
+        try:
+            super().run(cell)
+        except LabError:
+            raise
+        except Exception as error:
+            raise BrokenLab(f"{cell.place}: it raised {error!r}.", "Mend that cell.") from error
+
+
 @contextmanager
-def shell():
+def shell(kind=Shell):
     main = sys.modules["__main__"]
     try:
         with mock.patch("atexit.register"):  # Or IPython would clear the variables at exit.
             ipython = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
-        yield Shell(ipython)
+        yield kind(ipython)
     finally:
         sys.modules["__main__"] = main
 
 
 @contextmanager
-def shell_for(_lab, answer):
+def shell_for(lab, answer):
     """Stands in for `kernel_for`, and saves the seconds that a kernel takes to start."""
-    with shell() as running:
+    with chdir(lab.folder), shell(_WalkedShell) as running:
         observer = running.call(lambda observer: observer)
 
         def note_request(request):

@@ -49,6 +49,7 @@ def test_copies_need_neither_solutions_nor_a_list_of_calls(course, tmp_path, com
 @pytest.mark.parametrize(
     "damage", [b"", b'{"cells": [{"sou', b"[]", b"{}", b"\xff\0", b'{"nbformat": 4, "cells": [{}]}']
 )
+@pytest.mark.usefixtures("quick_doctor")
 def test_a_damaged_notebook_is_named(course, damage, capsys):
     (course.path / "10_b.ipynb").write_bytes(damage)
     assert main(["doctor"], course) == 1

@@ -72,6 +72,7 @@ ENDS = {works: True, works_in_a_thread: True, sleeps: False, dozes: False, spins
 
 
 @pytest.mark.parametrize(("answer", "ends"), (ENDS | {works_in_a_process: True}).items())
+@pytest.mark.sweep(every=3)
 def test_the_guard_stops_only_what_never_ends(answer, ends):
     def on(core):
         os.sched_setaffinity(0, core)
@@ -83,6 +84,7 @@ def test_the_guard_stops_only_what_never_ends(answer, ends):
 
 
 @pytest.mark.parametrize(("answer", "ends"), ENDS.items())
+@pytest.mark.sweep(every=3)
 def test_the_tracer_stops_only_what_never_ends(monkeypatch, answer, ends):
     monkeypatch.setattr(limits, "seconds", 2 * WORK)
     with crowded():

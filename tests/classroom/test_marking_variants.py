@@ -41,6 +41,7 @@ def wrong_forms(mark):
 
 
 @each
+@pytest.mark.sweep(every=3)
 def test_right_forms_are_solved(mark):
     forms = list(right_forms(mark))
     assert len(forms) > MIXTURES
@@ -49,6 +50,7 @@ def test_right_forms_are_solved(mark):
 
 
 @each
+@pytest.mark.sweep(every=3)
 def test_wrong_forms_get_a_hint(mark):
     forms = list(wrong_forms(mark))
     assert len(forms) > 20
@@ -57,6 +59,7 @@ def test_wrong_forms_get_a_hint(mark):
 
 
 @each
+@pytest.mark.sweep(every=3)
 def test_a_scrambled_program_never_breaks_the_marker(mark):
     rng = random.Random(mark.exercise.title)
     for _ in range(60):

@@ -285,6 +285,7 @@ def careless(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.sweep(every=4)
 def test_whatever_solves_an_exercise_is_named_and_the_earlier_release_stays(
     careless, tmp_path, capsys, way
 ):
@@ -303,6 +304,7 @@ def test_whatever_solves_an_exercise_is_named_and_the_earlier_release_stays(
 
 @pytest.mark.parametrize(("body", "is_refused"), [("-(-n // 4)", True), ("1", False)])
 @pytest.mark.parametrize("place", ["cell 1", "helpers.py"])
+@pytest.mark.sweep(every=4)
 def test_a_function_that_passes_a_test_cell_is_refused(tmp_path, place, body, is_refused):
     left_over = f"def pages(n): return {body}"
     test = "assert pages(1)\n### BEGIN HIDDEN TESTS\nassert pages(5) == 2\n### END HIDDEN TESTS"
@@ -350,6 +352,7 @@ def test_a_program_or_real_code_that_lacks_its_marks_is_refused(tmp_path):
         ),
     ],
 )
+@pytest.mark.sweep(every=4)
 def test_answers_that_cannot_be_taken_out_are_refused(tmp_path, definition, reason):
     write_lab(tmp_path, code(IMPORTS), code(definition))
     with pytest.raises(BrokenLab, match=f"cell 2.*{reason}"):

@@ -113,6 +113,7 @@ thrice.mark(mine)
 """
 
 
+@pytest.mark.slow
 def test_an_answer_cannot_call_the_reference_and_learners_are_told_what_counts(tmp_path):
     write_lab(tmp_path / "course", code(WITH_A_REFERENCE))
     week = tmp_path / "week"

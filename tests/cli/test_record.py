@@ -9,7 +9,6 @@ from lablib import MiB, cli
 from lablib.classroom import Course, recorder
 from lablib.classroom.kernel import kernel_for
 from lablib.classroom.neighbours import usual_values
-from lablib.cli import doctor
 from lablib.errors import Unavailable
 from lablib.recordings import measuring, store
 from lablib.recordings.format import load, save
@@ -54,7 +53,6 @@ def lab(tmp_path, monkeypatch):
         lambda asked: measure(dataclasses.replace(asked, job=asked.job._replace(on_gpu=False))),
     )
     monkeypatch.setattr(recorder, "kernel_for", shell_for)
-    monkeypatch.setattr(doctor, "has_torch", lambda: False)  # Its trial of PyTorch takes seconds.
     monkeypatch.chdir(tmp_path)
     doubles.ship(monkeypatch, tmp_path)
     doubles.pretend_gpu(monkeypatch, tmp_path, mode="auto")
@@ -172,6 +170,7 @@ def test_prune_cannot_be_narrowed_to_one_lab(lab, capsys):
     assert "not allowed with" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("quick_doctor")
 def test_what_the_machine_lacks_is_skipped(lab, tmp_path, monkeypatch, capsys):
     doubles.pretend_gpu(monkeypatch, tmp_path, mode="auto", features=["linux"])
     assert main(["record", "--out", "mine.json"]) == 0
@@ -190,10 +189,12 @@ def test_another_machines_file_or_a_damaged_one_is_left_alone(lab, tmp_path, cap
     assert path.read_bytes() == before
 
 
-@pytest.mark.slow
-def test_a_courses_recording_is_made_in_its_folder_and_found_in_a_copy(lab, tmp_path, monkeypatch):
+@pytest.mark.parametrize("runner", [shell_for, pytest.param(kernel_for, marks=pytest.mark.slow)])
+def test_a_courses_recording_is_made_in_its_folder_and_found_in_a_copy(
+    lab, runner, tmp_path, monkeypatch
+):
     """The second request is known only from the first one's result."""
-    monkeypatch.setattr(recorder, "kernel_for", kernel_for)
+    monkeypatch.setattr(recorder, "kernel_for", runner)
     experiment = """
         import lablib
 
@@ -229,6 +230,7 @@ def test_commands_that_need_a_gpu_say_so(lab, no_gpu, capsys, command):
     assert "Install one." in error
 
 
+@pytest.mark.usefixtures("quick_doctor")
 def test_doctor_gives_the_remedy_and_fails_only_on_real_trouble(lab, no_gpu, monkeypatch, capsys):
     assert main(["doctor"]) == 0
     out = capsys.readouterr().out

@@ -95,6 +95,7 @@ def test_what_cannot_be_pinned_comes_from_the_recording(monkeypatch, tmp_path):
         ("del KERNELS['fill']", "7 + 1 gave 1"),
     ],
 )
+@pytest.mark.usefixtures("quick_doctor")
 def test_the_probe_runs_a_kernel(monkeypatch, tmp_path, capsys, change, said):
     install(monkeypatch, tmp_path, change)
     result = places.machine_check()

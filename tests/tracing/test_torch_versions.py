@@ -200,6 +200,7 @@ for _ in range(2):
     ],
     ids=["none", "import", "silent", "backward", "crash"],
 )
+@pytest.mark.sweep(every=5)
 def test_doctor_traces_pytorch(tmp_path, monkeypatch, capsys, damage, words):
     (tmp_path / "sitecustomize.py").write_text(f"import torch\n{damage}\n")
     monkeypatch.syspath_prepend(tmp_path)
