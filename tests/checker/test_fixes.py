@@ -471,6 +471,7 @@ def test_a_finding_that_no_edit_removes_gets_advice(name):
     assert (finding.fix.edits, finding.fix.checked) == ((), False)
 
 
+@pytest.mark.slow
 def test_pasting_one_fix_after_another_ends_at_safe_or_at_advice_on_a_buffers_life():
     started, ended = Counter(), Counter()
     for seed in range(250):

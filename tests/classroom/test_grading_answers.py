@@ -202,6 +202,7 @@ def test_real_code_that_does_none_of_the_work_earns_nothing_for_being_safe(marke
 
 @pytest.mark.parametrize("second", ["x", "y"])
 @pytest.mark.parametrize(("answers", "shares"), [((1, 2), [1, 1]), ((2, 1), [0, 0])])
+@pytest.mark.sweep(every=4)
 def test_names_that_a_lab_uses_again_keep_its_exercises_apart(
     marker, tmp_path, second, answers, shares
 ):
