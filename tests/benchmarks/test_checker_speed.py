@@ -1,3 +1,5 @@
+import pytest
+
 import lablib
 from tools.bench.checker_speed import STREAMS, checker_speed, pipeline, wide_programs
 
@@ -8,6 +10,7 @@ def test_the_benchmarks_programs_are_what_their_rows_call_them():
     assert len({call.stream for call in safe.calls if call.op == "launch"}) == STREAMS
 
 
+@pytest.mark.slow
 def test_there_is_a_row_of_samples_for_each_program_and_size():
     rows = checker_speed(sizes=(50, 101), width=40, repeats=2)
     assert [(row["program"], row["calls"], len(row["check_ms"])) for row in rows[:4]] == [

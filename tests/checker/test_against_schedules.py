@@ -39,6 +39,7 @@ def lifetime_faults(program):
 
 
 @each_mix
+@pytest.mark.sweep(every=3)
 def test_the_verdict_and_the_findings_are_those_of_the_search(mix):
     @seeded
     @given(MIXES[mix])

@@ -65,6 +65,7 @@ def lines_run(program):
         lambda ranges: checker_speed.registrations(ranges, unregisters=False),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_four_times_the_streams_or_registrations_take_about_four_times_the_work(make):
     assert lines_run(make(400)) < 5 * lines_run(make(100))
 

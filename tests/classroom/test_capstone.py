@@ -142,6 +142,7 @@ def test_the_times_name_an_unsafe_pipeline_and_one_that_has_no_run():
     assert "not drawn: other" in alt
 
 
+@pytest.mark.slow
 def test_before_and_after_opens_on_the_learners_repair_and_keeps_the_other_timelines():
     lab = SHIPPED.lab("08")
     starter = next(cell for cell in lab.notebook.cells if "def my_pipeline" in cell.source)

@@ -181,6 +181,7 @@ def solution(number):
 
 
 @pytest.mark.parametrize("number", EXERCISES)
+@pytest.mark.sweep(every=4)
 def test_the_starter_fails_for_the_labs_own_reason_and_the_solution_passes(hint, number):
     starter = [cell for cell in SHIPPED.lab(number).cells if "exercise" in cell.tags][-1]
     assert EXERCISES[number][2] in hint(number, definition(number, starter.source))

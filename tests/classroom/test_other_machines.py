@@ -134,6 +134,7 @@ def copies_take_turns(request, value):
             free_at = row[4]
 
 
+@pytest.mark.slow
 def test_with_one_copy_engine_the_pipelines_stay_right():
     double = Double(copies_take_turns, {"AsyncEngineCount": 1})
     pageable, capstone = Taken("02", double), Taken("08", double)

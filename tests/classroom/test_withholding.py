@@ -220,6 +220,7 @@ def test_a_bad_setting_is_named(course, mine, capsys, settings):
     assert "course.toml" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_edited_copy_of_a_shipped_lab_is_judged_by_its_own_experiment(tmp_path, mine):
     cells = SHIPPED.lab("03").notebook.cells[:6]
     wait = ("# room for one more call", "gpu.check(rt.cudaStreamSynchronize(0))")
@@ -266,6 +267,7 @@ def test_a_notebook_from_another_course_does_not_take_a_copy_over(course, mine, 
     assert workspace.Origin.of(mine) == workspace.Origin()
 
 
+@pytest.mark.slow
 def test_a_copy_stays_with_its_course_even_after_that_has_moved(course, mine, tmp_path):
     start(mine, "--course", course, "--no-solutions")
     before = everything_in(mine)

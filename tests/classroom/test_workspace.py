@@ -182,6 +182,7 @@ def test_an_installation_without_labs_says_so(tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("sign", ["SIGKILL", "SIGTERM", "SIGHUP"])
+@pytest.mark.sweep(every=3)
 def test_the_next_run_clears_the_draft_of_a_killed_one(tmp_path, sign):
     source = f"""
 import os, signal

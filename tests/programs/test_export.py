@@ -19,6 +19,7 @@ def test_the_sample_is_safe_and_makes_every_sort_of_call():
 
 @pytest.mark.skipif(NVCC is None, reason="nvcc is not on PATH")
 @pytest.mark.parametrize("sample", [every_call, awkward_names, empty])
+@pytest.mark.sweep(every=3)
 def test_nvcc_builds_the_export_without_a_warning(sample, tmp_path):
     source = tmp_path / "program.cu"
     source.write_text(sample().to_cuda(), encoding="utf-8")

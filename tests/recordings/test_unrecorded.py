@@ -48,6 +48,7 @@ def own(*lines):
         ("08", SYNCHRONIZE, "safe", "earlier_work_ms=20) as it was before your edit"),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_an_edit_gets_a_verdict_an_order_and_the_nearest_result(number, edit, verdict, nearest):
     result = edited(number, *edit)
     text = repr(result)

@@ -160,6 +160,7 @@ def test_everything_is_put_back(error):
     assert torch.ones(1).device == torch.get_default_device() == torch.device("cpu")
 
 
+@pytest.mark.slow
 def test_pytorch_is_imported_only_by_the_user_and_outside_the_limits():
     code = """
 import sys, lablib

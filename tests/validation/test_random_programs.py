@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 import lablib
 from lablib import MiB
 from streamsan.program.calls import CALLS
@@ -7,6 +9,7 @@ from streamsan.validation.escapes import why_it_escaped
 from streamsan.validation.random_programs import random_program, streams_used
 
 
+@pytest.mark.slow
 def test_a_thousand_programs_have_the_mixture_that_verify_claims():
     programs = [random_program(seed) for seed in range(1000)]
     verdicts = Counter(lablib.check(program).verdict for program in programs)
