@@ -376,8 +376,12 @@ def compute(
     outputs: list[ndarray | None] = []
     result = _wrap(run(), () if is_ufunc else inputs, outputs)
     if writes := [output._use for output in outputs if output is not None and output.size]:
-        if not is_product:
-            _note_layout(reads, writes, is_chosen_here=not is_plain)
+        has_cpu_layout = not is_plain  # NumPy has chosen the layout, here or for an input.
+        for use in reads:
+            has_cpu_layout |= use.block.has_cpu_layout
+        if has_cpu_layout and not is_product:
+            for use in writes:
+                use.block.has_cpu_layout = True
         stream, again = number_of(), None
         if stream in state.now.captures:
             again = partial(_run_again, run, [None if o is None else o._values for o in outputs])
@@ -385,16 +389,6 @@ def compute(
             fields["workspace"] = _workspace(is_plain, kept, outputs)
         state.now.queue("launch", stream, reads, writes, again, **fields)
     return result
-
-
-def _note_layout(reads: list[Use], writes: list[Use], is_chosen_here: bool) -> None:
-    """Marks results whose order of elements NumPy has chosen, in this call or for an input."""
-    has_cpu_layout = is_chosen_here
-    for use in reads:
-        has_cpu_layout |= use.block.has_cpu_layout
-    if has_cpu_layout:
-        for use in writes:
-            use.block.has_cpu_layout = True
 
 
 def _workspace(is_plain: bool, kept: Kept | None, results: Sequence[ndarray | None]) -> list[Use]:
@@ -501,7 +495,7 @@ def array(
         return result[(None,) * (ndmin - obj.ndim)] if ndmin > obj.ndim else result
     if hasattr(obj, "__cuda_array_interface__"):
         state.now.log.stop("An array of another GPU library is not followed.")
-    parts = arrays_in(obj)
+    parts = _arrays_in(obj)
     if any(isinstance(part, ndarray) for part in parts):
         result = compute(np.array, (obj, dtype), {"ndmin": ndmin})
     else:
@@ -511,11 +505,11 @@ def array(
     return result
 
 
-def arrays_in(obj: Any) -> list[Any]:
+def _arrays_in(obj: Any) -> list[Any]:
     """What nested lists hold, apart from numbers."""
     if not isinstance(obj, list | tuple):
         return [obj]
-    return [part for item in obj if not isinstance(item, SCALARS) for part in arrays_in(item)]
+    return [part for item in obj if not isinstance(item, SCALARS) for part in _arrays_in(item)]
 
 
 def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> ndarray:

@@ -36,8 +36,7 @@ def kernel(name: str, function: Function, kept: Kept | None = None) -> Function:
         out = args[0] if changes_first else kwargs.get("out")
         if out is not None and not isinstance(out, ndarray):
             raise TypeError(f"Unsupported type {type(out)}")
-        given = () if short in names.TAKE_NUMPY else arrays.arrays_in((*args, *kwargs.values()))
-        if any(isinstance(value, np.ndarray) and value.ndim for value in given):
+        if short not in names.TAKE_NUMPY and any(map(_is_on_host, (*args, *kwargs.values()))):
             state.now.log.not_followed(f"{name} is given a NumPy array, which CuPy may refuse.")
         if short in names.UPLOAD_NUMPY:
             args = tuple(map(_on_device, args))
@@ -72,6 +71,12 @@ def _ravel(a: Any, order: Any = "C") -> Any:
 
 def _meshgrid(*vectors: Any, **options: Any) -> Any:
     return list(vectors) if len(vectors) == 1 else np.meshgrid(*vectors, **options)
+
+
+def _is_on_host(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_on_host, value))
+    return isinstance(value, np.ndarray) and value.ndim > 0
 
 
 def _on_device(value: Any) -> Any:
