@@ -75,6 +75,7 @@ def test_an_answer_has_only_the_files_that_learners_got(week):
 
 
 @pytest.mark.filterwarnings("ignore:Object of type")  # nbgrader's own use of SQLAlchemy.
+@pytest.mark.slow
 def test_nbgraders_own_command_confines_too(week):
     notes = week.parent / "notes.txt"
     hand_in(week, "writes", f"open({str(notes)!r}, 'w')")

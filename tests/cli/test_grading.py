@@ -139,7 +139,6 @@ large.mark(mine)
 
 
 @pytest.mark.filterwarnings("ignore:Object of type")  # nbgrader's own use of SQLAlchemy.
-@pytest.mark.slow
 def test_an_own_lab_is_marked_against_the_instructors_files_by_nbgrader_too(tmp_path):
     write_lab(tmp_path / "course", code(OWN))
     root = tmp_path / "week"

@@ -56,6 +56,7 @@ def test_a_cuda_build_runs_live_and_is_loaded_only_when_needed(install):
     ],
     ids=["absent", "CPU build", "old driver", "crash"],
 )
+@pytest.mark.sweep(every=2)
 def test_any_other_gives_the_recording_and_says_why(install, source, said, monkeypatch, capsys):
     install(source)
     result = in_torch()

@@ -47,6 +47,7 @@ def test_verdict_and_lines(traced, case):
 
 
 @pytest.mark.parametrize("step", STEPS.splitlines())
+@pytest.mark.sweep(every=4)
 def test_a_step_waits_as_often_as_on_a_gpu(traced, step):
     """Each line has the waits by the CPU and by streams, some set-up, and after `=>` the step.
 

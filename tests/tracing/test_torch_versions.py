@@ -171,6 +171,7 @@ def test_a_hook_that_fails_on_a_later_version_is_told_even_if_caught(
     assert reason.endswith(GET_WORKING_TORCH)
 
 
+@pytest.mark.slow
 def test_a_hook_that_cannot_be_imported_leaves_pytorch_usable(tmp_path):
     code = """
 import sys, lablib
