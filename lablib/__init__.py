@@ -1,6 +1,6 @@
 """GPU Memory Lab: predict, reproduce and repair CUDA memory faults, with or without a GPU."""
 
-from lablib.api import check, run, trace
+from lablib.api import check, play, run, trace
 from lablib.errors import LabError
 from lablib.loading.load import load_file
 from lablib.notebook import set_up_ipython
@@ -20,6 +20,7 @@ __all__ = [
     "check",
     "experiment",
     "load_file",
+    "play",
     "program",
     "run",
     "trace",

@@ -1,4 +1,4 @@
-"""`lablib.check` and `lablib.run`: the checker's and the runner's answers, with their pictures.
+"""`lablib.check`, `play` and `run`: the checker's and the runner's answers, with their pictures.
 
 The drawing code is loaded only when a notebook asks for a picture.
 """
@@ -29,14 +29,41 @@ class Checked(Report):
         return order(self)
 
     @property
-    def _lacks_torch(self) -> bool:
+    def lacks_torch(self) -> bool:
         return not self.findings and any(isinstance(gap, NoTorch) for gap in self.program.gaps)
 
     def __repr__(self) -> str:
-        return f"No verdict. {NO_TORCH}" if self._lacks_torch else super().__repr__()
+        return f"No verdict. {NO_TORCH}" if self.lacks_torch else super().__repr__()
 
     def _ipython_display_(self) -> None:
-        _display(self, None if self._lacks_torch else self.picture)
+        _display(self, None if self.lacks_torch else self.picture)
+
+
+class Player:
+    """A program as a game. Its output needs no kernel, and is a picture where no script may run."""
+
+    def __init__(self, report: Checked) -> None:
+        self.report = report
+
+    def __repr__(self) -> str:
+        if self.report.lacks_torch:
+            return f"Nothing to play. {NO_TORCH}"
+        if not self.report.game.steps:
+            gaps = self.report.program.gaps
+            why = gaps[0].reason if gaps else "The program queues no work, and touches no memory."
+            return f"Nothing to play. {why}"
+        return f"The player for {self.report.program.name}. Show it in a notebook to play."
+
+    def _ipython_display_(self) -> None:
+        from lablib.views.picture import bundle, display_bundle, show
+        from streamsan.play.element import element, script
+
+        if self.report.lacks_torch or not self.report.game.steps:
+            show(repr(self))
+            return
+        data, metadata = bundle("", self.report.picture)
+        data["text/html"] = element(self.report.game, data["text/html"]) + script()
+        display_bundle((data, metadata))
 
 
 class Observed(Run):
@@ -68,6 +95,11 @@ def _display(answer: Any, picture: "Picture | None") -> None:
 def check(program: Program) -> Checked:
     """What CUDA promises about a program. Needs no GPU, and does not raise on a faulty one."""
     return Checked(program)
+
+
+def play(program: Program) -> Player:
+    """Be the GPU: choose the order of a program's steps, and win by causing a wrong read."""
+    return Player(Checked(program.program if isinstance(program, Report | Run) else program))
 
 
 def run(program: Program, trials: int = DEFAULT_TRIALS) -> Observed:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from lablib.api import Observed, check, run
+from lablib.api import Observed, Player, check, play, run
 from lablib.classroom.marking.guard import Caller, Function, guarded, naming
-from lablib.errors import LabError
+from lablib.errors import BadType, LabError
 from lablib.views.picture import Picture, show
 from streamsan.program.model import Program
 
@@ -29,6 +29,14 @@ class Exercise:
         """A wrong answer gets a hint and raises nothing, so the notebook runs on."""
         mark = self.judge(answer)
         return mark if mark.program is None else replace(mark, observed=_observe(mark.program))
+
+    def play(self, answer: Any) -> Player:
+        """The player for an answer, in which its author can try to make it go wrong."""
+        if not isinstance(answer, Program) and not hasattr(answer, "to_cuda"):
+            raise BadType(
+                "This answer is not a program, so it has no steps to play.", "Use mark(answer)."
+            )
+        return play(answer)
 
     def judge(self, answer: Any) -> "Mark":
         """The mark without the real run."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lablib.api import Player, play
 from lablib.classroom.exercises import Exercise, Hinter, Mark
 from lablib.classroom.marking.caller import last_line, own_part, unsafe_for_caller
 from lablib.classroom.marking.child import describe
@@ -31,7 +32,7 @@ from lablib.classroom.marking.trials import (
     right_parts,
 )
 from lablib.classroom.marking.witness import Witness
-from lablib.errors import LabError, NotRecorded
+from lablib.errors import BadValue, LabError, NotRecorded
 from lablib.installation import has_torch
 from lablib.recordings.backend import obtain
 from lablib.recordings.result import Result
@@ -44,13 +45,14 @@ from streamsan.program.packages import is_own
 from streamsan.torch_versions import NO_TORCH
 from streamsan.trace.current import Options, log_cpu_work
 from streamsan.trace.device import Tamper
-from streamsan.trace.gaps import CallLimit, MemoryLimit, NoCudaCall, TimeLimit
+from streamsan.trace.gaps import CallLimit, MemoryLimit, NoCudaCall, NoTorch, TimeLimit
 from streamsan.trace.limits import limits
 from streamsan.trace.run import trace_function
 from streamsan.units import counted, format_ms
 from streamsan.wording import shortened
 
 CASES = 3
+_NOWHERE = Site("", 0, "")
 LIMITS: dict[str, Any] = {"seconds": 5, "calls": 2000}
 _OVERRUNS: dict[type[Gap], str] = {
     TimeLimit: "does not return",
@@ -170,6 +172,18 @@ class TracedExercise(Exercise):
             return mark
         except LabError as error:
             return replace(mark, real_failure=error.cause)
+
+    def play(self, answer: Any) -> Player:
+        """The player for the first case in which the answer is not safe, or else for case 0."""
+        if self.tensors and not has_torch():
+            return play(Program(self.title, (), (), (), (), gaps=(NoTorch(NO_TORCH, _NOWHERE),)))
+        try:
+            runs = [self._trace(answer, self.inputs(n), Tamper(), True).worst for n in range(CASES)]
+        except _Unfinished as unfinished:
+            raise BadValue(str(unfinished), "Mend that, and then play it.") from None
+        end = last_line(answer)
+        programs = [program for run in runs for program in (own_part(run, end), run)]
+        return play(next((each for each in programs if Report(each).findings), programs[0]))
 
     def judge(self, answer: Any) -> TracedMark:
         """The mark without the real run."""

@@ -25,6 +25,7 @@ from lablib import settings
 from lablib.api import check
 from lablib.cli.terminal import say
 from lablib.errors import BadValue, LabError
+from streamsan.play.page import page, report_page
 from streamsan.program.packages import is_own
 from streamsan.units import GiB
 
@@ -55,6 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--repeat", action="store_true", help="run it again even if it writes files or the like"
     )
     parser.add_argument("--json", type=settings.path, metavar="FILE", help="also write JSON there")
+    parser.add_argument(
+        "--html",
+        type=settings.path,
+        metavar="FILE",
+        help="also write a page there, with the player",
+    )
     for name, metavar, limit in (
         ("seconds", "S", "the longest that the script may run (default: 30, more for PyTorch)"),
         ("memory", "GIB", "the most memory that it may take, in GiB (default: 4)"),
@@ -69,23 +76,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     try:
+        _require_own_files(options)
         _require_script(options.script)
-        if options.json and options.json.exists() and options.json.samefile(options.script):
-            options.json = None
-            raise BadValue("--json names the script itself.", "Give it another file.")
         answer = _check_in_child(options)
-        say(answer.pop("report"))
+        say(report := answer.pop("report"))
     except LabError as error:
         print(f"lablib: {error.cause}\n{error.remedy}", file=sys.stderr)
-        answer = _not_checked(error.cause, options.script, 0)
+        answer, report = _not_checked(error.cause, options.script, 0), f"incomplete: {error}"
+    html = answer.pop("page", None)
+    if options.html and html is None:
+        html = page(options.script.name, report)
+    is_written = _write(options.json, json.dumps(answer, indent=2) + "\n")
+    is_written &= _write(options.html, html)
+    return _STATUS.get(answer["verdict"], 1) if is_written else 2
+
+
+def _require_own_files(options: argparse.Namespace) -> None:
+    """Refuse to write over the script, or one output over the other. Then nothing is written."""
+    taken = {"the script itself": options.script}
+    for flag, path in {"--json": options.json, "--html": options.html}.items():
+        for what, other in taken.items() if path else ():
+            is_link = path.exists() and other.exists() and path.samefile(other)
+            if is_link or path.resolve() == other.resolve():
+                options.json = options.html = None
+                raise BadValue(f"{flag} names {what}.", "Give it another file.")
+        if path:
+            taken[f"the file of {flag}"] = path
+
+
+def _write(path: Path | None, text: str) -> bool:
+    """False if a file was asked for, and cannot be written."""
     try:
-        if options.json:
-            options.json.parent.mkdir(parents=True, exist_ok=True)
-            options.json.write_text(json.dumps(answer, indent=2) + "\n", encoding="utf-8")
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
-        print(f"lablib: {options.json} cannot be written: {error.strerror}.", file=sys.stderr)
-        return 2
-    return _STATUS.get(answer["verdict"], 1)
+        print(f"lablib: {path} cannot be written: {error.strerror}.", file=sys.stderr)
+        return False
+    return True
 
 
 def _require_script(path: Path) -> None:
@@ -118,6 +146,7 @@ def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         job = {"script": str(options.script), "arguments": options.arguments}
         job |= {"limits": limits, "folder": folder, "parent": os.getpid()}
+        job["wants_page"] = bool(options.html)
         status = subprocess.call([sys.executable, "-P", "-c", _CHILD, json.dumps([sys.path, job])])
         answer, stack = Path(folder, "answer.json"), Path(folder, "stack.txt")
         if answer.exists():
@@ -154,7 +183,12 @@ def _watch(parent: int) -> None:
 
 
 def check_here(
-    script: str, arguments: list[str], limits: dict[str, Any], folder: str, parent: int
+    script: str,
+    arguments: list[str],
+    limits: dict[str, Any],
+    folder: str,
+    parent: int,
+    wants_page: bool,
 ) -> None:
     """Runs in the child. Writes the answer into `folder`, or else the stack at which it died."""
     _end_with(parent)
@@ -174,7 +208,8 @@ def check_here(
         traceback.print_exception(error, file=sys.__stderr__)
     report = check(program)
     if os.getpid() == process:  # A process that the script forked gets here too.
-        text = json.dumps(report.as_data() | {"report": repr(report)})
+        html = report_page(report) if wants_page else None
+        text = json.dumps(report.as_data() | {"report": repr(report), "page": html})
         Path(folder, "answer.json").write_text(text, encoding="utf-8")
     if threading.active_count() > 1:  # A thread that the script left behind might never end.
         sys.stdout.flush()

@@ -94,8 +94,8 @@ class _Replacements:
 
     def memset(self, address: int, value: int, size: int) -> None:
         use = self._log.pointer(address, size)
-        self._log.add("host_write", writes=[use])
         use.block.fill(use.region.lo, use.region.hi, value & 0xFF)
+        self._log.library_write(use)
 
     def host_array(self, ptr: int, size: int, owner: object = None) -> Any:
         view = self._log.pointer(int(ptr), size)

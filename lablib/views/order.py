@@ -9,16 +9,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 from matplotlib.path import Path
 
-from lablib.views.picture import Drawing, view, wrapped
-from lablib.views.steps import CPU, Layout, Step, noun
-from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, blank, filled, heading
+from lablib.views.picture import Drawing, Picture, view, wrapped
+from lablib.views.steps import CPU, Layout, Step
+from lablib.views.still import still
+from lablib.views.style import FAINT, INK, LABEL_BOX, PAGE, blank, filled, heading
+from streamsan.check.labels import short_noun, wait_label, work_label
 from streamsan.check.report import Report
-from streamsan.check.traced import api_name
-from streamsan.program.calls import COPIES, HOST_WAITS, HOST_WORK, Action, Memory
-from streamsan.program.elements import elements, is_unnamed
-from streamsan.program.listing import is_sleep
-from streamsan.program.model import Call, Program, Region
-from streamsan.units import format_size
+from streamsan.program.calls import COPIES, HOST_WAITS, Action, Memory
+from streamsan.program.model import Call, Program
 
 # The axes' units are inches, and y grows downwards.
 _ROW, _GAP, _GUTTER, _MARGIN, _WIDEST = 0.42, 0.13, 0.42, 0.68, 3.3
@@ -28,30 +26,35 @@ _PLAIN: dict[str, Any] = {"facecolor": "white", "edgecolor": INK, "linewidth": 0
 _KERNEL: dict[str, Any] = _PLAIN | {"facecolor": "#dedede"}
 _WAITING: dict[str, Any] = _PLAIN | {"facecolor": "#ece7fa", "edgecolor": _WAIT}
 _MAY_WAIT: dict[str, Any] = _PLAIN | {"edgecolor": _WAIT, "linestyle": ":", "linewidth": 1.2}
-_MOST_NAMED = 4
-"""A line of PyTorch that uses more tensors than this is labelled with its text."""
 _LISTED = 6
 """The most items in one of the lists that are given in words."""
 
 Point = tuple[float, float]
 
 
+def order(report: Report, title: str = "", note: str = "") -> Picture:
+    """The order that goes wrong, or with no finding all that CUDA allows.
+
+    `note` is one more sentence for the heading.
+    """
+    return (still if report.findings else _allowed)(report, title, note)
+
+
 @view
-def order(report: Report, title: str = "", note: str = "") -> Drawing:
-    """Draw the order that CUDA allows. `note` is one more sentence for the heading."""
-    layout = Layout(report, most_streams=3) if PAGE.get().is_terse else Layout(report)
+def _allowed(report: Report, title: str, note: str) -> Drawing:
     program = report.program
+    layout = Layout(program, most_streams=3) if PAGE.get().is_terse else Layout(program)
     title = f"{title or f'The order of {program.name}'}: {report.verdict}"
     sentences = [
         "What CUDA allows, not a measurement. Read downwards: each box gives its line, starts as "
         "early as it may, and reaches down to the first step that must follow it. Heights are "
         "not times.",
-        " ".join(filter(None, [_overlaps(layout), _left_out(layout, report), note])),
+        " ".join(filter(None, [_overlaps(layout), _left_out(layout), note])),
     ]
     notes = wrapped("\n".join(sentences), 130)
     if PAGE.get().is_terse:
         opening = "What CUDA allows, not a measurement. Read downwards: each box gives its line."
-        notes = " ".join([opening, _left_out(layout, report), note])
+        notes = " ".join([opening, _left_out(layout), note])
     top = 0.72 + _LINE * len(notes.splitlines())
     height = top + _ROW * layout.rows + 0.5
 
@@ -61,7 +64,7 @@ def order(report: Report, title: str = "", note: str = "") -> Drawing:
     heading(figure, _cut(title, 80))
     _write(axes, 0.1, 0.39 - top, notes, size=8.5, color="0.25", va="top", gid="note")
     chart = _Chart(axes, layout)
-    chart.draw(report)
+    chart.draw()
     if chart.legend:
         figure.legend(
             chart.legend.values(),
@@ -76,7 +79,6 @@ def order(report: Report, title: str = "", note: str = "") -> Drawing:
         f"{title}. What CUDA allows, not a measurement.",
         f"Lanes: {', '.join(_lane_name(program, lane) for lane in layout.lanes)}.",
         _listed("Waits", _waits(layout)),
-        _listed("Findings", [_finding_lines(finding.lines) for finding in report.findings]),
         sentences[1],
     ]
     return figure, " ".join(filter(None, alt_text))
@@ -103,7 +105,7 @@ class _Chart:
         self._room = int((self._width - 0.17) / _CHARACTER * 8 / self._size)
         self.legend: dict[str, Any] = {}
 
-    def draw(self, report: Report) -> None:
+    def draw(self) -> None:
         layout = self._layout
         self._shade_overlaps()
         for lane in layout.lanes:
@@ -117,7 +119,6 @@ class _Chart:
             for source in step.after:
                 if source.lane not in (CPU, step.lane) or self._hands_over(source, step):
                     self._arrow(source, step)
-        self._mark_findings(report)
 
     def _hands_over(self, source: Step, step: Step) -> bool:
         """Whether the CPU touches a buffer and then queues work on it.
@@ -166,7 +167,11 @@ class _Chart:
             self.legend[f"copy, {kind}"] = Patch(**filled(kind))
         else:
             self._outline(step, **look)
-        label = f"{call.site.line}: {_label(self._program, self._layout.labelled[step.call], step)}"
+        if step.works:
+            label = work_label(self._program, self._layout.labelled[step.call])
+        else:
+            label = wait_label(self._program, call, step.waits)
+        label = f"{call.site.line}: {label}"
         if call.op in HOST_WAITS and self._layout.waits_for_nothing(step):
             label = label.replace("waits for", "nothing pending in")
         is_tall = step.bottom - step.top > 1
@@ -211,36 +216,6 @@ class _Chart:
     def _line(self, points: list[Point], **look: Any) -> None:
         self._axes.add_artist(FancyArrowPatch(path=Path(points), mutation_scale=8, **look))
 
-    def _mark_findings(self, report: Report) -> None:
-        """Put each finding's number on its calls, and join those of the first finding."""
-        by_call = {step.call: step for step in reversed(self._layout.steps)}
-        numbers: dict[Step, list[int]] = {}
-        for number, finding in enumerate(report.findings, 1):
-            ends = [by_call[access.call] for access in finding.accesses if access.call in by_call]
-            for step in dict.fromkeys(ends):
-                numbers.setdefault(step, []).append(number)
-            if number == 1 and len(set(ends)) == 2:
-                self._join(*ends)
-        for step, found in numbers.items():
-            box = self._outline(step, fill=False, edgecolor=ALARM, linewidth=2, zorder=3.5)
-            self.legend["findings, in the report's order"] = box
-            tag = {"boxstyle": "round,pad=0.22", "facecolor": ALARM, "edgecolor": "white"}
-            look = {"size": 7, "color": "white", "weight": "bold", "ha": "right", "zorder": 6}
-            x, y = self._side(step, 1) - 0.02, step.top * _ROW
-            _write(self._axes, x, y, ",".join(map(str, found)), bbox=tag, **look)
-
-    def _join(self, first: Step, second: Step) -> None:
-        direction = 1 if second.lane > first.lane else -1
-        y0, y1 = ((step.top + 0.5) * _ROW for step in (first, second))
-        if first.lane == second.lane:
-            x = self._side(first, 1)
-            points = [(x, y0), (x + 0.17, y0), (x + 0.17, y1), (x, y1)]
-        else:
-            points = [(self._side(first, direction), y0), (self._side(second, -direction), y1)]
-        look: dict[str, Any] = {"color": ALARM, "linestyle": (0, (2, 1.2)), "linewidth": 1.8}
-        self._axes.plot(*zip(*points, strict=True), zorder=2.8, **look)
-        self.legend["the first finding"] = Line2D([], [], **look)
-
 
 def _write(axes: Axes, x: float, y: float, text: str, **look: Any) -> None:
     look.setdefault("va", "center")
@@ -255,60 +230,13 @@ def _lane_name(program: Program, lane: int) -> str:
     return "CPU" if lane == CPU else program.streams[lane].name
 
 
-def _label(program: Program, call: Call, step: Step) -> str:
-    def names(buffers: tuple[Region, ...]) -> str:
-        return ", ".join(dict.fromkeys(_buffer_name(program, buffer) for buffer in buffers))
-
-    if not step.works:
-        return _wait_label(program, call, step)
-    if is_sleep(call):
-        return "busy"
-    is_many = not 0 < len(call.buffers) <= _MOST_NAMED or call.api.endswith(".backward")
-    if program.uses_torch and is_many and call.op in ("launch", *COPIES):
-        return call.site.text
-    if call.row.timed:
-        return f"{'busy' if call.row.queued else 'works'} {call.ms:g} ms"
-    if call.op in HOST_WORK:
-        return f"{'reads' if call.reads else 'writes'} {names(call.buffers)}"
-    what = noun(program, call)
-    if call.op in COPIES:
-        return f"{what} {names(call.reads)} → {names(call.writes)}"
-    if call.row.action in (Action.KERNEL, Action.HOST_CODE) and call.buffers:
-        if call.reads == call.writes:
-            return f"{what} updates {names(call.reads)}"
-        uses = (("reads", call.reads), ("writes", call.writes))
-        return f"{what} {', '.join(f'{verb} {names(used)}' for verb, used in uses if used)}"
-    return f"{what} {names(call.buffers)}"
-
-
-def _wait_label(program: Program, call: Call, step: Step) -> str:
-    waits_for, stream = call.row.waits_for, program.streams[call.stream].name
-    awaited = program.events[call.event] if waits_for == "event" else stream
-    if call.api.endswith((".done", "Query", ".query")):
-        return f"finds {awaited} done"
-    if not waits_for:
-        verb = "waits" if step.waits else "may wait"
-        return f"{verb} in {api_name(call) or call.op}"
-    if call.hidden:
-        return f"unasked, waits for {stream}"
-    return "waits for the GPU" if waits_for == "device" else f"waits for {awaited}"
-
-
-def _buffer_name(program: Program, buffer: Region) -> str:
-    allocation = program.allocations[buffer.allocation]
-    if is_unnamed(program, buffer):
-        return "GPU" if allocation.memory is Memory.DEVICE else "host"
-    if program.traced:
-        return elements(program, buffer)
-    offset = format_size(buffer.lo).replace(" ", "\N{NO-BREAK SPACE}")
-    return f"{allocation.name}+{offset}" if buffer.lo else allocation.name
-
-
 def _overlaps(layout: Layout) -> str:
     if not layout.steps:
         return "The program queues no work, and touches no memory."
     program = layout.program
-    pairs = (sorted(noun(program, program.calls[s.call]) for s in p) for p in layout.overlaps())
+    pairs = (
+        sorted(short_noun(program, program.calls[s.call]) for s in p) for p in layout.overlaps()
+    )
     text = _listed("May overlap", [" with ".join(pair) for pair in pairs])
     if not text:
         return "Nothing shown may overlap." if layout.left_out else "Nothing may overlap."
@@ -317,11 +245,10 @@ def _overlaps(layout: Layout) -> str:
     return text
 
 
-def _left_out(layout: Layout, report: Report) -> str:
+def _left_out(layout: Layout) -> str:
     if not layout.left_out:
         return ""
-    where = "the first finding" if report.findings else "the start"
-    return f"Only the calls near {where} are drawn ({layout.left_out:,} left out)."
+    return f"Only the calls near the start are drawn ({layout.left_out:,} left out)."
 
 
 def _waits(layout: Layout) -> list[str]:
@@ -329,7 +256,7 @@ def _waits(layout: Layout) -> list[str]:
 
     def named(step: Step) -> str:
         call = program.calls[step.call]
-        return f"the {noun(program, call) if step.works else 'CPU'} on line {call.site.line}"
+        return f"the {short_noun(program, call) if step.works else 'CPU'} on line {call.site.line}"
 
     return [
         f"{named(step)} waits for {named(source)}"
@@ -337,10 +264,6 @@ def _waits(layout: Layout) -> list[str]:
         for source in step.after
         if source.lane not in (CPU, step.lane)
     ]
-
-
-def _finding_lines(lines: tuple[int, ...]) -> str:
-    return " against ".join(f"line {line}" for line in lines)
 
 
 def _listed(heading: str, items: list[str]) -> str:

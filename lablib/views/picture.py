@@ -192,6 +192,9 @@ def bundle(text: str, picture: Picture | None = None, tone: str | None = None) -
 
 def show(text: str, picture: Picture | None = None, tone: str | None = None) -> None:
     """Put text, and a picture below it, into a notebook."""
-    data, metadata = bundle(text, picture, tone)
-    shown: Any = display
-    shown.display(data, metadata=metadata, raw=True)
+    display_bundle(bundle(text, picture, tone))
+
+
+def display_bundle(output: Bundle) -> None:
+    data, metadata = output
+    display.display(data, metadata=metadata, raw=True)

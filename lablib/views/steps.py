@@ -1,13 +1,11 @@
 """A program's order, as the checker knows it, laid out in lanes and rows."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
 
 from streamsan.check.clocks import Clock, is_ordered_after
 from streamsan.check.ordering import Ordering
-from streamsan.check.report import Report
 from streamsan.check.rules import OBSERVED_RULES, HostWait
 from streamsan.program.calls import HOST_WAITS, QUEUED, Action
 from streamsan.program.elements import is_unnamed
@@ -20,7 +18,6 @@ MAX_CALLS, MAX_STREAMS = 44, 5
 """The most that one picture shows."""
 
 _COPY_WAIT_COPY = ["memcpy_async", "stream_synchronize", "memcpy_async"]
-_NOUNS = {Action.KERNEL: "kernel", Action.FILL: "memset"}
 
 
 @dataclass(eq=False)
@@ -46,13 +43,6 @@ class Step:
         return not (self.waits or self.may_wait)
 
 
-def noun(program: Program, call: Call) -> str:
-    """What an engineer calls it: upload, download, kernel."""
-    if call.row.action is Action.HOST_CODE:
-        return call.row.noun
-    return program.direction(call) or _NOUNS.get(call.row.action, call.op)
-
-
 def _is_shown(call: Call) -> bool:
     """Whether a call gets a box. Set-up and device pointers get none, and events are arrows."""
     row = call.row
@@ -61,7 +51,7 @@ def _is_shown(call: Call) -> bool:
     return not (row.is_set_up or row.action is Action.MAP or is_an_arrow or is_after_the_end)
 
 
-def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
+def _simplified(program: Program) -> dict[int, Call]:
     """The calls by their index. A traced line's kernels are one, and CuPy's own staging is none.
 
     Of a line's many blocking copies, as in `model.cuda()`, only the last is kept, without names.
@@ -72,13 +62,12 @@ def _simplified(program: Program, blamed: set[int]) -> dict[int, Call]:
     for line, group in groupby(enumerate(program.calls), lambda p: kernel_line(program, p[1])):
         run = dict(group)
         if line:
-            kept = blamed & run.keys() or {max(run)}
-            run = dict.fromkeys(kept, folded(program, list(run.values())))
+            run = {max(run): folded(program, list(run.values()))}
         calls |= run
     for index, call in list(calls.items()):
         before = program.calls[max(index - 3, 0) : index]
         is_repeat = program.uses_torch and [each.op for each in before] == _COPY_WAIT_COPY
-        if is_repeat and before[1] == call and not blamed & {index - 3, index - 2}:
+        if is_repeat and before[1] == call:
             del calls[index - 3], calls[index - 2]
             calls[index - 1] = before[2]._replace(reads=(), writes=())
         elif call.op == "host_write" and is_unnamed(program, call.writes[0]):
@@ -90,20 +79,15 @@ class Layout:
     """Places a program's steps in lanes and rows.
 
     Each step starts as early as CUDA allows, and lasts until the first step that must follow. So
-    two steps that share a row may overlap. Of a long program, it holds the calls that are nearest
-    to the first finding, or else to the start.
+    two steps that share a row may overlap. Of a long program, it holds the first calls.
     """
 
-    def __init__(self, report: Report, most_streams: int = MAX_STREAMS) -> None:
-        self._most_streams = most_streams
-        self.program = program = report.program
-        blamed = {access.call for finding in report.findings for access in finding.accesses}
-        simple = _simplified(program, blamed)
+    def __init__(self, program: Program, most_streams: int = MAX_STREAMS) -> None:
+        self.program, simple = program, _simplified(program)
         self.labelled = dict(enumerate(program.calls)) | simple
         """Each call as its box tells it."""
-        wanted = sorted(blamed | {i for i, call in simple.items() if _is_shown(call)})
-        focus = [access.call for finding in report.findings[:1] for access in finding.accesses]
-        chosen = self._choose(wanted, focus)
+        wanted = sorted(index for index, call in simple.items() if _is_shown(call))
+        chosen = self._in_first_streams(wanted[:MAX_CALLS], most_streams)
         self.left_out = len(wanted) - len(chosen)
         so_far = replace(program, calls=program.calls[: max(chosen, default=-1) + 1])
         self._ordering = Ordering(so_far)
@@ -139,19 +123,10 @@ class Layout:
         call = self.program.calls[index]
         return call.stream if call.op in QUEUED else CPU
 
-    def _choose(self, wanted: list[int], focus: list[int]) -> list[int]:
-        """Those of the `wanted` calls that fit in a picture, and are nearest to the `focus`."""
-        centres = [bisect_left(wanted, index) for index in focus] or [0]
-        near = {p for c in centres for p in range(c - MAX_CALLS, c + MAX_CALLS)}
-        chosen: list[int] = []
-        lanes = {CPU}
-        for place in sorted(near, key=lambda p: (min(abs(p - c) for c in centres), p)):
-            if 0 <= place < len(wanted) and len(chosen) < MAX_CALLS:
-                lane = self._lane(wanted[place])
-                if lane in lanes or len(lanes) <= self._most_streams:
-                    lanes.add(lane)
-                    chosen.append(wanted[place])
-        return sorted(chosen)
+    def _in_first_streams(self, indices: list[int], most: int) -> list[int]:
+        """Those of the calls that are the CPU's, or in the first few streams."""
+        lanes = list(dict.fromkeys([CPU, *map(self._lane, indices)]))[: most + 1]
+        return [index for index in indices if self._lane(index) in lanes]
 
     def _steps_of(self, index: int) -> Iterator[Step]:
         ordering, lane = self._ordering, self._lane(index)

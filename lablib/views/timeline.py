@@ -13,8 +13,8 @@ from lablib.errors import BadType
 from lablib.recordings.runs import Run, Timing
 from lablib.views.order import memory_kind, order
 from lablib.views.picture import Drawing, Picture, view
-from lablib.views.steps import noun
 from lablib.views.style import ALARM, FAINT, INK, LABEL_BOX, PAGE, canvas, filled, subtitle, write
+from streamsan.check.labels import short_noun
 from streamsan.check.report import Report
 from streamsan.program.calls import COPIES, HOST_WORK, Action
 from streamsan.program.model import Call, Program
@@ -128,7 +128,7 @@ def _in_a_stream(program: Program, call: Call) -> tuple[str, str, dict[str, Any]
     if call.op not in COPIES:
         label = "kernel" if call.row.action is Action.KERNEL else call.row.noun
         return label, "kernel", _KERNEL
-    kind, label = memory_kind(program, call), noun(program, call).removesuffix("load")
+    kind, label = memory_kind(program, call), short_noun(program, call).removesuffix("load")
     return label, f"copy, {kind}", filled(kind)
 
 

@@ -1,6 +1,6 @@
 """Turns faults and conflicts into findings, each with the rule that explains it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ from streamsan.check.clocks import is_ordered_after, starts_on_cpu
 from streamsan.check.events import ineffective_record
 from streamsan.check.fixes.fixer import Fix, Fixer
 from streamsan.check.fixes.traced_fixer import TracedFixer
+from streamsan.check.game.game import Example, Game, Games
 from streamsan.check.model import Access, Conflict, Fault, Verdict
 from streamsan.check.nouns import noun
 from streamsan.check.ordering import Ordering
@@ -48,6 +49,7 @@ class Finding:
     observed: Rule | None
     _item: Fault | Conflict = field(repr=False, compare=False)
     _fixer: Fixer = field(repr=False, compare=False)
+    _games: Games = field(repr=False, compare=False)
 
     @property
     def accesses(self) -> tuple[Access, ...]:
@@ -73,6 +75,15 @@ class Finding:
     def elements(self) -> str:
         """The same range as the user would write it, such as `x[:, 3]`."""
         return elements(self.program, self.second.buffer, self.accesses[0].buffer)
+
+    @property
+    def game(self) -> Game:
+        return self._games.of(self._item)
+
+    @property
+    def example(self) -> Example:
+        """What a wrong order could read. Traced code is run once more for it, if that is safe."""
+        return self.game.example
 
     @cached_property
     def fix(self) -> Fix:
@@ -102,6 +113,8 @@ class Finding:
         """The finding as a report prints it. Without `checked`, the fix is only the advice."""
         lines = self._traced_opening() if self.program.traced else self._opening()
         prose = wrapped if self.program.traced else str
+        if isinstance(self._item, Conflict) or self.game.has_wrong_read:
+            lines.append(prose(f"  Example: {self.example}"))
         lines.append(prose(f"  Rule: {self.rule.says}"))
         if self.observed is not None:
             label = "Only seen" if self.verdict is Verdict.UNPROMISED else "But seen"
@@ -143,11 +156,13 @@ class Explainer:
     """Makes the findings for `items`. `situations` names the rule of each call."""
 
     def __init__(
-        self, program: Program, situations: Sequence[str], items: Iterable[Fault | Conflict]
+        self, program: Program, situations: Sequence[str], items: Sequence[Fault | Conflict]
     ) -> None:
         self._program, self._calls, self._situations = program, program.calls, situations
         self._blamed = {access.call for item in items for access in item.accesses}
         self._fixer = (TracedFixer if program.traced else Fixer)(program)
+        named = [item.with_names(program) if isinstance(item, Fault) else item for item in items]
+        self._games = Games(program, named)
 
     def fault(self, fault: Fault) -> Finding:
         fault = fault.with_names(self._program)
@@ -191,9 +206,8 @@ class Explainer:
     ) -> Finding:
         first = item.earlier if isinstance(item, Fault) else item.first
         second = item.accesses[-1]
-        return Finding(
-            item.verdict, self._program, first, second, problem, rule, observed, item, self._fixer
-        )
+        facts = item.verdict, self._program, first, second, problem, rule, observed
+        return Finding(*facts, item, self._fixer, self._games)
 
     @cached_property
     def _seen(self) -> Ordering:

@@ -1,5 +1,6 @@
 """The order of all the calls of a finished program, for pictures, marking and fixes."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from streamsan.check.clocks import Clock, is_ordered_after, starts_on_cpu
@@ -14,7 +15,9 @@ class Ordering:
     """Keeps the clocks of every call of a scan, so that any two calls can be compared.
 
     `issued[i]` is what the CPU knows as it makes call `i`, and `issued[-1]` what it knows at the
-    end. `started[i]` is what precedes the call's effect; queued work counts itself in.
+    end. `entered[i]` is what the call's own thread knows as it makes it. `started[i]` is what
+    precedes the call's effect; queued work counts itself in. For a copy that may read its source
+    ahead of that, `source_clocks[i]` is what precedes the read.
     """
 
     def __init__(self, program: Program, basis: Basis = Basis.PROMISED) -> None:
@@ -23,7 +26,9 @@ class Ordering:
         self.program, self.calls = program, program.calls
         self.situations, self.faults = scan.situations, scan.faults
         self.issued = [clocks.host]
+        self.entered: list[Clock] = []
         self.started: list[Clock] = []
+        self.source_clocks: dict[int, Clock] = {}
         self._host_waits = host_waits(basis)
         self._accesses: list[tuple[Access, Site, Clock, int | None]] = []
         self._known_to_all: list[Clock] = []
@@ -32,12 +37,23 @@ class Ordering:
             for access, before, stream, reuses in scan.add(call):
                 self._accesses.append((access, call.site, before, stream))
                 self._reuses += reuses
+                if before is not clocks.started:
+                    self.source_clocks[access.call] = before
+            self.entered.append(clocks.issued)
             self.issued.append(clocks.host)
             self.started.append(clocks.started)
             self._known_to_all.append(clocks.known_to_all)
 
     def host_wait(self, index: int) -> HostWait | None:
         return self._host_waits.get(self.situations[index])
+
+    def accesses_of(self, index: int) -> list[Access]:
+        """A call's accesses to memory that is still allocated."""
+        first, past = (
+            bisect_left(self._accesses, call, key=lambda timed: timed[0].call)
+            for call in (index, index + 1)
+        )
+        return [access for access, *_ in self._accesses[first:past]]
 
     def starts_on_cpu(self, access: Access) -> bool:
         return starts_on_cpu(self.calls[access.call], access)

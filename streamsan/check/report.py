@@ -1,5 +1,6 @@
 """The checker's answer."""
 
+import textwrap
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,10 @@ from streamsan.check.advice import needless_waits
 from streamsan.check.analysis import worst_findings
 from streamsan.check.collector import collector_paused
 from streamsan.check.findings import Finding
+from streamsan.check.game.game import Game, Games
 from streamsan.check.hidden_waits import HiddenWait, describe_waits, hidden_waits
 from streamsan.check.model import Verdict
-from streamsan.check.traced import both_lines
+from streamsan.check.traced import both_lines, wrapped
 from streamsan.program.model import Program, Site, require_program
 from streamsan.units import counted
 
@@ -47,6 +49,11 @@ class Report:
         """
         is_judged = self.verdict is Verdict.SAFE and not self.program.traced
         return needless_waits(self.program) if is_judged else []
+
+    @cached_property
+    def game(self) -> Game:
+        """The program as the player shows it, around its worst finding."""
+        return self.findings[0].game if self.findings else Games(self.program, []).of(None)
 
     @cached_property
     def _waits(self) -> dict[Site, HiddenWait]:
@@ -122,7 +129,10 @@ class Report:
 
     def _brief(self, finding: Finding) -> str:
         sites = [self.program.calls[access.call].site for access in finding.accesses]
-        return f"    {finding.verdict} ({finding.elements}): {both_lines(sites)}"
+        heading = f"    {finding.verdict} ({finding.elements}): {both_lines(sites)}"
+        if not finding.game.has_wrong_read:
+            return heading
+        return f"{heading}\n{textwrap.indent(wrapped(finding.example.text), '      ')}"
 
 
 def _finding_data(finding: Finding) -> dict[str, Any]:
@@ -136,6 +146,7 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
         "problem": finding.problem,
         "elements": finding.elements,
         "sites": [_place(finding.program.calls[access.call].site) for access in finding.accesses],
+        "example": finding.example._asdict(),
         "fix": {
             "text": fix.text if fix else finding.advice,
             "checked": bool(finding.checked_fix),

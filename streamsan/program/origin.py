@@ -13,7 +13,7 @@ import mmap
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from enum import Enum
@@ -86,13 +86,27 @@ class Edited(NamedTuple):
     former: list[int]
 
 
-class Retrace(NamedTuple):
-    """How to trace a program again with some files edited. `run` gives the new program.
+BEFORE_ANY_CALL = -1
 
+
+class Moment(NamedTuple):
+    """Bytes `lo` to `hi` of an allocation, just after a call."""
+
+    call: int
+    allocation: int
+    lo: int
+    hi: int
+
+
+class Retrace(NamedTuple):
+    """How to trace a program again. `run` gives the program of edited files.
+
+    `values` repeats the run that gave a program, and gives the bytes of the moments that are known.
     `seconds` is how long the trace took, and `texts` holds a script as it was run.
     """
 
     run: Callable[[Mapping[str, Edited]], Any]
+    values: Callable[[Any, Iterable[Moment]], Mapping[Moment, Any]]
     seconds: float
     texts: Mapping[str, str]
 

@@ -14,6 +14,7 @@ from streamsan.trace.gaps import CallLimit, NotFollowed
 from streamsan.trace.memory import AddressSpace, Block, Use
 from streamsan.trace.naming import Handle, Names, is_all
 from streamsan.trace.sites import Sites
+from streamsan.trace.snapshots import Snapshots
 
 
 class CallLog:
@@ -60,6 +61,8 @@ class CallLog:
         """Is called before values of a kernel that could not be run get into host memory."""
         self.on_figure: Callable[[], None] = lambda: None
         """Is called before the code gets a time or another figure that the trace makes up."""
+        self.snapshots: Snapshots | None = None
+        """Only a run that is made for its values has these."""
         self._thread = get_ident()
         self._cpu_calls: dict[tuple[str, int, int, int], int] = {}
         """The CPU's accesses since the last CUDA call, which a later one may be merged with."""

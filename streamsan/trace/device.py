@@ -253,6 +253,7 @@ class Gpu:
                 self.host_functions.run(run, stream)
             self.log.add(op, stream, list(read), list(written), **self._replayed)
             self._note_queued(stream, read, written)
+            self.log.note_computed(list(read), list(written))
         else:
             if self._replayed:
                 fields |= self._replayed
@@ -268,6 +269,8 @@ class Gpu:
             for block, region in () if as_bytes else writes:
                 if block.fills:
                     block.change(region.lo, region.hi)
+            if self.log.snapshots:
+                self.log.note_computed(reads, writes)
 
     def _note_queued(self, stream: int, reads: Iterable[Use], writes: Iterable[Use]) -> None:
         for use in reads:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial, partialmethod
 from itertools import groupby, repeat
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
@@ -21,6 +22,7 @@ from streamsan.trace.effects import Pending
 from streamsan.trace.host import is_buffer, read, read_all, unpacked
 from streamsan.trace.limits import tick
 from streamsan.trace.rewrite import is_gpu_library
+from streamsan.trace.snapshots import as_if_updated
 
 __all__ = ["operator", "read", "read_all", "tick", "unpacked"]
 
@@ -121,11 +123,13 @@ def searched(item: Any, container: Any) -> tuple[Any, Any]:
     return container, item
 
 
-def updating(target: Any, value: Any) -> Any:
-    """Comes before `target += value` and its kin."""
+def updating(target: Any, value: Any, operation: str) -> Any:
+    """Comes before `target += value` and its kin. `operation` is its name in `operator`."""
     if is_buffer(type(target)):
         read_all((target, value))
-        host.write(target)
+        is_wanted = host.log.snapshots and host.log.watched(target)
+        with as_if_updated(target, value, operation) if is_wanted else nullcontext():
+            host.write(target)
     elif is_buffer(type(value)):
         operands(target, value)
     return value
@@ -197,7 +201,7 @@ class _Updated(list[Any]):
     """Takes a buffer's place for one operator that works in place."""
 
     def apply(self, operation: Callable[[Any, Any], Any], value: Any) -> Any:
-        return operation(self[0], updating(self[0], value))
+        return operation(self[0], updating(self[0], value, operation.__name__))
 
 
 def _updated(value: Any) -> Any:

@@ -7,7 +7,7 @@ watches the CPU's own accesses. This top layer adds those accesses to the calls 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
@@ -50,15 +50,31 @@ class Log(MemoryLog):
             return
         key = op, block.number, identity(self.site()), get_ident()
         index = self._cpu_calls.get(key)
-        if self.finished or (index is not None and self._merge(index, region)):
+        if self.finished:
             return
-        if op == "host_read":
-            self.add(op, reads=[use])
-        else:
-            self.add(op, writes=[use])
-        self._cpu_calls[key] = len(self.calls) - 1
-        if (thread := self.calls[-1].thread) is not None:
-            self._threads_accesses[block].setdefault(thread, []).append(len(self.calls) - 1)
+        if index is None or not self._merge(index, region):
+            if op == "host_read":
+                self.add(op, reads=[use])
+            else:
+                self.add(op, writes=[use])
+            self._cpu_calls[key] = index = len(self.calls) - 1
+            if (thread := self.calls[-1].thread) is not None:
+                self._threads_accesses[block].setdefault(thread, []).append(index)
+        if self.snapshots and op == "host_read":
+            self.snapshots.after_cpu_read(region)
+        elif self.snapshots:
+            self.snapshots.after_cpu_write(index, use, len(self.calls) - 1)
+
+    def library_write(self, use: Use) -> None:
+        """Logs that a library has just written host memory on the CPU."""
+        self.add("host_write", writes=[use])
+        if self.snapshots and not self.finished:
+            self.snapshots.after_cpu_write(len(self.calls) - 1, use, len(self.calls) - 1)
+
+    def note_computed(self, reads: Sequence[Use], writes: Sequence[Use]) -> None:
+        """The latest call is queued work, whose values have been computed."""
+        if self.snapshots and not self.finished:
+            self.snapshots.after_call(len(self.calls) - 1, self.calls[-1], reads, writes)
 
     def _merge(self, index: int, region: Region) -> bool:
         """Widens an earlier access to cover a region, if the two touch."""

@@ -129,6 +129,8 @@ class MemoryLog(CallLog):
         except TypeError:
             block.owner = lambda: owner
         self.host.add(block)
+        if self.snapshots:
+            self.snapshots.found(block)
         return block
 
     def memory_from_before(self, address: int, owner: object = None) -> Memory:

@@ -18,6 +18,21 @@ _OPERATORS = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv", "BitXor": "x
 _OPERATORS |= {"BitOr": "or_", "BitAnd": "and_", "NotEq": "ne", "LtE": "le", "GtE": "ge"}
 _OPERATORS |= {"In": "contains", "NotIn": "contains"}
 """The functions in `operator` that are not named as their syntax nodes are."""
+_IN_PLACE: dict[type[ast.operator], str] = {
+    ast.Add: "iadd",
+    ast.Sub: "isub",
+    ast.Mult: "imul",
+    ast.MatMult: "imatmul",
+    ast.Div: "itruediv",
+    ast.FloorDiv: "ifloordiv",
+    ast.Mod: "imod",
+    ast.Pow: "ipow",
+    ast.LShift: "ilshift",
+    ast.RShift: "irshift",
+    ast.BitAnd: "iand",
+    ast.BitOr: "ior",
+    ast.BitXor: "ixor",
+}
 _DATA_ATTRIBUTES = ("value", "raw", "ctypes", "__array_interface__")
 _USE_VARIABLES = (
     *(ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Delete, ast.Assert),
@@ -179,7 +194,9 @@ class _Rewriter(ast.NodeTransformer):
     def _AugAssign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Name):
             old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
-            node.value = _hook("updating", node, old, node.value)
+            node.value = _hook(
+                "updating", node, old, node.value, ast.Constant(_IN_PLACE[type(node.op)])
+            )
         else:
             node.target.value = _hook("Holder", node.target, node.target.value)
             node.value = _shown_to("read", node.value)

@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
     ExitStack,
@@ -27,9 +27,11 @@ from pathlib import Path
 from types import MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamsan.check.report import Report
 from streamsan.program.model import Gap, Program, Site
-from streamsan.program.origin import Edited, NotAudited, NotCopied, Retrace, remember
+from streamsan.program.origin import Edited, Moment, NotAudited, NotCopied, Retrace, remember
 from streamsan.torch_versions import NO_TORCH
 from streamsan.trace import hooks, host, interrupts, sources, threads, unfreed
 from streamsan.trace.current import DEFAULTS, Options, only_trace
@@ -39,6 +41,7 @@ from streamsan.trace.log import Log
 from streamsan.trace.outside import Outside
 from streamsan.trace.polls import Polls
 from streamsan.trace.session import Session
+from streamsan.trace.snapshots import Snapshots, unwritten
 from streamsan.trace.undo import Undo
 from streamsan.trace.user_code import UserCode
 
@@ -185,13 +188,28 @@ def _retraceable(code: Code, texts: Mapping[str, str]) -> Outcome:
         fixed = code._replace(options=Options(code.options.limits, edited))
         shown = {**texts, **{file: edit.new for file, edit in edited.items()}}
         with interrupts.held_back(), chdir(folder), _showing(shown):
-            return _worst_run(fixed, _repeat(fixed, Polls())).program
+            return _worst_run(fixed, _repeat(fixed, Polls()))[0].program
+
+    @only_trace()
+    def values(program: Program, wanted: Iterable[Moment]) -> Mapping[Moment, Any]:
+        """None are given if the run goes another way before the last of them."""
+        wanted = list(wanted)
+        snapshots, same = Snapshots(wanted), Polls(polls.slow, polls.stubborn)
+        untampered = code._replace(options=code.options._replace(tamper=None))
+        with interrupts.held_back(), chdir(folder), _showing(texts):
+            repeated = _repeat(untampered, same, snapshots).program
+        end = max((moment.call for moment in wanted), default=0) + 1
+        return snapshots.taken if _accesses(repeated, end) == _accesses(program, end) else {}
 
     began, folder = unpaused_clock(), Path.cwd()
     with interrupts.held_back(), _showing(texts):
-        outcome = _worst_run(code, _run(code, code.first, Polls(), may_act=True))
-    retrace = Retrace(again, unpaused_clock() - began, texts)
+        outcome, polls = _worst_run(code, _run(code, code.first, Polls(), may_act=True))
+    retrace = Retrace(again, values, unpaused_clock() - began, texts)
     return outcome._replace(program=replace(outcome.program, retrace=retrace))
+
+
+def _accesses(program: Program, end: int) -> list[object]:
+    return [(call.op, call.site.line, call.reads, call.writes) for call in program.calls[:end]]
 
 
 @contextmanager
@@ -234,24 +252,24 @@ def _silenced() -> Iterator[None]:
         yield
 
 
-def _worst_run(code: Code, first: Outcome) -> Outcome:
-    """The first outcome, with the program of whichever answers to its polls go worst."""
+def _worst_run(code: Code, first: Outcome) -> tuple[Outcome, Polls]:
+    """The first outcome, with the program of the answers to its polls that go worst, and those."""
     if not first.polled:
-        return first
-    programs, untried, slowest = [first.program], list(first.polled), None
+        return first, Polls()
+    programs, untried, slowest = {Polls(): first.program}, list(first.polled), None
     if not first.program.runs_once:
         for polls, outcome in _slow_runs(code, first.polled):
-            programs.append(outcome.program)
+            programs[polls] = outcome.program
             untried = [site for site in untried if site not in polls.refused]
             if polls.slow is None and not outcome.error:
                 slowest = outcome.program
-    worst = min(programs, key=_rank)
-    runs_once = next((program.runs_once for program in programs if program.runs_once), "")
+    answers, worst = min(programs.items(), key=lambda pair: _rank(pair[1]))
+    runs_once = next((each.runs_once for each in programs.values() if each.runs_once), "")
     gaps = tuple(Gap(_untried(runs_once, code.options.limits), site) for site in untried)
     gaps += first.program.gaps if first.error else worst.gaps
     value = first.program.value
     worst = replace(worst, gaps=gaps, value=value, runs_once=runs_once, slowest=slowest)
-    return first._replace(program=worst)
+    return first._replace(program=worst), answers
 
 
 def _slow_runs(code: Code, polled: tuple[Site, ...]) -> Iterator[tuple[Polls, Outcome]]:
@@ -280,11 +298,11 @@ def _untried(runs_once: str, limits: Limits) -> str:
     return f"{what}, because the code {runs_once}. To allow more runs, {limits.how_to_repeat}."
 
 
-def _repeat(code: Code, polls: Polls) -> Outcome:
+def _repeat(code: Code, polls: Polls, snapshots: Snapshots | None = None) -> Outcome:
     environment = dict(os.environ)
     try:
         with _silenced(), code.again() as given:
-            return _run(code, given, polls, code.may_always_repeat)
+            return _run(code, given, polls, code.may_always_repeat, snapshots)
     finally:
         if os.environ != environment:
             os.environ.clear()
@@ -297,7 +315,9 @@ def _rank(program: Program) -> tuple[int, bool]:
     return list(type(report.verdict)).index(report.verdict), not program.gaps
 
 
-def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
+def _run(
+    code: Code, given: Any, polls: Polls, may_act: bool, snapshots: Snapshots | None = None
+) -> Outcome:
     value = error = None
     limits = code.options.limits
     user = UserCode({code.start.file}, code.options.edited)
@@ -309,6 +329,10 @@ def _run(code: Code, given: Any, polls: Polls, may_act: bool) -> Outcome:
         session.install(outside, code.options)
         if polls.stubborn:
             hooks.known.update(polls.clocks())
+        if snapshots:
+            log.snapshots = snapshots
+            for make in (np.empty, np.empty_like):
+                hooks.known[id(make)] = unwritten(hooks.callee(make))
         with outside.guard:
             try:
                 with enforced(limits), threads.finishing():

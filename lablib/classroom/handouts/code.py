@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lablib.classroom.solutions import MARK
 from lablib.classroom.statements import Statement, needed_for, statements
 
-_SHOWS = re.compile(r"\w+|display\(\w+\)|(timeline|explore|load_lesson)\(.*")
+_SHOWS = re.compile(r"\w+|display\(\w+\)|(timeline|explore|load_lesson|\w+\.play)\(.*")
 _OUR_DECORATORS = re.compile(r"lablib\.|(experiment|program)\b")
 
 

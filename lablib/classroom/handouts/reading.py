@@ -4,6 +4,7 @@ import ast
 import base64
 import functools
 import inspect
+import linecache
 import sys
 import urllib.parse
 from collections.abc import Iterator
@@ -13,13 +14,14 @@ from typing import Any, NamedTuple
 
 import matplotlib.figure
 
-from lablib.api import Checked, Observed, run
+from lablib.api import Checked, Observed, Player, run
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import Lab
 from lablib.classroom.handouts import code, prose
 from lablib.classroom.handouts.figures import Figure, plotted, printed
 from lablib.classroom.observer import Observer
 from lablib.classroom.predictions import Question, Reveal
+from lablib.classroom.statements import statements
 from lablib.errors import LabError
 from lablib.recordings import lookup
 from lablib.recordings.experiments import Experiment
@@ -28,6 +30,7 @@ from lablib.views.order import order
 from lablib.views.picture import Picture
 from lablib.views.timeline import lane_names, working_streams
 from streamsan.check.report import Report
+from streamsan.play.data import lane_name, lanes_of
 from streamsan.program.model import Program
 
 
@@ -53,6 +56,15 @@ class Timeline(NamedTuple):
     figure: Figure
 
 
+class Breakable(NamedTuple):
+    """A program that the learner is to break: its code, its lanes, and a losing order's length."""
+
+    name: str
+    lines: list[code.Line]
+    lanes: list[str]
+    moves: int
+
+
 @dataclass(eq=False)
 class Shown:
     """`section` is its heading, or the last one above. Questions and answers go by their names.
@@ -67,6 +79,7 @@ class Shown:
     answers: dict[str, Answer] = field(default_factory=dict)
     figures: list[Figure] = field(default_factory=list)
     timeline: Timeline | None = None
+    breakable: Breakable | None = None
     ran: set[str] = field(default_factory=set)
     imported: dict[str, code.Listing] = field(default_factory=dict)
 
@@ -131,6 +144,8 @@ def _collect(observer: Observer, cell: Cell) -> Shown:
             shown.questions.append(value.name)
         elif isinstance(value, Reveal):
             shown.answers[value.question.name] = _answer(value, named)
+        elif isinstance(value, Player) and value.report.game.losing_order:
+            shown.breakable = _breakable(value.report)
         shown.figures += _figures(value)
     if "timeline" in cell.tags:
         programs = [*values, *(request.program for request in requests)]
@@ -180,9 +195,21 @@ def _answer(reveal: Reveal, named: dict[str, Any]) -> Answer:
     return Answer(asked.text, list(asked.options), *outcome, names)
 
 
+def _breakable(report: Report) -> Breakable:
+    """Its code is that of the statements, in the cell of its finding, that make its calls."""
+    game, file = report.game, report.program.calls[report.findings[0].second.call].site.file
+    source = "".join(linecache.getlines(file))
+    used = {step.site.line - 1 for step in game.steps if step.site.file == file}
+    own = [statement for statement in statements(source) if used.intersection(statement.lines)]
+    lanes = [lane_name(game, lane) for lane in lanes_of(game.steps)]
+    return Breakable(report.program.name, code.listing(source, own), lanes, len(game.story[0]))
+
+
 def _figures(value: Any) -> Iterator[Figure]:
     if isinstance(value, Picture):
         yield printed(value)
+    elif isinstance(value, Player) and value.report.findings:
+        yield printed(value.report.picture)
     elif isinstance(value, Checked | Observed):
         yield printed(value.picture)
     elif isinstance(value, Reveal) and isinstance(value.result, Program | Report):

@@ -29,6 +29,11 @@ def worksheet(tasks: Tasks) -> dict[str, Any]:
         }
         for prediction in tasks.predictions
     ]
+    for shown in tasks.cells:
+        if shown.breakable and shown not in tasks.of_solutions:
+            name, lines, lanes, moves = shown.breakable
+            task = {"kind": "order", "title": f"Break {name}", "lanes": lanes, "moves": moves}
+            items.append(task | printed([Listing(lines)], [], False))
     items += [
         {"kind": "timeline", "title": "What runs when?"}
         | printed([Listing(code.listing(shown.cell.source))], [shown], False)

@@ -36,6 +36,7 @@ def unsafe_for_caller(program: Program, end: Site) -> str | None:
         return (
             f"The checker objects.\n{finding.verdict}: your result is not ready for the caller, "
             "who reads it in the default stream as soon as you return.\n"
-            f"  line {site.line or end.line}: {site.text or end.text}"
+            f"  line {site.line or end.line}: {site.text or end.text}\n"
+            f"  Example: {finding.example}"
         )
     return None

@@ -25,6 +25,7 @@ from streamsan.trace.cupy.streams import Device, number_of
 from streamsan.trace.host import read_all
 from streamsan.trace.memory import Array, Use, address_of, elements, owner_of, picked
 from streamsan.trace.naming import Traced
+from streamsan.trace.snapshots import unwritten
 
 SCALARS = (int, float, complex, np.generic)
 BY_NUMPY_FUNCTION: dict[Any, Any] = {}
@@ -195,7 +196,8 @@ class ndarray(Traced):
             order = order.upper() if order not in "aA" else "CF"[self.flags.f_contiguous]
             if order not in "CF":
                 raise ValueError(f"unsupported order: {order}")
-            host = np.empty(self.shape, self.dtype, order)
+            make = unwritten(np.empty) if log.snapshots else np.empty
+            host = make(self.shape, self.dtype, order)
         else:
             host = self._require_alike(out)
             if not host.flags.forc:
@@ -531,7 +533,9 @@ def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> n
     elif host.size:
         if source is None:
             _owner, source = staging_buffer(host.nbytes)
-            log.add("host_write", writes=[source])
+            if log.snapshots:  # Otherwise nobody looks at these bytes.
+                source.block.copy(source.region.lo, result._use)
+            log.library_write(source)
         _transfer(result._use, source, None, "host_to_device", holds=True)
         source.block.hold(number_of(), len(log.calls) - 1)
     return result

@@ -155,8 +155,8 @@ def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: Any = None, **blo
         state.now.log.cpu_read(a)
     if out is None:
         return host
-    state.now.log.cpu_write(out)
     out[...] = host
+    state.now.log.cpu_write(out)
     return out
 
 
@@ -223,8 +223,8 @@ def empty_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> Array:
 def zeros_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> Array:
     array = empty_pinned(shape, dtype, order)
     if use := state.now.log.use_of(array):
-        state.now.log.add("host_write", writes=[use])
         use.block.fill(use.region.lo, use.region.hi, 0)
+        state.now.log.library_write(use)
     return array
 
 

@@ -16,6 +16,7 @@ from streamsan.program.calls import Memory
 from streamsan.trace import versions
 from streamsan.trace.memory import Use, span
 from streamsan.trace.sites import identity
+from streamsan.trace.snapshots import UNWRITTEN
 from streamsan.trace.torch import captures, state, waits
 from streamsan.trace.torch.state import (
     DEVICE,
@@ -267,6 +268,8 @@ def _run_on_cpu(
     except Exception:
         log_cpu(reads, [])  # Their values may be why it failed.
         raise
+    if state.now.log.snapshots and "empty" in plan.name and result.device.type == "cpu":
+        result.untyped_storage().fill_(UNWRITTEN)
     if pins:
         state.now.own(result.untyped_storage(), PINNED)
     if plan.resizes:

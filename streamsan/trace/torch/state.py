@@ -145,6 +145,8 @@ class TorchState:
         block.owner, block.fills = owner.bytes, None
         if memory is not DEVICE or self.gpu.tamper:
             self._watch(block, storage)
+        if memory is not DEVICE and size and self.log.snapshots:
+            self.log.snapshots.found(block)
         return owner
 
     def _arena(self, stream: int, is_small: bool) -> tuple[int, bool, Hashable]:
@@ -284,7 +286,11 @@ now.log.finished = True
 def _extent(offset: int, shape: Any, steps: tuple[int, ...], dtype: Any) -> Any:
     name = str(dtype).removeprefix("torch.")
     kind = np.dtype(name if name in np.sctypeDict else f"u{dtype.itemsize}")
-    return extent(offset, tuple(shape), tuple(step * kind.itemsize for step in steps), kind)
+    strides = tuple(step * kind.itemsize for step in steps)
+    layout, *bounds = extent(offset, tuple(shape), strides, kind)
+    if name not in np.sctypeDict:
+        layout = layout._replace(dtype=np.dtype(kind, metadata={"stands_for": name}))
+    return layout, *bounds
 
 
 def on_device(tensor: Any) -> bool:

@@ -45,6 +45,24 @@
   grid.cell(colspan: 20, align: right, inset: (top: 1.5mm), small[time #sym.arrow.r.long]),
 )
 
+#let losing-order(task) = {
+  block(above: 4mm)[
+    #text(fill: accent, strong[Be the GPU.]) Write an order in which this program goes wrong, one move in each row.
+    The CPU runs its next line, which may only queue work, or a stream runs the work at its head.
+    Put the line's number in the column of the one who moves. It takes #task.moves moves.
+  ]
+  grid(
+    columns: (8mm,) + (1fr,) * task.lanes.len(),
+    rows: (auto,) + (5.5mm,) * task.moves,
+    align: center + horizon,
+    none,
+    ..task.lanes.map(name => grid.cell(inset: (bottom: 1.5mm), mono(8pt, name))),
+    ..for move in range(task.moves) {
+      (small[#(move + 1).],) + (grid.cell(stroke: 0.4pt + luma(150), none),) * task.lanes.len()
+    },
+  )
+}
+
 // A task, grown by `spare`: its timeline's lanes take some, and its ruled room the rest.
 #let shown(task, spare) = {
   let count = if task.timeline == none { 0 } else { task.timeline.lanes.len() }
@@ -73,6 +91,10 @@
     } else {
       ruled(5 + extra, labels: (cue[Your code, or your changes by line number],))
     }
+  } else if task.kind == "order" {
+    code(task)
+    losing-order(task)
+    ruled(2 + extra, labels: (cue[What goes wrong in the last move],))
   } else if task.kind == "notes" {
     ruled(1 + extra)
   } else {
@@ -96,7 +118,7 @@
 
 // Writing code takes a larger share of a page's spare height than giving a reason does.
 #let shares = data.tasks.map(task => (
-  (prediction: 1, timeline: 0.5, exercise: 1, notes: 1).at(task.kind)
+  (prediction: 1, timeline: 0.5, order: 0.5, exercise: 1, notes: 1).at(task.kind)
     + if task.kind == "exercise" and task.blanks == () { 1 } else { 0 }
     + if task.timeline != none { 0.5 } else { 0 }
 ))

@@ -1,0 +1,300 @@
+"""The game of one finding, or of a program that has none: its wins, example and losing order."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from streamsan.check.game import orders
+from streamsan.check.game.blocks import landings
+from streamsan.check.game.memory import Cell, Read, Version, contents_of
+from streamsan.check.game.orders import Risk
+from streamsan.check.game.steps import Kind, Step, steps_of
+from streamsan.check.game.values import Bytes, Elements, Values
+from streamsan.check.game.window import Window
+from streamsan.check.model import Access, Conflict, Fault, Verdict
+from streamsan.check.ordering import Ordering
+from streamsan.program.elements import array_name
+from streamsan.program.model import Program
+from streamsan.program.origin import Moment
+
+Item = Fault | Conflict
+
+
+class Example(NamedTuple):
+    """What could go wrong, in a sentence. `expected` and `got` are None where they are unknown."""
+
+    text: str
+    expected: list[Any] | None = None
+    got: list[Any] | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Win(NamedTuple):
+    """How a game ends. `could` is for a report, and `did` for the player who has made it happen."""
+
+    could: Example
+    did: str
+
+
+class Games:
+    """The games of one program's findings. They share its order, and one run for their values."""
+
+    def __init__(self, program: Program, items: Sequence[Item]) -> None:
+        self._program, self._items = program, items
+
+    def of(self, item: Item | None) -> "Game":
+        return self._games[self._items.index(item) if item else 0]
+
+    @cached_property
+    def _games(self) -> list["Game"]:
+        program, ordering = self._program, Ordering(self._program)
+        faulty: list[Item] = [*ordering.faults, *ordering.conflicts()] if self._items else []
+        games = [Game(ordering, item, faulty) for item in self._items] or [Game(ordering, None, [])]
+        if program.retrace and not program.runs_once:
+            found = program.retrace.values(program, {m for g in games for m in g.values.wanted})
+            for game in games:
+                game.learn(found)
+        return games
+
+
+class Game:
+    """`faulty` holds all the faults and conflicts of the program, and `item` the one to show."""
+
+    def __init__(self, ordering: Ordering, item: Item | None, faulty: Sequence[Item]) -> None:
+        self.program, self.item = ordering.program, item
+        faulty = [item, *faulty] if item else []
+        blamed = {access.call for each in faulty for access in each.accesses}
+        self.window = window = Window(self.program, item.accesses if item else (), blamed)
+        self._in_window = [
+            each
+            for each in faulty
+            if window.first <= each.accesses[0].call and each.accesses[-1].call <= window.last
+        ]
+        landed = landings(window, [each.accesses for each in self._in_window if _is_reuse(each)])
+        seconds = [each.second for each in self._in_window if isinstance(each, Conflict)]
+        read_early = {access.call for access in seconds if access.staged or access.inlined}
+        self.steps = steps_of(window, ordering, landed, read_early & ordering.source_clocks.keys())
+        self.contents = contents_of(window, ordering, self.steps, landed)
+        self.failures = self._failures(faulty)
+        """The steps that go wrong whenever they run."""
+        self._risks = list(orders.risks(self.steps, self.contents.reads))
+        self.values = Values(self.program, self.contents, {risk.read.cell for risk in self._risks})
+
+    def learn(self, found: Mapping[Moment, Bytes]) -> None:
+        """Take the values. Those after a folded call that may itself go wrong are not known."""
+        played = set(self.window.calls)
+        doubts = [
+            each.accesses[0].call
+            for each in self._in_window
+            if not played.issuperset(access.call for access in each.accesses)
+        ]
+        doubt = min(doubts, default=len(self.program))
+        self.values.learn({moment: data for moment, data in found.items() if moment.call < doubt})
+
+    @cached_property
+    def wins(self) -> dict[Step, list[tuple[Risk, Win]]]:
+        """For each step, the versions that it must not find. One with equal bytes is harmless."""
+        wins = defaultdict(list)
+        for risk in self._risks:
+            if win := self._win(risk):
+                wins[risk.read.step].append((risk, win))
+        return dict(wins)
+
+    @property
+    def has_wrong_read(self) -> bool:
+        """Whether some order makes a read go wrong because of the finding."""
+        return self._own_win is not None
+
+    @cached_property
+    def example(self) -> Example:
+        if self._own_win:
+            return self._own_win[1].could
+        if isinstance(self.item, Fault):
+            return Example("This goes wrong in every order.")
+        if any(map(self._is_own, self._risks)):
+            return Example("In this run the wrong order reads the same values. Other data may not.")
+        return Example("No read sees the wrong order here, unless it catches a step half done.")
+
+    @cached_property
+    def losing_order(self) -> tuple[list[Step], str] | None:
+        """The moves of the shortest order that gives the example, and how it ends.
+
+        Where there is no example, or another fault always comes first, it is the shortest win.
+        """
+        own = [self._own_win[0].order] if self._own_win else []
+        if isinstance(self.item, Fault) and not _is_reuse(self.item):
+            own = [orders.with_past(self.steps, self._step_of(self.item.access))]
+        own = [order for order in own if self.play(order[:-1]) is None]
+        everyones = [risk.order for wins in self.wins.values() for risk, _ in wins]
+        everyones += [orders.with_past(self.steps, step) for step in self.failures]
+        ends = filter(None, map(self.play, own or everyones))
+        return min(ends, key=lambda end: len(end[0]), default=None)
+
+    @property
+    def story(self) -> tuple[list[Step], str]:
+        """What a still picture tells: the losing order, or else the finding's steps overtaking."""
+        if self.losing_order or self.item is None:
+            return self.losing_order or ([], "")
+        first, second = (self._step_of(self.item.accesses[place]) for place in (0, -1))
+        order = orders.swapped(self.steps, first, second)
+        return [step for step in order if not step.is_automatic], self.example.text
+
+    def play(self, order: Iterable[Step]) -> tuple[list[Step], str] | None:
+        """Run these steps up to the first that goes wrong. Gives the moves made, and the reason."""
+        held = {cell: cell.versions[0] for cell in self.contents.cells}
+        moves = []
+        for step in order:
+            if not step.is_automatic:
+                moves.append(step)
+            wrong = [win for r, win in self.wins.get(step, ()) if held[r.read.cell] is r.found]
+            if step in self.failures or wrong:
+                return moves, (self.failures.get(step) or wrong[0]).did
+            held.update(self.changes[step])
+        return None
+
+    @cached_property
+    def changes(self) -> dict[Step, list[tuple[Cell, Version]]]:
+        """The versions that each step leaves."""
+        changes: dict[Step, list[tuple[Cell, Version]]] = {step: [] for step in self.steps}
+        for cell in self.contents.cells:
+            for version in cell.versions:
+                if version.step:
+                    changes[version.step].append((cell, version))
+        return changes
+
+    def shown(self, cell: Cell, version: Version) -> Elements | None:
+        """A version's elements for the view of memory. They are those that differ, if any do."""
+        assert cell.part is not None
+        regions = sorted(
+            cell.part.regions, key=lambda r: (r.allocation != version.allocation, r.lo)
+        )
+        ranked = [self._own_win[0]] if self._own_win else []
+        for risk in [risk for risk in ranked + self._risks if risk.read.cell is cell]:
+            if places := self._differences(risk):
+                return self.values.shown(cell, version, regions[0], places)
+        return self.values.shown(cell, version, regions[0])
+
+    @cached_property
+    def _own_win(self) -> tuple[Risk, Win] | None:
+        """The win that shows the finding: the shortest, and if possible one with known values."""
+        candidates = []
+        for risk, win in (pair for wins in self.wins.values() for pair in wins):
+            if self._is_own(risk):
+                is_first = self.play(risk.order[:-1]) is None
+                if not is_first and self._is_spoilt(risk):
+                    win = self._named(risk)
+                rank = win.could.got is None, not is_first, len(risk.moves)
+                candidates.append((rank, (risk, win)))
+        return min(candidates, key=lambda pair: pair[0])[1] if candidates else None
+
+    def _is_spoilt(self, risk: Risk) -> bool:
+        """Whether another fault comes so early that the version which is found may be affected."""
+        writer = risk.found.step
+        if writer is None:
+            return False
+        return bool(self.play([*takewhile(lambda step: step is not writer, risk.order), writer]))
+
+    def _is_own(self, risk: Risk) -> bool:
+        """Whether a read goes wrong because the finding's two accesses are out of order."""
+        if self.item is None or (isinstance(self.item, Fault) and not _is_reuse(self.item)):
+            return False
+        first, second = map(self._step_of, self.item.accesses)
+        reader, writer = risk.read.step, risk.found.step
+        if {reader, writer} == {first, second}:
+            return True
+        writers = [version.step for version in risk.read.cell.versions]
+        if first not in writers:
+            return False
+        if reader is second:
+            return writers.index(writer) < writers.index(first)
+        return writer is first and second in writers and reader.number > second.number
+
+    def _step_of(self, access: Access) -> Step:
+        """The step that makes an access."""
+        own = [s for s in self.steps if s.call == access.call and s.kind not in _OF_POOLS]
+        readers = [step for step in own if access.verb == "reads" and access.buffer in step.reads]
+        return (readers or [step for step in own if step.kind is Kind.WORK] or own)[0]
+
+    def _failures(self, faulty: Sequence[Item]) -> dict[Step, Win]:
+        """Every fault but a pool's overwriting, which the shared block shows by itself."""
+        failures: dict[Step, Win] = {}
+        for fault in faulty:
+            is_played = fault.accesses[-1].call in self.window.calls
+            if isinstance(fault, Fault) and is_played and not _is_reuse(fault):
+                named = fault if fault is self.item else fault.with_names(self.program)
+                step, problem = self._step_of(fault.access), named.problem
+                heading = "Error" if fault.verdict is Verdict.ERROR else "Outside its life"
+                win = Win(Example(f"{problem}."), f"{heading}: on {step.where}, {problem}.")
+                failures.setdefault(step, win)
+                step.is_automatic = False
+        return failures
+
+    def _differences(self, risk: Risk) -> list[int] | None:
+        read = risk.read
+        return self.values.differences(read.cell, read.region, read.expected, risk.found)
+
+    def _win(self, risk: Risk) -> Win | None:
+        read, found = risk.read, risk.found
+        if found.too_late:
+            who, name = read.step.who, array_name(self.program, read.region.allocation)
+            could = f"{_sentence(who)} could use {name} {found.too_late}."
+            return Win(Example(could), f"Outside its life: {who} used {name} {found.too_late}.")
+        places = self._differences(risk)
+        if places == []:
+            return None
+        expected, got = (
+            self.values.shown(read.cell, version, read.region, places)
+            for version in (read.expected, found)
+        )
+        return self._named(risk, expected, got)
+
+    def _named(
+        self, risk: Risk, expected: Elements | None = None, got: Elements | None = None
+    ) -> Win:
+        """The win in words. Where elements are not given, their write is named."""
+        read = risk.read
+        right = str(expected) if expected else self._write(read.expected, read)
+        wrong = str(got) if got else self._write(risk.found, read)
+        name = self._name(read)
+        numbers = [each.as_data() if each else None for each in (expected, got)]
+        if read.step.kind is Kind.END:
+            could = f"Could read {wrong} where program order gives {right}, in {name} at the end."
+            did = f"Wrong value: {name} ends up with {wrong}. In program order it is {right}."
+        else:
+            place = f"in {name} on {read.step.where}"
+            could = f"Could read {wrong} where program order gives {right}, {place}."
+            did = (
+                f"Wrong value: {read.step.who} read {wrong} from {name}. "
+                f"In program order it reads {right}."
+            )
+        return Win(Example(could, *numbers), did)
+
+    def _name(self, read: Read) -> str:
+        name = array_name(self.program, read.region.allocation)
+        return read.cell.label if name in read.cell.label else name
+
+    def _write(self, version: Version, read: Read) -> str:
+        """Names the write that left a version."""
+        where = version.step.where if version.step else version.state
+        if not where:
+            return "the old contents"
+        if version.allocation == read.region.allocation:
+            return f"the data of {where}"
+        return f"the data that {where} put in {array_name(self.program, version.allocation)}"
+
+
+_OF_POOLS = Kind.DROP, Kind.TAKE
+
+
+def _is_reuse(item: Item) -> bool:
+    """Whether it is between two owners of a pool's block."""
+    is_of_a_pool = isinstance(item, Conflict) or item.situation == "pool reuse"
+    return is_of_a_pool and len({access.buffer.allocation for access in item.accesses}) > 1
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,286 @@
+// The player, as a custom element. Its game is JSON in the attribute data-game (see data.py).
+// Every text of the user's goes in through textContent.
+if (!customElements.get("streamsan-player")) {
+  const LINES_BEHIND = 3;
+  const LINES_AHEAD = 8;
+  const SHOW_ME_MS = 900;
+
+  const make = (tag, className, ...children) => {
+    const element = document.createElement(tag);
+    element.className = className;
+    element.append(...children);
+    return element;
+  };
+
+  const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+  // Where the game stands after some moves.
+  class Position {
+    constructor(game, moves) {
+      this.game = game;
+      this.done = new Set();
+      this.held = game.cells.map(() => 0);
+      this.changed = new Set();
+      this.wrongCell = null;
+      this.win = "";
+      this.runAutomaticSteps();
+      for (const move of moves) {
+        this.changed.clear();
+        this.run(move);
+        this.runAutomaticSteps();
+      }
+    }
+
+    run(number) {
+      const step = this.game.steps[number];
+      const wrong = step.wrong.find(([cell, version]) => this.held[cell] === version);
+      this.done.add(number);
+      this.win = step.failure || wrong?.[2] || "";
+      this.wrongCell = wrong?.[0];
+      if (this.win) return;
+      for (const [cell, version] of step.sets) {
+        this.held[cell] = version;
+        this.changed.add(cell);
+      }
+    }
+
+    runAutomaticSteps() {
+      this.game.steps.forEach((step, number) => {
+        if (step.isAutomatic && !this.win && this.isFree(number)) this.run(number);
+      });
+    }
+
+    isFree(number) {
+      const { after } = this.game.steps[number];
+      return !this.done.has(number) && after.every(([other]) => this.done.has(other));
+    }
+
+    whyBarred(number) {
+      const unmet = this.game.steps[number].after.filter(([other]) => !this.done.has(other));
+      return unmet.map(([, why]) => why).find(Boolean) ?? "";
+    }
+
+    stepsOf(lane) {
+      return [...this.game.steps.keys()].filter((number) => this.game.steps[number].lane === lane);
+    }
+
+    pendingIn(lane) {
+      return this.stepsOf(lane).filter((number) => {
+        const { queuedBy } = this.game.steps[number];
+        return !this.done.has(number) && (queuedBy === null || this.done.has(queuedBy));
+      });
+    }
+
+    // The step at a lane's head, and any that may overtake it.
+    movesIn(lane) {
+      const pending = this.pendingIn(lane).filter((n) => this.game.steps[n].kind !== "marker");
+      return pending.filter((number, place) => place === 0 || this.isFree(number));
+    }
+
+    get isOver() {
+      return this.done.size === this.game.steps.length;
+    }
+  }
+
+  class Player extends HTMLElement {
+    connectedCallback() {
+      if (this.shadowRoot) return;
+      this.game = JSON.parse(this.dataset.game);
+      this.moves = [];
+      this.dataset.lmSuppressShortcuts = "true"; // JupyterLab would take Enter and the digits.
+      this.attachShadow({ mode: "open" }).append(make("style", "", STYLE), this.frame());
+      this.addEventListener("keydown", (event) => this.onKey(event));
+      this.draw("");
+    }
+
+    disconnectedCallback() {
+      clearTimeout(this.timer);
+    }
+
+    // The parts that stay, so that the keyboard's focus and a screen reader's place do too.
+    frame() {
+      const button = (text, action) => {
+        const element = make("button", "", text);
+        element.addEventListener("click", action);
+        return element;
+      };
+      this.lanes = this.game.lanes.map((lane, place) => {
+        const view = { ...lane, list: make("ol", "queue"), why: make("p", "why") };
+        view.button = button("", () => this.tryLane(view));
+        view.others = make("div", "others");
+        const key = place < 9 ? make("kbd", "", String(place + 1)) : "";
+        const heading = make("div", "heading", key, make("b", "", lane.name));
+        const parts = [heading, view.button, view.why, view.others, view.list];
+        view.element = make("section", lane.id < 0 ? "lane cpu" : "lane", ...parts);
+        view.element.setAttribute("aria-label", lane.name);
+        return view;
+      });
+      this.status = make("p", "status");
+      this.status.setAttribute("role", "status");
+      this.memory = make("table", "memory");
+      this.history = make("ol", "history");
+      const column = (isCpu) =>
+        make("div", "", ...this.lanes.filter((l) => l.id < 0 === isCpu).map((l) => l.element));
+      const controls = [
+        button("Undo", () => this.goTo(this.moves.slice(0, -1))),
+        button("Start again", () => this.goTo([])),
+        button("Show me", () => this.showMe()),
+      ];
+      const goal = make("b", "", "Make this program read a wrong value.");
+      const keys = "Keys: a lane's digit moves it, and U undoes a move.";
+      return make(
+        "div",
+        "player",
+        make("div", "top", goal, make("span", "controls", ...controls)),
+        this.status,
+        make("div", "lanes", column(true), column(false)),
+        make("b", "", "Memory"),
+        this.memory,
+        make("details", "", make("summary", "", "Your moves"), this.history),
+        make("p", "notes", [...this.game.notes, keys].join(" ")),
+      );
+    }
+
+    onKey(event) {
+      if (event.ctrlKey || event.metaKey || event.altKey) return;
+      const lane = this.lanes[Number(event.key) - 1];
+      if (lane) this.tryLane(lane);
+      else if (event.key.toLowerCase() === "u") this.goTo(this.moves.slice(0, -1));
+      else return;
+      event.preventDefault();
+      event.stopPropagation();
+    }
+
+    tryLane(lane) {
+      const [head] = this.position.movesIn(lane.id);
+      if (this.position.win) return;
+      if (head === undefined) this.draw(`${sentence(lane.name)} has nothing to run.`);
+      else if (this.position.isFree(head)) this.goTo([...this.moves, head]);
+      else this.draw(`Barred. ${this.position.whyBarred(head)}`);
+    }
+
+    goTo(moves) {
+      clearTimeout(this.timer);
+      this.moves = moves;
+      this.draw("");
+    }
+
+    showMe(count = 0) {
+      const order = this.game.losingOrder;
+      if (!order.length) return this.draw(this.game.noWin);
+      this.goTo(order.slice(0, count));
+      if (count < order.length) this.timer = setTimeout(() => this.showMe(count + 1), SHOW_ME_MS);
+    }
+
+    draw(remark) {
+      this.position = new Position(this.game, this.moves);
+      this.drawStatus(remark);
+      this.lanes.forEach((lane) => this.drawLane(lane));
+      this.drawMemory();
+      this.history.replaceChildren(...this.moves.map((move) => make("li", "", this.told(move))));
+      const next = this.lanes.flatMap((lane) => this.position.movesIn(lane.id).slice(0, 1));
+      const shown = this.position.win ? this.moves.slice(-1) : next;
+      const detail = shown.map((number) => this.game.steps[number]);
+      this.dispatchEvent(new CustomEvent("streamsan-move", { detail, bubbles: true }));
+    }
+
+    told(number) {
+      const step = this.game.steps[number];
+      const lane = this.lanes.find(({ id }) => id === step.lane);
+      return `${lane.name}, ${step.where}: ${step.does}.`;
+    }
+
+    drawStatus(remark) {
+      const { win, isOver } = this.position;
+      let text = "You are the scheduler. Choose who moves next: the CPU, or a stream that has work.";
+      if (this.moves.length) text = `Move ${this.moves.length}. ${this.told(this.moves.at(-1))}`;
+      if (isOver) text = "The program has ended, and every read was right in this order.";
+      if (win) text = `★ You win, in ${this.moves.length} move${this.moves[1] === undefined ? "" : "s"}. ${win}`;
+      this.status.textContent = remark || text;
+      this.status.classList.toggle("won", Boolean(win) && !remark);
+    }
+
+    drawLane(lane) {
+      const { position } = this;
+      const [head, ...others] = position.movesIn(lane.id);
+      const isBarred = head !== undefined && !position.isFree(head);
+      const idle = lane.id < 0 ? "Finished" : "Nothing to run";
+      lane.button.textContent = head === undefined ? idle : this.caption(head);
+      lane.button.setAttribute("aria-disabled", head === undefined || isBarred || !!position.win);
+      lane.why.textContent = isBarred ? `⊘ ${position.whyBarred(head)}` : "";
+      lane.others.replaceChildren(
+        ...(position.win ? [] : others).map((number) => {
+          const button = make("button", "", this.caption(number));
+          button.addEventListener("click", () => {
+            lane.button.focus();
+            this.goTo([...this.moves, number]);
+          });
+          return button;
+        }),
+      );
+      lane.list.replaceChildren(...(lane.id < 0 ? this.cpuRows(lane) : this.queueRows(lane)));
+    }
+
+    caption(number) {
+      const { kind, where, lane, does, isAutomatic } = this.game.steps[number];
+      if (kind === "end") return "End the program";
+      if (kind === "early") return `Read the source of ${where} early`;
+      if (lane < 0) return `${isAutomatic ? "Finish" : "Run"} ${where}`;
+      return `Run the ${does.split(" ")[0].replace("busy", "busy kernel")} of ${where}`;
+    }
+
+    // One row for each move of the CPU, with the automatic steps that go on with its line.
+    cpuRows(lane) {
+      const rows = [];
+      for (const number of this.position.stepsOf(lane.id)) {
+        if (this.game.steps[number].isAutomatic && rows.length) rows.at(-1).push(number);
+        else rows.push([number]);
+      }
+      const isPending = (row) => row.some((number) => !this.position.done.has(number));
+      const next = rows.some(isPending) ? rows.findIndex(isPending) : rows.length;
+      const size = LINES_BEHIND + LINES_AHEAD;
+      const first = Math.max(0, Math.min(next - LINES_BEHIND, rows.length - size));
+      const items = rows.slice(first, first + size).flatMap((row, place) => {
+        const steps = row.map((number) => this.game.steps[number]);
+        const state = ["done", "next", "later"][Math.sign(first + place - next) + 1];
+        const mark = { done: "✓", next: "▶", later: "" }[state];
+        const does = [...new Set(steps.map((step) => step.does))].join("; ");
+        const text = make("span", "", make("code", "", steps[0].source || steps[0].where));
+        if (state === "next") text.append(make("small", "", does));
+        const line = make("span", "number", String(steps[0].line || ""));
+        const item = make("li", state, make("span", "mark", mark), line, text);
+        const folded = steps.reduce((sum, step) => sum + step.foldedBefore, 0);
+        return folded ? [make("li", "folded", `… ${folded} calls are folded away`), item] : [item];
+      });
+      const left = rows.length - first - size;
+      return left > 0 ? [...items, make("li", "folded", `… and ${left} more`)] : items;
+    }
+
+    queueRows(lane) {
+      return this.position.pendingIn(lane.id).map((number) => {
+        const { kind, does, where } = this.game.steps[number];
+        return make("li", `queued ${kind}`, make("span", "", does), make("small", "", where));
+      });
+    }
+
+    drawMemory() {
+      const { held, changed, wrongCell } = this.position;
+      const rows = this.game.cells.map((cell, number) => {
+        const [text, by] = cell.versions[held[number]];
+        let mark = changed.has(number) ? "● changed" : "";
+        if (number === wrongCell) mark = "✗ wrong";
+        const cells = cell.memory
+          ? [make("td", "", make("span", `kind ${cell.memory}`, cell.memory)), make("th", "", text)]
+          : [
+              make("td", ""),
+              make("td", "", make("code", "", `${cell.label} ${text} `.trimStart()), make("small", "", by)),
+            ];
+        const state = `${cell.memory ? "block" : ""} ${number === wrongCell ? "wrong" : ""}`;
+        return make("tr", state, ...cells, make("td", "flag", mark));
+      });
+      this.memory.replaceChildren(...rows);
+    }
+  }
+
+  customElements.define("streamsan-player", Player);
+}

@@ -1,0 +1,128 @@
+"""Keeps the bytes that chosen calls leave in memory, for the examples and the player.
+
+Bytes are kept only if they are what a GPU would give too. So none come from memory that nobody
+has written, or from a kernel that could not be run.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from streamsan.program.calls import COPIES
+from streamsan.program.model import Call, Region
+from streamsan.program.origin import BEFORE_ANY_CALL, Moment
+from streamsan.program.spans import Spans
+from streamsan.trace.memory import Array, Block, Use
+
+UNWRITTEN = 0xA5
+"""The byte that fills a new, empty host array in such a run, to tell it from a written one."""
+
+
+class Snapshots:
+    def __init__(self, wanted: Iterable[Moment]) -> None:
+        self.taken: dict[Moment, Array] = {}
+        self._wanted: dict[tuple[int, int], list[Moment]] = defaultdict(list)
+        for moment in wanted:
+            self._wanted[moment.call, moment.allocation].append(moment)
+        self._known: dict[int, Spans] = defaultdict(lambda: Spans(False))
+        """For each block, which bytes have known values."""
+        self._is_cpu_misled = False
+        """Whether the CPU has read unknown values, on which all that follows may depend."""
+
+    def found(self, block: Block) -> None:
+        """The run has begun to watch host memory that already has contents."""
+        data = block.bytes()
+        is_unwritten = (data[:64] == UNWRITTEN).all() or (data[-64:] == UNWRITTEN).all()
+        if not is_unwritten:
+            self._note(Region(block.number, 0, block.size), True)
+        self._take(BEFORE_ANY_CALL, block)
+
+    def after_call(
+        self, index: int, call: Call, reads: Sequence[Use], writes: Sequence[Use]
+    ) -> None:
+        """A queued call has been computed."""
+        is_known = not call.assumed and all(self._is_known(region) for _, region in reads)
+        for block, region in writes:
+            if call.op in COPIES and not (region.strided or reads[0].region.strided):
+                self._after_copy(index, reads[0], block, region)
+            else:
+                self._note(region, is_known)
+                self._take(index, block)
+
+    def after_cpu_read(self, region: Region) -> None:
+        self._is_cpu_misled |= not self._is_known(region)
+
+    def after_cpu_write(self, index: int, use: Use, last_call: int) -> None:
+        """The write may have been merged into call `index`, which later calls' snapshots follow."""
+        block, region = use
+        self._note(region, True)
+        for call in range(index, last_call + 1):
+            self._take(call, block, region)
+
+    def _note(self, region: Region, is_known: bool) -> None:
+        """A strided write makes nothing known, since its gaps stay as they were."""
+        is_known = is_known and not self._is_cpu_misled
+        if not (is_known and region.strided):
+            self._known[region.allocation].assign(region.lo, region.hi, is_known)
+
+    def _after_copy(self, index: int, source: Use, block: Block, target: Region) -> None:
+        """The bytes are taken from the source, since a stand-in may move them later, or never."""
+        start = source.region
+        shift = target.lo - start.lo
+        for lo, hi, is_known in self._known[start.allocation].runs(start.lo, start.hi):
+            self._note(Region(target.allocation, lo + shift, hi + shift), bool(is_known))
+        self._take(index, block)
+        for moment in self._wanted.get((index, block.number), ()):
+            lo, hi = max(target.lo, moment.lo), min(target.hi, moment.hi)
+            if moment in self.taken and lo < hi:
+                moved = _bytes_of(source.block, lo - shift, hi - shift)
+                self.taken[moment][lo - moment.lo : hi - moment.lo] = moved
+
+    def _is_known(self, span: Region | Moment) -> bool:
+        return all(known for *_, known in self._known[span.allocation].runs(span.lo, span.hi))
+
+    def _take(self, call: int, block: Block, changed: Region | None = None) -> None:
+        """Keep the bytes of a call's moments. Of those already kept, renew the `changed` ones."""
+        for moment in self._wanted.get((call, block.number), ()):
+            if moment.lo < 0 or moment.hi > block.size or not self._is_known(moment):
+                self.taken.pop(moment, None)
+            elif changed is None or moment not in self.taken:
+                self.taken[moment] = _bytes_of(block, moment.lo, moment.hi)
+            elif (lo := max(changed.lo, moment.lo)) < (hi := min(changed.hi, moment.hi)):
+                self.taken[moment][lo - moment.lo : hi - moment.lo] = _bytes_of(block, lo, hi)
+
+
+def _bytes_of(block: Block, lo: int, hi: int) -> Array:
+    """A copy. A large block that was only ever filled is not made to take up its memory."""
+    value = None if block.viewed or block.owner else block.only_value(lo, hi)
+    return block.bytes()[lo:hi].copy() if value is None else np.full(hi - lo, value, np.uint8)
+
+
+def unwritten(make: Callable[..., Array]) -> Callable[..., Array]:
+    """NumPy's `empty` or `empty_like`, with an array that shows that nobody has written it."""
+
+    def make_marked(*args: Any, **kwargs: Any) -> Array:
+        array = make(*args, **kwargs)
+        if type(array) is np.ndarray and not array.dtype.hasobject:
+            array.ravel("K").view(np.uint8)[:] = UNWRITTEN
+        return array
+
+    return make_marked
+
+
+@contextmanager
+def as_if_updated(target: Any, value: Any, operation: str) -> Iterator[None]:
+    """Within this block, an array holds what `target += value` or its kin is about to give it."""
+    if not isinstance(target, np.ndarray):
+        yield
+        return
+    before = target.copy()
+    getattr(operator, operation)(target, value)
+    try:
+        yield
+    finally:
+        target[...] = before
