@@ -52,8 +52,9 @@ class Report:
 
     @cached_property
     def game(self) -> Game:
-        """The program as the player shows it, around its worst finding."""
-        return self.findings[0].game if self.findings else Games(self.program, []).of(None)
+        """The program as the player shows it, around the worst finding that can be won."""
+        games = [finding.game for finding in self.findings] or [Games(self.program, []).of(None)]
+        return next((game for game in games if game.is_won_by_its_finding), games[0])
 
     @cached_property
     def _waits(self) -> dict[Site, HiddenWait]:

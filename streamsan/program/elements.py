@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import reduce
 
 from streamsan.program.parts import CallList, Layout, Region
 from streamsan.program.vocabulary import vocabulary
@@ -35,7 +36,8 @@ def elements(program: CallList, buffer: Region, *others: Region) -> str:
         return f"{some}bytes {lo:,} to {hi:,} of {name}"
     boxes = [box for b in buffers if (box := _box(whole, b))]
     if len(boxes) == len(buffers):
-        parts = list(map(_index, map(_common, *boxes), whole.shape))
+        common = (reduce(_common, axis, axis[0]) for axis in zip(*boxes, strict=True))
+        parts = list(map(_index, common, whole.shape))
         while parts[-1:] == [":"]:
             parts.pop()
         return f"{name}[{', '.join(parts)}]" if parts else name
@@ -70,9 +72,8 @@ def _box(whole: Layout, buffer: Region) -> list[range] | None:
     return box if math.prod(map(len, box)) * whole.itemsize == size else None
 
 
-def _common(one: range, other: range | None = None) -> range:
+def _common(one: range, other: range) -> range:
     """The indices that are in both ranges."""
-    other = other or one
     shared = (i for i in one[bisect_left(one, other.start) :] if i in other)
     stop = min(one.stop, other.stop)
     return range(next(shared, stop), stop, math.lcm(one.step, other.step))

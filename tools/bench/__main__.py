@@ -1,4 +1,4 @@
-"""Run one of the maintainers' benchmarks. Only `sanitizer` needs a GPU."""
+"""Run one of the maintainers' benchmarks. Only `sanitizer` and `orders` need a GPU."""
 
 import argparse
 import sys
@@ -60,6 +60,18 @@ def sanitizer(options: argparse.Namespace) -> Report:
     return report
 
 
+def orders(options: argparse.Namespace) -> Report:
+    """Force the player's losing orders on a GPU, and compare the values that are read."""
+    from tools.bench.forced_orders import forced_orders
+
+    report: Report = {}
+    with measuring.gpu_turn():
+        for library in ("cupy", "torch"):
+            report[library] = forced_orders(library)
+            print(render(report[library]), end="\n\n", flush=True)
+    return report
+
+
 def _print_rows(rows: list[dict[str, Any]]) -> Report:
     print(render(rows))
     return {"rows": rows}
@@ -68,7 +80,7 @@ def _print_rows(rows: list[dict[str, Any]]) -> Report:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
     subparsers = parser.add_subparsers(required=True, metavar="NAME")
-    for benchmark in (checker, trace, labs, grading, sanitizer):
+    for benchmark in (checker, trace, labs, grading, sanitizer, orders):
         subparser = subparsers.add_parser(benchmark.__name__, help=benchmark.__doc__)
         subparser.set_defaults(run=benchmark)
         bench.add_arguments(subparser)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 from streamsan.check.game import orders
@@ -20,6 +19,8 @@ from streamsan.program.model import Program
 from streamsan.program.origin import Moment
 
 Item = Fault | Conflict
+LONGEST_RUN_S = 60.0
+"""Code that took longer than this is not run again for its values."""
 
 
 class Example(NamedTuple):
@@ -54,8 +55,9 @@ class Games:
         program, ordering = self._program, Ordering(self._program)
         faulty: list[Item] = [*ordering.faults, *ordering.conflicts()] if self._items else []
         games = [Game(ordering, item, faulty) for item in self._items] or [Game(ordering, None, [])]
-        if program.retrace and not program.runs_once:
-            found = program.retrace.values(program, {m for g in games for m in g.values.wanted})
+        retrace = program.retrace
+        if retrace and not program.runs_once and retrace.seconds <= LONGEST_RUN_S:
+            found = retrace.values(program, {m for g in games for m in g.values.wanted})
             for game in games:
                 game.learn(found)
         return games
@@ -107,12 +109,16 @@ class Game:
     @property
     def has_wrong_read(self) -> bool:
         """Whether some order makes a read go wrong because of the finding."""
-        return self._own_win is not None
+        return self.own_win is not None
+
+    @property
+    def is_won_by_its_finding(self) -> bool:
+        return self.has_wrong_read or (isinstance(self.item, Fault) and not _is_reuse(self.item))
 
     @cached_property
     def example(self) -> Example:
-        if self._own_win:
-            return self._own_win[1].could
+        if self.own_win:
+            return self.own_win[1].could
         if isinstance(self.item, Fault):
             return Example("This goes wrong in every order.")
         if any(map(self._is_own, self._risks)):
@@ -125,7 +131,7 @@ class Game:
 
         Where there is no example, or another fault always comes first, it is the shortest win.
         """
-        own = [self._own_win[0].order] if self._own_win else []
+        own = [self.own_win[0].order] if self.own_win else []
         if isinstance(self.item, Fault) and not _is_reuse(self.item):
             own = [orders.with_past(self.steps, self._step_of(self.item.access))]
         own = [order for order in own if self.play(order[:-1]) is None]
@@ -150,7 +156,7 @@ class Game:
         for step in order:
             if not step.is_automatic:
                 moves.append(step)
-            wrong = [win for r, win in self.wins.get(step, ()) if held[r.read.cell] is r.found]
+            wrong = self._wrong_reads(step, held)
             if step in self.failures or wrong:
                 return moves, (self.failures.get(step) or wrong[0]).did
             held.update(self.changes[step])
@@ -172,31 +178,40 @@ class Game:
         regions = sorted(
             cell.part.regions, key=lambda r: (r.allocation != version.allocation, r.lo)
         )
-        ranked = [self._own_win[0]] if self._own_win else []
+        ranked = [self.own_win[0]] if self.own_win else []
         for risk in [risk for risk in ranked + self._risks if risk.read.cell is cell]:
-            if places := self._differences(risk):
+            if places := self.differences(risk):
                 return self.values.shown(cell, version, regions[0], places)
         return self.values.shown(cell, version, regions[0])
 
     @cached_property
-    def _own_win(self) -> tuple[Risk, Win] | None:
+    def own_win(self) -> tuple[Risk, Win] | None:
         """The win that shows the finding: the shortest, and if possible one with known values."""
         candidates = []
         for risk, win in (pair for wins in self.wins.values() for pair in wins):
             if self._is_own(risk):
                 is_first = self.play(risk.order[:-1]) is None
                 if not is_first and self._is_spoilt(risk):
-                    win = self._named(risk)
+                    win = self._win_in_words(risk, self._elements(risk, risk.read.expected), None)
                 rank = win.could.got is None, not is_first, len(risk.moves)
                 candidates.append((rank, (risk, win)))
         return min(candidates, key=lambda pair: pair[0])[1] if candidates else None
 
     def _is_spoilt(self, risk: Risk) -> bool:
-        """Whether another fault comes so early that the version which is found may be affected."""
-        writer = risk.found.step
-        if writer is None:
-            return False
-        return bool(self.play([*takewhile(lambda step: step is not writer, risk.order), writer]))
+        """Whether the version that is found may itself come from a wrong read, earlier on."""
+        held = {cell: cell.versions[0] for cell in self.contents.cells}
+        spoilt: set[Step | None] = set()
+        for step in risk.order:
+            reads = [read for read in self.contents.reads if read.step is step]
+            is_misled = any(other and other.lane < 0 for other in spoilt)
+            is_wrong = step in self.failures or self._wrong_reads(step, held)
+            if is_wrong or is_misled or any(held[read.cell].step in spoilt for read in reads):
+                spoilt.add(step)
+            held.update(self.changes[step])
+        return risk.found.step in spoilt
+
+    def _wrong_reads(self, step: Step, held: dict[Cell, Version]) -> list[Win]:
+        return [win for risk, win in self.wins.get(step, ()) if held[risk.read.cell] is risk.found]
 
     def _is_own(self, risk: Risk) -> bool:
         """Whether a read goes wrong because the finding's two accesses are out of order."""
@@ -233,7 +248,7 @@ class Game:
                 step.is_automatic = False
         return failures
 
-    def _differences(self, risk: Risk) -> list[int] | None:
+    def differences(self, risk: Risk) -> list[int] | None:
         read = risk.read
         return self.values.differences(read.cell, read.region, read.expected, risk.found)
 
@@ -243,19 +258,17 @@ class Game:
             who, name = read.step.who, array_name(self.program, read.region.allocation)
             could = f"{_sentence(who)} could use {name} {found.too_late}."
             return Win(Example(could), f"Outside its life: {who} used {name} {found.too_late}.")
-        places = self._differences(risk)
-        if places == []:
+        if self.differences(risk) == []:
             return None
-        expected, got = (
-            self.values.shown(read.cell, version, read.region, places)
-            for version in (read.expected, found)
-        )
-        return self._named(risk, expected, got)
+        expected, got = (self._elements(risk, version) for version in (read.expected, found))
+        return self._win_in_words(risk, expected, got)
 
-    def _named(
-        self, risk: Risk, expected: Elements | None = None, got: Elements | None = None
-    ) -> Win:
-        """The win in words. Where elements are not given, their write is named."""
+    def _elements(self, risk: Risk, version: Version) -> Elements | None:
+        """The elements of a version in which the read could go wrong."""
+        return self.values.shown(risk.read.cell, version, risk.read.region, self.differences(risk))
+
+    def _win_in_words(self, risk: Risk, expected: Elements | None, got: Elements | None) -> Win:
+        """Where elements are not given, their write is named."""
         read = risk.read
         right = str(expected) if expected else self._write(read.expected, read)
         wrong = str(got) if got else self._write(risk.found, read)
@@ -281,7 +294,7 @@ class Game:
         """Names the write that left a version."""
         where = version.step.where if version.step else version.state
         if not where:
-            return "the old contents"
+            return "whatever was there before"
         if version.allocation == read.region.allocation:
             return f"the data of {where}"
         return f"the data that {where} put in {array_name(self.program, version.allocation)}"

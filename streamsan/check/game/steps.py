@@ -53,7 +53,7 @@ class Step:
     queued_by: "Step | None" = field(default=None, repr=False)
     is_automatic: bool = False
     where: str = ""
-    """Such as "line 9", or "line 9, round 2"."""
+    """Such as "line 9", or "line 9 (2nd time)"."""
     who: str = ""
     """Such as "the upload on line 9"."""
     past: int = 0
@@ -89,7 +89,7 @@ class _Builder:
         self._lanes: dict[int, list[Step]] = defaultdict(list)
         self._to_take = dict(landed)
         self._to_drop = sorted(_drops(window, landed))
-        self._rounds: Counter[tuple[Site, Kind, str]] = Counter()
+        self._times = list(_times_on_line(window))
         self._has_threads = any(call.thread for call in self._program.calls)
 
     def add(self, index: int) -> None:
@@ -162,10 +162,8 @@ class _Builder:
         step.where = f"line {site.line}" if site.line else "the return"
         if index < len(self._program):
             call = self._program.calls[index]
-            key = site, kind, does.partition(" ")[0]
-            self._rounds[key] += 1
-            if self._rounds[key] > 1:
-                step.where += f" ({_ordinal(self._rounds[key])} time)"
+            if site == call.site and (time := self._times[index]) > 1:
+                step.where += f" ({_ordinal(time)} time)"
             noun = "CPU" if lane < 0 else short_noun(self._program, call)
             step.who = f"the {noun} on {step.where}" if site.line else "the caller"
         return step
@@ -178,7 +176,7 @@ class _Builder:
         step = self._new(kind, index, lane, site, does)
         for earlier in previous:
             step.follow(earlier)
-            step.is_automatic = earlier.site == site
+            step.is_automatic = (earlier.site, earlier.where) == (site, step.where)
         if self._has_threads:
             for other in reversed(self.steps[:-1]):
                 if other.lane < 0 and self._has_heard_of(index, other):
@@ -270,6 +268,22 @@ def _drops(window: Window, landed: dict[int, Landing]) -> Iterator[tuple[int, in
             is_named = drop.site.line and not is_unnamed(program, Region(number, 0, 0))
             if is_named or number in taken_over:
                 yield drop.next_call, drop.next_allocation, number, drop.site
+
+
+def _times_on_line(window: Window) -> Iterator[int]:
+    """For each call, how often the CPU has come to its line.
+
+    A line that is a whole loop begins again where it repeats its first call.
+    """
+    program, times = window.program, Counter[tuple[str, int]]()
+    line, opening = ("", 0), None
+    for call in program.calls[: window.last + 1]:
+        used = [(program.allocations[b.allocation].name, b.lo) for b in call.buffers]
+        action = call.op, call.api, used
+        if not call.row.is_set_up and (call.site[:2] != line or action == opening):
+            line, opening = call.site[:2], action
+            times[line] += 1
+        yield times[line]
 
 
 def _marker_label(events: tuple[str, ...], call: Call) -> str:

@@ -1,6 +1,7 @@
 """The values in a game's cells. They come from one more run of traced code, or are unknown."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,7 @@ class Values:
                 lo = cell.part.lo - shift
                 self._moments[version] = Moment(version.call, version.allocation, lo, lo + size)
         self._bytes: Mapping[Moment, Bytes] = {}
+        self.differences = cache(self._differences)
 
     @property
     def wanted(self) -> Iterable[Moment]:
@@ -62,7 +64,7 @@ class Values:
     def learn(self, found: Mapping[Moment, Bytes]) -> None:
         self._bytes = found
 
-    def differences(self, cell: Cell, region: Region, *versions: Version) -> list[int] | None:
+    def _differences(self, cell: Cell, region: Region, *versions: Version) -> list[int] | None:
         """The first few elements in which two versions differ. None if that is not known."""
         one, other = (self._elements(cell, version, region) for version in versions)
         if one is None or other is None:
