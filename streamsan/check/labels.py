@@ -19,14 +19,14 @@ def short_noun(program: Program, call: Call) -> str:
     return program.direction(call) or _NOUNS.get(call.row.action, call.op)
 
 
-def work_label(program: Program, call: Call) -> str:
-    """What a call does, such as "upload staging → on_gpu"."""
+def work_label(program: Program, call: Call, is_terse: bool = False) -> str:
+    """What a call does, such as "upload staging → on_gpu". A terse label is for a small box."""
 
     def names(buffers: tuple[Region, ...]) -> str:
-        return ", ".join(dict.fromkeys(_buffer_name(program, buffer) for buffer in buffers))
+        return ", ".join(dict.fromkeys(_buffer_name(program, b, is_terse) for b in buffers))
 
     if is_sleep(call):
-        return "busy"
+        return "busy" if is_terse else "busy kernel"
     is_many = not 0 < len(call.buffers) <= _MOST_NAMED or call.api.endswith(".backward")
     if program.uses_torch and is_many and call.op in ("launch", *COPIES):
         return call.site.text
@@ -42,6 +42,8 @@ def work_label(program: Program, call: Call) -> str:
             return f"{what} updates {names(call.reads)}"
         uses = (("reads", call.reads), ("writes", call.writes))
         return f"{what} {', '.join(f'{verb} {names(used)}' for verb, used in uses if used)}"
+    if call.target is not None and not is_terse:
+        return f"{call.row.action} {names(call.buffers)}"
     return f"{what} {names(call.buffers)}".rstrip()
 
 
@@ -58,9 +60,11 @@ def wait_label(program: Program, call: Call, is_promised: bool = True) -> str:
     return "waits for the GPU" if waits_for == "device" else f"waits for {awaited}"
 
 
-def _buffer_name(program: Program, buffer: Region) -> str:
+def _buffer_name(program: Program, buffer: Region, is_terse: bool) -> str:
     allocation = program.allocations[buffer.allocation]
     if is_unnamed(program, buffer):
+        if not is_terse:
+            return "a temporary"
         return "GPU" if allocation.memory is Memory.DEVICE else "host"
     if program.traced:
         return elements(program, buffer)

@@ -71,6 +71,13 @@ class Log(MemoryLog):
         if self.snapshots and not self.finished:
             self.snapshots.after_cpu_write(len(self.calls) - 1, use, len(self.calls) - 1)
 
+    def new_count(self) -> Use:
+        """Device memory in which a kernel has left a count. The stand-in has the count itself."""
+        block = self.allocate(Memory.DEVICE, 8)
+        if self.snapshots:
+            self.snapshots.found(block)
+        return span(block)
+
     def note_computed(self, reads: Sequence[Use], writes: Sequence[Use]) -> None:
         """The latest call is queued work, whose values have been computed."""
         if self.snapshots and not self.finished:

@@ -24,7 +24,7 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
-from types import MethodType, ModuleType, TracebackType
+from types import MappingProxyType, MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +65,7 @@ class Code(NamedTuple):
     again: Callable[[], AbstractContextManager[Any]] = nullcontext
     shares: str = ""
     unaudited: str = ""
+    environment: Mapping[str, str] = MappingProxyType({})
 
 
 class Outcome(NamedTuple):
@@ -201,6 +202,7 @@ def _retraceable(code: Code, texts: Mapping[str, str]) -> Outcome:
         end = max((moment.call for moment in wanted), default=0) + 1
         return snapshots.taken if _accesses(repeated, end) == _accesses(program, end) else {}
 
+    code = code._replace(environment=dict(os.environ))
     began, folder = unpaused_clock(), Path.cwd()
     with interrupts.held_back(), _showing(texts):
         outcome, polls = _worst_run(code, _run(code, code.first, Polls(), may_act=True))
@@ -299,14 +301,20 @@ def _untried(runs_once: str, limits: Limits) -> str:
 
 
 def _repeat(code: Code, polls: Polls, snapshots: Snapshots | None = None) -> Outcome:
+    """Runs the code again, from the environment variables that its first run began with."""
     environment = dict(os.environ)
     try:
+        _set_environment(code.environment)
         with _silenced(), code.again() as given:
             return _run(code, given, polls, code.may_always_repeat, snapshots)
     finally:
-        if os.environ != environment:
-            os.environ.clear()
-            os.environ.update(environment)
+        _set_environment(environment)
+
+
+def _set_environment(variables: Mapping[str, str]) -> None:
+    if os.environ != variables:
+        os.environ.clear()
+        os.environ.update(variables)
 
 
 def _rank(program: Program) -> tuple[int, bool]:
@@ -332,7 +340,7 @@ def _run(
         if snapshots:
             log.snapshots = snapshots
             for make in (np.empty, np.empty_like):
-                hooks.known[id(make)] = unwritten(hooks.callee(make))
+                hooks.known[id(make)] = unwritten(make)
         with outside.guard:
             try:
                 with enforced(limits), threads.finishing():

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsan.program.calls import COPIES
+from streamsan.program.calls import COPIES, Memory
 from streamsan.program.model import Call, Region
 from streamsan.program.origin import BEFORE_ANY_CALL, Moment
 from streamsan.program.spans import Spans
@@ -20,6 +20,7 @@ from streamsan.trace.memory import Array, Block, Use
 
 UNWRITTEN = 0xA5
 """The byte that fills a new, empty host array in such a run, to tell it from a written one."""
+_TELLING = 64
 
 
 class Snapshots:
@@ -35,10 +36,8 @@ class Snapshots:
 
     def found(self, block: Block) -> None:
         """The run has begun to watch host memory that already has contents."""
-        data = block.bytes()
-        is_unwritten = (data[:64] == UNWRITTEN).all() or (data[-64:] == UNWRITTEN).all()
-        if not is_unwritten:
-            self._note(Region(block.number, 0, block.size), True)
+        whole = Region(block.number, 0, block.size)
+        self._note(whole, not _is_unwritten(block, whole))
         self._take(BEFORE_ANY_CALL, block)
 
     def after_call(
@@ -52,6 +51,8 @@ class Snapshots:
             else:
                 self._note(region, is_known)
                 self._take(index, block)
+            if block.memory is not Memory.DEVICE and not block.address:
+                self.after_cpu_read(region)  # A download into memory whose reads are not logged.
 
     def after_cpu_read(self, region: Region) -> None:
         self._is_cpu_misled |= not self._is_known(region)
@@ -59,7 +60,7 @@ class Snapshots:
     def after_cpu_write(self, index: int, use: Use, last_call: int) -> None:
         """The write may have been merged into call `index`, which later calls' snapshots follow."""
         block, region = use
-        self._note(region, True)
+        self._note(region, not _is_unwritten(block, region))
         for call in range(index, last_call + 1):
             self._take(call, block, region)
 
@@ -94,6 +95,13 @@ class Snapshots:
                 self.taken[moment] = _bytes_of(block, moment.lo, moment.hi)
             elif (lo := max(changed.lo, moment.lo)) < (hi := min(changed.hi, moment.hi)):
                 self.taken[moment][lo - moment.lo : hi - moment.lo] = _bytes_of(block, lo, hi)
+
+
+def _is_unwritten(block: Block, region: Region) -> bool:
+    """Whether a region begins or ends with the bytes of a new, empty array."""
+    size = min(len(region), _TELLING)
+    ends = (_bytes_of(block, lo, lo + size) for lo in (region.lo, region.hi - size))
+    return any((end == UNWRITTEN).all() for end in ends)
 
 
 def _bytes_of(block: Block, lo: int, hi: int) -> Array:

@@ -88,7 +88,7 @@ def plan_of(library: str, seed: int) -> dict[str, Any] | str:
     return {
         "seed": seed,
         "source": source,
-        "verdict": report.verdict,
+        "verdict": game.item and game.item.verdict,
         "got": win.could.got,
         "expected": win.could.expected,
         "held": sorted({step.site.line for step in work} - early),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from streamsan.check.game import orders
@@ -10,12 +11,13 @@ from streamsan.check.game.blocks import landings
 from streamsan.check.game.memory import Cell, Read, Version, contents_of
 from streamsan.check.game.orders import Risk
 from streamsan.check.game.steps import Kind, Step, steps_of
-from streamsan.check.game.values import Bytes, Elements, Values
+from streamsan.check.game.values import SHOWN, Bytes, Elements, Values
 from streamsan.check.game.window import Window
 from streamsan.check.model import Access, Conflict, Fault, Verdict
 from streamsan.check.ordering import Ordering
 from streamsan.program.elements import array_name
-from streamsan.program.model import Program
+from streamsan.program.listing import buffer_name
+from streamsan.program.model import Program, Region
 from streamsan.program.origin import Moment
 
 Item = Fault | Conflict
@@ -149,6 +151,12 @@ class Game:
         order = orders.swapped(self.steps, first, second)
         return [step for step in order if not step.is_automatic], self.example.text
 
+    def all_done_by(self, move: Step) -> str:
+        """What a move does, with the automatic steps in which the CPU goes on with its line."""
+        later = (step for step in self.steps[move.number + 1 :] if step.lane == move.lane < 0)
+        steps = [move, *takewhile(lambda step: step.is_automatic, later)]
+        return "; ".join(dict.fromkeys(step.does for step in steps))
+
     def play(self, order: Iterable[Step]) -> tuple[list[Step], str] | None:
         """Run these steps up to the first that goes wrong. Gives the moves made, and the reason."""
         held = {cell: cell.versions[0] for cell in self.contents.cells}
@@ -272,7 +280,7 @@ class Game:
         read = risk.read
         right = str(expected) if expected else self._write(read.expected, read)
         wrong = str(got) if got else self._write(risk.found, read)
-        name = self._name(read)
+        name = self._name(risk)
         numbers = [each.as_data() if each else None for each in (expected, got)]
         if read.step.kind is Kind.END:
             could = f"Could read {wrong} where program order gives {right}, in {name} at the end."
@@ -286,9 +294,20 @@ class Game:
             )
         return Win(Example(could, *numbers), did)
 
-    def _name(self, read: Read) -> str:
-        name = array_name(self.program, read.region.allocation)
-        return read.cell.label if name in read.cell.label else name
+    def _name(self, risk: Risk) -> str:
+        """What is read, from the first element that differs."""
+        read, number = risk.read, risk.read.region.allocation
+        assert read.cell.part is not None
+        piece, *others = read.cell.part.pieces
+        if others or not isinstance(piece, range):
+            name = array_name(self.program, number)
+            return read.cell.label if number == read.cell.block and read.cell.label else name
+        if places := self.differences(risk):
+            size = self.values.item_size(read.cell, read.expected, read.region)
+            end = None if len(places) == SHOWN else (places[-1] + 1) * size
+            piece = piece[places[0] * size : end]
+        shift = self.contents.shifts[number]
+        return buffer_name(self.program, Region(number, piece.start - shift, piece.stop - shift))
 
     def _write(self, version: Version, read: Read) -> str:
         """Names the write that left a version."""

@@ -22,14 +22,15 @@ _MOST_COMPARED = 256 * MiB
 
 
 class Elements(NamedTuple):
-    """A few elements of a cell. `has_more` tells whether the cell has others."""
+    """A few elements of a cell. `has_more` tells whether others may follow."""
 
     values: NDArray[Any]
     has_more: bool
 
     def __str__(self) -> str:
         text = np.array2string(self.values, max_line_width=1000, floatmode="unique")
-        return f"{text[:-1]} ...]" if self.has_more else text
+        words = text.strip("[]").split()
+        return f"[{' '.join(words)}{' ...' if self.has_more else ''}]"
 
     def as_data(self) -> list[Any]:
         is_plain = self.values.dtype.kind != "c"
@@ -82,8 +83,7 @@ class Values:
         values = self._elements(cell, version, region)
         if values is None or not values.size:
             return None
-        places = [place for place in places or range(SHOWN) if place < values.size]
-        few = values[places]
+        few = values[[place for place in places or range(SHOWN) if place < values.size]]
         metadata: Mapping[str, Any] = values.dtype.metadata or {}
         if foreign := metadata.get("stands_for"):  # A type that NumPy lacks.
             if foreign != "bfloat16":
@@ -91,7 +91,11 @@ class Values:
             few = (few.astype(np.uint32) << 16).view(np.float32)
         if not few.size or few.dtype.kind not in "biufc" or not np.isfinite(few).all():
             return None
-        return Elements(few, values.size > few.size)
+        return Elements(few, values.size > few.size == SHOWN)
+
+    def item_size(self, cell: Cell, version: Version, region: Region) -> int:
+        values = self._elements(cell, version, region)
+        return 1 if values is None else values.itemsize
 
     def _size(self, version: Version) -> int:
         return self._moments[version].hi - self._moments[version].lo

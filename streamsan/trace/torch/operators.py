@@ -430,7 +430,7 @@ def download(source: Use | None, into: Memory = PINNED) -> None:
     """PyTorch fetches values, or a count that a kernel has left, and waits for them."""
     now = state.now
     if now.thread.waits:
-        source = source or span(now.log.allocate(DEVICE, 8))
+        source = source or now.log.new_count()
         target = now.log.allocate(into, len(source.region), name=_STAGING)
         now.gpu.copy(span(target), source, now.thread.stream, "device_to_host", done=True)
         now.gpu.synchronize(now.thread.stream, hidden=True)
