@@ -4,17 +4,18 @@ From the project folder: uv run python -m images.screenshots [--out DIR] [NUMBER
 """
 
 import argparse
+import json
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import Locator, Page
+from playwright.sync_api import Locator, Page, expect
 
 from lablib.classroom.course import SHIPPED
 from tests import browser
 
-README_LAB = "03"
+README_LAB = "09"
 README_PICTURE = Path(__file__).with_name("jupyterlab.png")
 _OVERLAP = 60
 
@@ -30,14 +31,20 @@ def save_pages(page: Page, notebook: Locator, stem: Path) -> None:
 
 
 def save_readme_picture(page: Page, notebook: Locator) -> None:
-    """The notebook's tab, as high as the first section that has controls."""
-    cell = browser.explorers(notebook).first
-    section = "cell => cell.offsetHeight + cell.previousElementSibling.offsetHeight"
+    """The notebook's tab, from the prose above its first player to that player, won."""
+    cell = notebook.locator(".jp-CodeCell", has=page.locator("streamsan-player")).first
+    player = cell.locator("streamsan-player").first
+    for move in json.loads(player.get_attribute("data-game") or "")["losingOrder"]:
+        player.locator(f".lane button[value='{move}']").click()
+    expect(player.get_by_role("status")).to_contain_text("You win")
+    prose = cell.locator("xpath=preceding-sibling::*[contains(@class, 'jp-MarkdownCell')][1]")
+    bottom = cell.evaluate("cell => cell.offsetTop + cell.offsetHeight")
+    height = bottom - prose.evaluate("cell => cell.offsetTop")
     scroller = notebook.locator(".jp-WindowedPanel-outer")
     frame = scroller.evaluate("view => innerHeight - view.clientHeight")
-    page.set_viewport_size({"width": 1280, "height": cell.evaluate(section) + frame + 10})
+    page.set_viewport_size({"width": 1280, "height": height + frame + 10})
     page.wait_for_timeout(500)
-    cell.evaluate("cell => cell.previousElementSibling.scrollIntoView()")
+    prose.evaluate("cell => cell.scrollIntoView()")
     page.mouse.move(0, 0)
     page.wait_for_timeout(500)
     page.locator("#jp-main-dock-panel").screenshot(path=README_PICTURE)

@@ -7,7 +7,7 @@ from string import Template
 
 from streamsan.check.fixes.edits import split_lines
 from streamsan.check.game.game import Game
-from streamsan.check.report import Report
+from streamsan.check.report import MAX_FINDINGS, Report
 from streamsan.play.data import LONGEST_LINE, lane_name, no_win
 from streamsan.play.element import asset, element, script
 from streamsan.program.model import Program
@@ -48,13 +48,18 @@ def _in_words(game: Game) -> str:
     moves, ending = game.story
     told = (f"{lane_name(game, step.lane)}, {step.where}: {step.does}" for step in moves)
     items = "".join(f"<li>{escape(shortened(text, LONGEST_LINE))}</li>" for text in told)
-    return f"<ol>{items}</ol><p><b>{escape(ending or no_win(game))}</b></p>"
+    order = f"<p>CUDA allows this order:</p><ol>{items}</ol>" if moves else ""
+    outcome = f"<p><b>{escape(ending or no_win(game))}</b></p>"
+    return f"{order}{outcome}<p>The player needs JavaScript.</p>"
 
 
 def _sources(program: Program, games: list[Game]) -> str:
+    """A listing of each file that has a step, or a line that could not be followed."""
+    sites = [step.site for game in games for step in game.steps]
+    sites += [site for _, site in program.gaps[:MAX_FINDINGS]]
     used: dict[str, set[int]] = {}
-    for site in (step.site for game in games for step in game.steps if step.site.line):
-        for each in (site, *site.callers):
+    for site in sites:
+        for each in (site, *site.callers) if site.line else ():
             used.setdefault(each.file, set()).add(each.line)
     return "\n".join(_listing(program, file, lines) for file, lines in used.items())
 
@@ -62,12 +67,15 @@ def _sources(program: Program, games: list[Game]) -> str:
 def _listing(program: Program, file: str, used: set[int]) -> str:
     texts = program.retrace or program.origin
     lines = split_lines(texts.text(file) if texts else "".join(linecache.getlines(file)))
-    near = {number for line in used for number in range(line - _NEAR, line + _NEAR + 1)}
-    rows = [
-        f'<li value="{number}">{escape(_cut(text))}</li>'
-        for number, text in enumerate(lines, 1)
-        if len(lines) <= _WHOLE_FILE or number in near
-    ]
+    shown = set(range(1, len(lines) + 1))
+    if len(lines) > _WHOLE_FILE:
+        shown &= {number for line in used for number in range(line - _NEAR, line + _NEAR + 1)}
+    if not shown:
+        return ""
+    rows = []
+    for number in sorted(shown):
+        gap = ' class="after-gap"' if number > 1 and number - 1 not in shown else ""
+        rows.append(f'<li value="{number}"{gap}>{escape(_cut(lines[number - 1]))}</li>')
     name = escape(Path(file).name)
     return f'<h2>{name}</h2>\n<ol class="source" data-file="{name}">{"".join(rows)}</ol>'
 

@@ -3,7 +3,7 @@
 if (!customElements.get("streamsan-player")) {
   const LINES_BEHIND = 3;
   const LINES_AHEAD = 8;
-  const SHOW_ME_MS = 900;
+  const SHOW_ME_MS = 1200;
 
   const make = (tag, className, ...children) => {
     const element = document.createElement(tag);
@@ -13,6 +13,11 @@ if (!customElements.get("streamsan-player")) {
   };
 
   const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+  const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+  // A text in parts, so that no line breaks inside values such as [7. 7. 7. ...].
+  const withWholeValues = (text) =>
+    text.split(/(\[[^[\]]*\])/).map((part, place) => (place % 2 ? make("span", "values", part) : part));
 
   // Where the game stands after some moves.
   class Position {
@@ -84,18 +89,41 @@ if (!customElements.get("streamsan-player")) {
 
   class Player extends HTMLElement {
     connectedCallback() {
+      document.addEventListener("scroll", this.keepStatusInView, true);
       if (this.shadowRoot) return;
       this.game = JSON.parse(this.dataset.game);
       this.moves = [];
-      this.dataset.lmSuppressShortcuts = "true"; // JupyterLab would take Enter and the digits.
+      this.suppressShortcuts(true);
       this.attachShadow({ mode: "open" }).append(make("style", "", STYLE), this.frame());
       this.addEventListener("keydown", (event) => this.onKey(event));
+      this.addEventListener("keyup", () => this.suppressShortcuts(true));
+      this.addEventListener("focusin", () => this.suppressShortcuts(true));
       this.draw("");
     }
 
     disconnectedCallback() {
+      document.removeEventListener("scroll", this.keepStatusInView, true);
       clearTimeout(this.timer);
     }
+
+    // JupyterLab would take Enter, and on a digit would turn the cell into a heading.
+    suppressShortcuts(isOn) {
+      this.toggleAttribute("data-lm-suppress-shortcuts", isOn);
+    }
+
+    // Does what `position: sticky` would, if a notebook's output did not clip its contents.
+    keepStatusInView = () => {
+      const own = this.getBoundingClientRect();
+      if (own.bottom <= 0 || own.top > innerHeight) return;
+      let edge = 0;
+      for (let box = this.parentElement; box; box = box.parentElement) {
+        if (box.scrollTop) edge = Math.max(edge, box.getBoundingClientRect().top);
+      }
+      const place = this.status.parentElement.getBoundingClientRect();
+      const shift = Math.min(edge - place.top, own.bottom - place.bottom);
+      this.status.style.top = `${Math.max(shift, 0)}px`;
+      this.status.classList.toggle("floating", shift > 0);
+    };
 
     // The parts that stay, so that the keyboard's focus and a screen reader's place do too.
     frame() {
@@ -121,37 +149,56 @@ if (!customElements.get("streamsan-player")) {
       this.history = make("ol", "history");
       const column = (isCpu) =>
         make("div", "", ...this.lanes.filter((l) => l.id < 0 === isCpu).map((l) => l.element));
-      const controls = [
-        button("Undo", () => this.goTo(this.moves.slice(0, -1))),
-        button("Start again", () => this.goTo([])),
-        button("Show me", () => this.showMe()),
-      ];
+      this.waysBack = [button("Undo", () => this.undo()), button("Start again", () => this.goTo([]))];
+      const controls = [...this.waysBack, button("Show me", () => this.showMe())];
       const goal = make("b", "", "Make this program read a wrong value.");
-      const keys = "Keys: a lane's digit moves it, and U undoes a move.";
-      return make(
+      const keys =
+        "To play by keyboard, first click the player or reach it with Tab. Then a digit moves " +
+        "the CPU or the stream that shows it, U undoes a move, and Esc leaves the player.";
+      const frame = make(
         "div",
         "player",
         make("div", "top", goal, make("span", "controls", ...controls)),
-        this.status,
+        make("div", "status-place", this.status),
         make("div", "lanes", column(true), column(false)),
         make("b", "", "Memory"),
         this.memory,
-        make("details", "", make("summary", "", "Your moves"), this.history),
-        make("p", "notes", [...this.game.notes, keys].join(" ")),
+        make("details", "", make("summary", "", "The moves so far"), this.history),
+        make("p", "notes", this.game.notes.join(" ")),
+        make("p", "notes", keys),
       );
+      frame.tabIndex = -1; // A click anywhere in it takes the keys away from the notebook.
+      frame.setAttribute("role", "group");
+      frame.setAttribute("aria-label", "Player");
+      return frame;
     }
 
     onKey(event) {
-      if (event.ctrlKey || event.metaKey || event.altKey) return;
+      const isRun = event.shiftKey && event.key === "Enter";
+      const isForNotebook = event.ctrlKey || event.metaKey || event.altKey || isRun;
+      this.suppressShortcuts(!isForNotebook);
+      if (isForNotebook) return;
       const lane = this.lanes[Number(event.key) - 1];
       if (lane) this.tryLane(lane);
-      else if (event.key.toLowerCase() === "u") this.goTo(this.moves.slice(0, -1));
+      else if (event.key.toLowerCase() === "u") this.undo();
+      else if (event.key === "Escape") this.leave();
       else return;
       event.preventDefault();
       event.stopPropagation();
     }
 
+    // Gives the focus to the notebook's cell, if there is one.
+    leave() {
+      this.shadowRoot.activeElement?.blur();
+      this.closest("[tabindex]")?.focus({ preventScroll: true });
+    }
+
+    undo() {
+      this.goTo(this.moves.slice(0, -1));
+    }
+
     tryLane(lane) {
+      clearTimeout(this.timer);
       const [head] = this.position.movesIn(lane.id);
       if (this.position.win) return;
       if (head === undefined) this.draw(`${sentence(lane.name)} has nothing to run.`);
@@ -159,16 +206,17 @@ if (!customElements.get("streamsan-player")) {
       else this.draw(`Barred. ${this.position.whyBarred(head)}`);
     }
 
-    goTo(moves) {
+    goTo(moves, isShown = false) {
       clearTimeout(this.timer);
       this.moves = moves;
+      this.isShown = isShown;
       this.draw("");
     }
 
     showMe(count = 0) {
       const order = this.game.losingOrder;
       if (!order.length) return this.draw(this.game.noWin);
-      this.goTo(order.slice(0, count));
+      this.goTo(order.slice(0, count), true);
       if (count < order.length) this.timer = setTimeout(() => this.showMe(count + 1), SHOW_ME_MS);
     }
 
@@ -177,6 +225,8 @@ if (!customElements.get("streamsan-player")) {
       this.drawStatus(remark);
       this.lanes.forEach((lane) => this.drawLane(lane));
       this.drawMemory();
+      this.waysBack.forEach((button) => button.setAttribute("aria-disabled", !this.moves.length));
+      this.keepStatusInView();
       this.history.replaceChildren(...this.moves.map((move) => make("li", "", this.told(move))));
       const next = this.lanes.flatMap((lane) => this.position.movesIn(lane.id).slice(0, 1));
       const shown = this.position.win ? this.moves.slice(-1) : next;
@@ -194,9 +244,13 @@ if (!customElements.get("streamsan-player")) {
       const { win, isOver } = this.position;
       let text = "You are the scheduler. Choose who moves next: the CPU, or a stream that has work.";
       if (this.moves.length) text = `Move ${this.moves.length}. ${this.told(this.moves.at(-1))}`;
-      if (isOver) text = "The program has ended, and every read was right in this order.";
-      if (win) text = `★ You win, in ${this.moves.length} move${this.moves[1] === undefined ? "" : "s"}. ${win}`;
-      this.status.textContent = remark || text;
+      else if (this.isShown) text = "Watch the moves of an order that goes wrong.";
+      if (isOver) text = "No step is left, and every read was right. Start again to try another order.";
+      if (win) {
+        const who = this.isShown ? "This order wins" : "You win";
+        text = `★ ${who} in ${counted(this.moves.length, "move")}. ${win}`;
+      }
+      this.status.replaceChildren(...withWholeValues(remark || text));
       this.status.classList.toggle("won", Boolean(win) && !remark);
     }
 
@@ -206,15 +260,15 @@ if (!customElements.get("streamsan-player")) {
       const isBarred = head !== undefined && !position.isFree(head);
       const idle = lane.id < 0 ? "Finished" : "Nothing to run";
       lane.button.textContent = head === undefined ? idle : this.caption(head);
+      lane.button.value = head ?? "";
       lane.button.setAttribute("aria-disabled", head === undefined || isBarred || !!position.win);
       lane.why.textContent = isBarred ? `⊘ ${position.whyBarred(head)}` : "";
+      if (lane.others.contains(this.shadowRoot.activeElement)) lane.button.focus();
       lane.others.replaceChildren(
         ...(position.win ? [] : others).map((number) => {
           const button = make("button", "", this.caption(number));
-          button.addEventListener("click", () => {
-            lane.button.focus();
-            this.goTo([...this.moves, number]);
-          });
+          button.value = number;
+          button.addEventListener("click", () => this.goTo([...this.moves, number]));
           return button;
         }),
       );
@@ -250,7 +304,7 @@ if (!customElements.get("streamsan-player")) {
         const line = make("span", "number", String(steps[0].line || ""));
         const item = make("li", state, make("span", "mark", mark), line, text);
         const folded = steps.reduce((sum, step) => sum + step.foldedBefore, 0);
-        return folded ? [make("li", "folded", `… ${folded} calls are folded away`), item] : [item];
+        return folded ? [make("li", "folded", `… ${counted(folded, "call")} not shown`), item] : [item];
       });
       const left = rows.length - first - size;
       return left > 0 ? [...items, make("li", "folded", `… and ${left} more`)] : items;
