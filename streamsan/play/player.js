@@ -27,6 +27,7 @@ if (!customElements.get("streamsan-player")) {
       this.held = game.cells.map(() => 0);
       this.changed = new Set();
       this.wrongCell = null;
+      this.wrongStep = null;
       this.win = "";
       this.runAutomaticSteps();
       for (const move of moves) {
@@ -42,7 +43,10 @@ if (!customElements.get("streamsan-player")) {
       this.done.add(number);
       this.win = step.failure || wrong?.[2] || "";
       this.wrongCell = wrong?.[0];
-      if (this.win) return;
+      if (this.win) {
+        this.wrongStep = number;
+        return;
+      }
       for (const [cell, version] of step.sets) {
         this.held[cell] = version;
         this.changed.add(cell);
@@ -153,8 +157,8 @@ if (!customElements.get("streamsan-player")) {
       const controls = [...this.waysBack, button("Show me", () => this.showMe())];
       const goal = make("b", "", "Make this program read a wrong value.");
       const keys =
-        "To play by keyboard, first click the player or reach it with Tab. Then a digit moves " +
-        "the CPU or the stream that shows it, U undoes a move, and Esc leaves the player.";
+        "To play by keyboard, first click the player or reach it with Tab. Then press the digit " +
+        "in the corner of the CPU or a stream to move it. U undoes a move, and Esc leaves.";
       const frame = make(
         "div",
         "player",
@@ -256,16 +260,17 @@ if (!customElements.get("streamsan-player")) {
 
     drawLane(lane) {
       const { position } = this;
-      const [head, ...others] = position.movesIn(lane.id);
+      const [head, ...others] = position.win ? [] : position.movesIn(lane.id);
       const isBarred = head !== undefined && !position.isFree(head);
-      const idle = lane.id < 0 ? "Finished" : "Nothing to run";
+      let idle = lane.id < 0 ? "Finished" : "Nothing to run";
+      if (position.win) idle = "Stopped";
       lane.button.textContent = head === undefined ? idle : this.caption(head);
       lane.button.value = head ?? "";
-      lane.button.setAttribute("aria-disabled", head === undefined || isBarred || !!position.win);
+      lane.button.setAttribute("aria-disabled", head === undefined || isBarred);
       lane.why.textContent = isBarred ? `⊘ ${position.whyBarred(head)}` : "";
       if (lane.others.contains(this.shadowRoot.activeElement)) lane.button.focus();
       lane.others.replaceChildren(
-        ...(position.win ? [] : others).map((number) => {
+        ...others.map((number) => {
           const button = make("button", "", this.caption(number));
           button.value = number;
           button.addEventListener("click", () => this.goTo([...this.moves, number]));
@@ -292,12 +297,15 @@ if (!customElements.get("streamsan-player")) {
       }
       const isPending = (row) => row.some((number) => !this.position.done.has(number));
       const next = rows.some(isPending) ? rows.findIndex(isPending) : rows.length;
+      const { win, wrongStep } = this.position;
       const size = LINES_BEHIND + LINES_AHEAD;
       const first = Math.max(0, Math.min(next - LINES_BEHIND, rows.length - size));
       const items = rows.slice(first, first + size).flatMap((row, place) => {
         const steps = row.map((number) => this.game.steps[number]);
-        const state = ["done", "next", "later"][Math.sign(first + place - next) + 1];
-        const mark = { done: "✓", next: "▶", later: "" }[state];
+        let state = first + place < next ? "done" : "later";
+        if (first + place === next && !win) state = "next";
+        if (row.includes(wrongStep)) state = "wrong";
+        const mark = { done: "✓", next: "▶", later: "", wrong: "✗" }[state];
         const does = [...new Set(steps.map((step) => step.does))].join("; ");
         const text = make("span", "", make("code", "", steps[0].source || steps[0].where));
         if (state === "next") text.append(make("small", "", does));
@@ -310,10 +318,14 @@ if (!customElements.get("streamsan-player")) {
       return left > 0 ? [...items, make("li", "folded", `… and ${left} more`)] : items;
     }
 
+    // The step that has gone wrong stays in its queue, to be seen.
     queueRows(lane) {
-      return this.position.pendingIn(lane.id).map((number) => {
+      const { wrongStep } = this.position;
+      const wrong = this.game.steps[wrongStep]?.lane === lane.id ? [wrongStep] : [];
+      return [...wrong, ...this.position.pendingIn(lane.id)].map((number) => {
         const { kind, does, where } = this.game.steps[number];
-        return make("li", `queued ${kind}`, make("span", "", does), make("small", "", where));
+        const [state, text] = number === wrongStep ? ["wrong", `✗ ${does}`] : [kind, does];
+        return make("li", `queued ${state}`, make("span", "", text), make("small", "", where));
       });
     }
 

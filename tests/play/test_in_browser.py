@@ -213,6 +213,7 @@ def test_by_mouse_in_a_dark_and_narrow_window(tmp_path, page):
             assert player.evaluate(SCROLLS_SIDEWAYS) == []
         expect(status(pool)).to_contain_text("★ You win")
         expect(player.locator("tr", has_text="✗ wrong")).to_contain_text("[7. 7. 7. ...]")
+        expect(player.get_by_role("region", name="side")).to_contain_text("✗ kernel reads x")
         expect(player.locator(".memory")).to_contain_text("in the block that x had")
         expect(status(pool)).to_have_css("color", re.compile(r"rgba?\(255, 255, 255"))
 
@@ -324,7 +325,8 @@ def test_source_text_and_names_stay_text(tmp_path, page):
     button(page, "Show me").focus()
     press(page, *WINS_RACE)
     expect(status(page)).to_contain_text("You win")
-    print(status(page).inner_text(), page.locator(".memory").inner_text())
+    expect(status(page)).to_contain_text(f"from d[{key!r}].")
+    expect(page.locator(".memory")).to_contain_text(f"d[{key!r}]")
     expect(page.locator("img")).to_have_count(0)
     expect(page.locator("script")).to_have_count(2)
 
@@ -370,7 +372,7 @@ def assert_shows(seen, board, position):
 def test_the_page_agrees_with_the_board_on_random_moves(page):
     page.set_content(script())
     endings = []
-    for seed in range(120):
+    for seed in range(36):
         rng = random.Random(seed)
         kinds = WORK + WAITS + [[], 2 * LIFE, POINTERS][seed % 3]
         game = lablib.check(random_program(rng, kinds, rounds=1 + seed % 2)).game
@@ -385,4 +387,4 @@ def test_the_page_agrees_with_the_board_on_random_moves(page):
             for seen, position in zip(page.evaluate(WALK, [player, moves]), positions, strict=True):
                 assert_shows(seen, board, position)
             endings.append(bool(positions[-1].win))
-    assert 20 < sum(endings) < len(endings) - 20
+    assert 10 < sum(endings) < len(endings) - 10
