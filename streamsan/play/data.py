@@ -26,6 +26,7 @@ def game_data(game: Game) -> dict[str, Any]:
         "lanes": [{"id": lane, "name": lane_name(game, lane)} for lane in lanes_of(game.steps)],
         "steps": [_step(game, step, cells) for step in game.steps],
         "cells": [_cell(game, cell) for cell in cells],
+        "goal": _goal(game),
         "losingOrder": [step.number for step in moves],
         "noWin": no_win(game),
         "notes": notes(game),
@@ -65,6 +66,13 @@ def notes(game: Game) -> list[str]:
     return sentences
 
 
+def _goal(game: Game) -> str:
+    wins = (risk for wins in game.wins.values() for risk, _ in wins)
+    if game.failures or any(risk.found.too_late for risk in wins):
+        return "Make this program go wrong."
+    return "Make this program read a wrong value."
+
+
 def _step(game: Game, step: Step, cells: dict[Cell, int]) -> dict[str, Any]:
     calls = game.window.calls
     earlier = [other.call for other in game.steps[: step.number]][-1:]
@@ -77,6 +85,7 @@ def _step(game: Game, step: Step, cells: dict[Cell, int]) -> dict[str, Any]:
         "line": step.site.line,
         "source": shortened(step.site.text, LONGEST_LINE),
         "does": shortened(step.does, LONGEST_LINE),
+        "who": step.who,
         "kind": step.kind,
         "isAutomatic": step.is_automatic,
         "foldedBefore": (

@@ -46,7 +46,9 @@ def page(name: str, text: str, players: str = "", sources: str = "") -> str:
 def _in_words(game: Game) -> str:
     """The losing order as a numbered list, for a reader whose browser runs no script."""
     moves, ending = game.story
-    told = (f"{lane_name(game, step.lane)}, {step.where}: {step.does}" for step in moves)
+    told = (
+        f"{lane_name(game, step.lane)}, {step.where}: {game.all_done_by(step)}" for step in moves
+    )
     items = "".join(f"<li>{escape(shortened(text, LONGEST_LINE))}</li>" for text in told)
     order = f"<p>CUDA allows this order:</p><ol>{items}</ol>" if moves else ""
     outcome = f"<p><b>{escape(ending or no_win(game))}</b></p>"

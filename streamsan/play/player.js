@@ -155,7 +155,7 @@ if (!customElements.get("streamsan-player")) {
         make("div", "", ...this.lanes.filter((l) => l.id < 0 === isCpu).map((l) => l.element));
       this.waysBack = [button("Undo", () => this.undo()), button("Start again", () => this.goTo([]))];
       const controls = [...this.waysBack, button("Show me", () => this.showMe())];
-      const goal = make("b", "", "Make this program read a wrong value.");
+      const goal = make("b", "", this.game.goal);
       const keys =
         "To play by keyboard, first click the player or reach it with Tab. Then press the digit " +
         "in the corner of the CPU or a stream to move it. U undoes a move, and Esc leaves.";
@@ -281,11 +281,11 @@ if (!customElements.get("streamsan-player")) {
     }
 
     caption(number) {
-      const { kind, where, lane, does, isAutomatic } = this.game.steps[number];
+      const { kind, where, lane, who, isAutomatic } = this.game.steps[number];
       if (kind === "end") return "End the program";
       if (kind === "early") return `Read the source of ${where} early`;
       if (lane < 0) return `${isAutomatic ? "Finish" : "Run"} ${where}`;
-      return `Run the ${does.split(" ")[0].replace("busy", "busy kernel")} of ${where}`;
+      return `Run ${who}`;
     }
 
     // One row for each move of the CPU, with the automatic steps that go on with its line.

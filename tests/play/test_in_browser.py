@@ -207,7 +207,7 @@ def test_by_mouse_in_a_dark_and_narrow_window(tmp_path, page):
         pool, safe = notebook.locator(".jp-Cell").nth(0), notebook.locator(".jp-Cell").nth(1)
         player = pool.locator(PLAYER)
 
-        moves = "line 4, the kernel of line 4, line 5, line 7, line 8, line 9, the kernel of line 9"
+        moves = "line 4, the kernel on line 4, line 5, line 7, line 8, line 9, the kernel of line 9"
         for move in [*moves.split(", "), "the kernel of line 7"]:
             button(pool, f"Run {move}").click()
             assert player.evaluate(SCROLLS_SIDEWAYS) == []

@@ -30,6 +30,13 @@ def trace(options: argparse.Namespace) -> Report:
     return _print_rows(tracing_speed())
 
 
+def player(options: argparse.Namespace) -> Report:
+    """Time the examples of long programs, and give the size of their pages."""
+    from tools.bench.player_speed import player_speed
+
+    return _print_rows(player_speed())
+
+
 def labs(options: argparse.Namespace) -> Report:
     """Time each lab in a kernel, and the redraws of its controls."""
     from tools.bench.lab_speed import lab_speed
@@ -80,7 +87,7 @@ def _print_rows(rows: list[dict[str, Any]]) -> Report:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
     subparsers = parser.add_subparsers(required=True, metavar="NAME")
-    for benchmark in (checker, trace, labs, grading, sanitizer, orders):
+    for benchmark in (checker, trace, player, labs, grading, sanitizer, orders):
         subparser = subparsers.add_parser(benchmark.__name__, help=benchmark.__doc__)
         subparser.set_defaults(run=benchmark)
         bench.add_arguments(subparser)
