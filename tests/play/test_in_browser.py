@@ -207,8 +207,8 @@ def test_by_mouse_in_a_dark_and_narrow_window(tmp_path, page):
         pool, safe = notebook.locator(".jp-Cell").nth(0), notebook.locator(".jp-Cell").nth(1)
         player = pool.locator(PLAYER)
 
-        moves = "line 4, the kernel on line 4, line 5, line 7, line 8, line 9, the kernel of line 9"
-        for move in [*moves.split(", "), "the kernel of line 7"]:
+        moves = "line 4, the kernel on line 4, line 5, line 7, line 8, line 9, the kernel on line 9"
+        for move in [*moves.split(", "), "the kernel on line 7"]:
             button(pool, f"Run {move}").click()
             assert player.evaluate(SCROLLS_SIDEWAYS) == []
         expect(status(pool)).to_contain_text("★ You win")
@@ -239,7 +239,7 @@ def test_by_mouse_in_a_dark_and_narrow_window(tmp_path, page):
         expect(safe.locator(".cpu li", has_text="✓")).to_contain_text("x = cp.full")
         expect(safe.locator(".cpu li", has_text="▶")).to_contain_text("synchronize")
         expect(button(safe, "Run line 5")).to_have_css("border-style", "dashed")
-        expect(button(safe, "Run the kernel of line 4")).to_have_css("border-style", "solid")
+        expect(button(safe, "Run the kernel on line 4")).to_have_css("border-style", "solid")
         button(safe, "Run line 5").click(force=True)
         expect(status(safe)).to_contain_text("Barred. Line 5 waits")
 

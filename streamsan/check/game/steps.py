@@ -130,6 +130,8 @@ class _Builder:
         program, ordering = self._program, self._ordering
         wait, reads = ordering.host_wait(index), call.reads
         label = _marker_label(program.events, call) or work_label(program, call)
+        if call.captured and call.row.is_work:
+            label += f", as captured on line {call.captured.line}"
         where_to = stream_name(program, call.stream)
         issue = self._on_cpu(Kind.CALL, index, call.site, f"queues in {where_to}: {label}")
         self._follow_waits(issue, ordering.entered[index], False)
