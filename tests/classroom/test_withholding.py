@@ -307,7 +307,8 @@ def test_a_copy_for_colab_needs_no_other_file(course, tmp_path):
 
 def test_tags_are_inferred(course):
     tags = [cell.tags for cell in Course(course).lab("1").cells if cell.tags]
-    asked, exercise = ["experiment", "question", "reveal"], ["exercise-statement", "exercise"]
+    asked = ["experiment", "question", "no-handout", "reveal"]
+    exercise = ["exercise-statement", "exercise"]
     assert tags == [(tag,) for tag in ["opening", "lead-in", *asked, *exercise * 2, "remember"]]
     for lab in SHIPPED.labs():  # One of them marks an answer twice.
         written = [tuple(cell.metadata.get("tags", [])) for cell in lab.notebook.cells]
