@@ -125,6 +125,20 @@ def compare(mix, seed):
 
 
 @pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.sweep(every=2)
 def test_every_order_is_legal_and_a_game_is_won_just_where_a_schedule_goes_wrong(mix):
     outcomes = Counter(compare(mix, seed) for seed in range(PROGRAMS))
     assert min(outcomes["won"], outcomes["safe"]) >= 10, outcomes
+
+
+def test_every_finding_of_a_careless_program_has_an_example_and_a_story():
+    verdicts = set()
+    for seed in range(PROGRAMS):
+        moves = WORK + 2 * LIFE + POINTERS + WAITS
+        program = random_program(random.Random(seed), moves, careless=True)
+        for finding in lablib.check(program).findings:
+            order, ending = finding.game.story
+            assert order and ending.endswith(".") and finding.example.text.endswith("."), seed
+            assert len(game_data(finding.game)["steps"]) >= len(order)
+            verdicts.add(finding.verdict)
+    assert verdicts == {"error", "lifetime", "race", "unpromised"}

@@ -199,7 +199,7 @@ class Game:
         for risk, win in (pair for wins in self.wins.values() for pair in wins):
             if self._is_own(risk):
                 is_first = self.play(risk.order[:-1]) is None
-                if not is_first and self._is_spoilt(risk):
+                if risk.read.cell.part and not is_first and self._is_spoilt(risk):
                     win = self._win_in_words(risk, self._elements(risk, risk.read.expected), None)
                 rank = win.could.got is None, not is_first, len(risk.moves)
                 candidates.append((rank, (risk, win)))

@@ -70,7 +70,10 @@ class Contents:
 def contents_of(
     window: Window, ordering: Ordering, steps: list[Step], landed: dict[int, Landing]
 ) -> Contents:
-    """`window.focus` and the arrays that have names are shown, and whatever shares their blocks."""
+    """`window.focus` and the arrays that have names are shown, and whatever shares their blocks.
+
+    A part that a folded call writes is left out, unless the finding is about it.
+    """
     program, contents = window.program, Contents()
     blamed = {access.buffer.allocation for access in window.focus}
     blocks: dict[int, dict[Region, int]] = defaultdict(dict)
@@ -95,7 +98,7 @@ def contents_of(
         overwritten = [region for region in folded if region.allocation in owners]
         parts = parts_of({region: shift for region, shift in shifts.items() if len(region)})
         for part in parts:
-            is_blamed = any(access.buffer in part.regions for access in window.focus)
+            is_blamed = {a.buffer for a in window.focus} <= part.regions and bool(window.focus)
             if is_blamed or not _meets(part, overwritten, contents.shifts):
                 first = _first_version(part, block, earlier_writes[block], program)
                 cell = Cell(block, _label(program, part, parts, contents.shifts), [first], part)
