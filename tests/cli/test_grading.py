@@ -22,7 +22,7 @@ from sqlalchemy import Engine, event, text
 from lablib.classroom.course import Course
 from lablib.classroom.grading import marks as marking
 from lablib.classroom.grading import picture
-from lablib.classroom.grading.assignment import Assignment
+from lablib.classroom.grading.assignment import Assignment, Source
 from lablib.classroom.grading.release import assign
 from lablib.cli import main
 from tests.courses import code, write_lab
@@ -253,6 +253,24 @@ def test_a_canvas_zip_with_modules_is_marked_by_the_instructors_own_tests_too(tm
     points = {name: (row["01_twice"], row["own"]) for name, row in marks.items()}
     assert points == {"zipped": ("10", "5"), "written": ("10", "5"), "again": ("10", "2")}
     assert "Passed over: again_3_9_helper.py." in marks["again"]["notes"]
+
+
+def test_cells_append_to_the_module_that_was_handed_out(tmp_path):
+    appends = code("%%writefile -a helper.py\nTWO = ONE + ONE")
+    root, course = tmp_path / "week", write_lab(tmp_path / "course", appends, code(DOUBLE)).folder
+    (course / "helper.py").write_text("ONE = 1\n")
+    assign(root, Course(course), Course(course).labs(), None)
+    source = Source(root / "source/labs/01_lab.ipynb", root / "release/labs")
+    assert source.files["helper.py"] == b"ONE = 1\nTWO = ONE + ONE\n"
+    assert source.handed_out["helper.py"] == source.files["helper.py"]
+
+    notebook = nbformat.read(root / "release/labs/01_lab.ipynb", 4)
+    notebook.cells.append(code("%%writefile -a helper.py\ndef times(x): return TWO * x"))
+    answer = nbformat.writes(notebook).replace(STUB, "from helper import times; return times(x)")
+    (tmp_path / "class/ada").mkdir(parents=True)
+    (tmp_path / "class/ada/01_lab.ipynb").write_text(answer, encoding="utf-8")
+    assert run("grade", root, tmp_path / "class") == 0
+    assert rows(root / "marks.csv")["ada"]["01_twice"] == "10"
 
 
 @pytest.fixture

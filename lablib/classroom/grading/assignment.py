@@ -67,7 +67,8 @@ class Source:
     @cached_property
     def files(self) -> Files:
         """What lies beside it as it runs."""
-        return {**files_for_code(self.path.parent), **written_by(self.notebook)}
+        before = files_for_code(self.path.parent)
+        return {**before, **written_by(self.notebook, before)}
 
     @property
     def handed_out(self) -> Files:

@@ -47,10 +47,10 @@ class Submitted:
     def code(self) -> list[Statement]:
         return code_of(self.notebook)
 
-    @cached_property
-    def files(self) -> Files:
-        """The learner's files that lie beside it once it has run."""
-        return {**self.modules, **written_by(self.notebook)}
+    def files(self, handed_out: Files) -> Files:
+        """What lies beside it once it has run among the files that were handed out."""
+        before = {**handed_out, **self.modules}
+        return {**before, **written_by(self.notebook, before)}
 
     def places_of(self, grade_id: str) -> set[str]:
         cells = enumerate(self.notebook.cells, 1)

@@ -94,7 +94,7 @@ def unused(upload: Upload, works: list[Work]) -> list[str]:
     known = [path.name for path in works[0].lab.path.parent.rglob("*")]
     for copy in copies:
         code = "\n".join(statement.code for statement in copy.code)
-        known += [Path(path).name for path in named_in(code, copy.files)]
+        known += [Path(path).name for path in named_in(code, copy.files(handed_out={}))]
     known.append("timestamp.txt")  # nbgrader adds it to what it collects.
     names = [notebook.name for notebook in upload.notebooks if notebook not in copies]
     names += [name for name in upload.others if Path(name).name not in known]
@@ -105,7 +105,7 @@ def answers_to(task: Task | OwnTest, name: str, work: Work) -> list[Answer]:
     """Each different answer that the learner wrote, from the last notebook to the first."""
     found: dict[Any, Answer] = {}
     for copy in reversed(work.copies):
-        files = {**work.lab.handed_out, **copy.files}
+        files = copy.files(work.lab.handed_out)
         for value, is_named in _candidates(task, name, copy):
             needed = needed_by(value, files).items()
             own = {path: text for path, text in needed if work.lab.handed_out.get(path) != text}
