@@ -18,7 +18,7 @@ def checked(function, *args):
 @pytest.mark.parametrize("seed", range(40))
 def test_boxes_share_a_row_only_if_the_checker_lets_them_overlap(seed):
     program = random_program(seed)
-    layout = Layout(lablib.check(program))
+    layout = Layout(program)
     ordering = Ordering(program)
     overlaps = set(layout.overlaps())
     for first, second in combinations([step for step in layout.steps if step.works], 2):
@@ -27,49 +27,59 @@ def test_boxes_share_a_row_only_if_the_checker_lets_them_overlap(seed):
         assert (first, second) in overlaps or first.bottom <= second.top
 
 
-def two_streams(cuda, repaired):
+def two_streams(cuda, waits):
     one, other, done, data = cuda.stream(), cuda.stream(), cuda.event(), cuda.malloc(8)
-    cuda.launch(writes=[data], stream=one)
+    cuda.launch(reads=[data], stream=one)
     cuda.event_record(done, stream=one)
-    if repaired:
+    if waits:
         cuda.stream_wait_event(other, done)
     cuda.launch(reads=[data], stream=other)
 
 
-def test_a_repair_turns_an_overlap_into_an_arrow_with_its_line():
-    racy, safe = (checked(two_streams, repaired).picture for repaired in (False, True))
+def test_a_wait_turns_an_overlap_into_an_arrow_with_its_line():
+    free, ordered = (checked(two_streams, waits).picture for waits in (False, True))
     first = two_streams.__code__.co_firstlineno
-    writer, wait, reader = first + 2, first + 5, first + 6
-    assert f"line {writer} against line {reader}. May overlap: kernel with kernel" in racy.alt
-    assert f"line {reader} waits for the kernel on line {writer}. Nothing may overlap" in safe.alt
-    racy_words, safe_words = (
-        {t.get_text() for t in p.drawing[0].axes[0].texts} for p in (racy, safe)
+    one, wait, other = first + 2, first + 5, first + 6
+    arrow = f"line {other} waits for the kernel on line {one}"
+    assert "May overlap: kernel with kernel" in free.alt and arrow not in free.alt
+    assert f"{arrow}. Nothing may overlap" in ordered.alt
+    free_words, ordered_words = (
+        {t.get_text() for t in p.drawing[0].axes[0].texts} for p in (free, ordered)
     )
-    assert "may\noverlap" in racy_words - safe_words
-    assert str(wait) in safe_words - racy_words
+    assert "may\noverlap" in free_words - ordered_words
+    assert str(wait) in ordered_words - free_words
 
 
 def test_a_pipeline_is_drawn_whole_and_overlaps_where_single_steps_do_not():
-    piped = Layout(lablib.check(capstone.sound_pipeline()))
-    serial = Layout(lablib.check(capstone.one_step_at_a_time()))
+    piped = Layout(capstone.sound_pipeline())
+    serial = Layout(capstone.one_step_at_a_time())
     assert (piped.left_out, serial.left_out, serial.overlapping_rows()) == (0, 0, [])
     assert piped.overlapping_rows()
 
 
-def test_a_wide_and_long_program_is_drawn_around_its_first_finding():
-    def wide(cuda):
-        data, streams = cuda.host_alloc(8), [cuda.stream() for _ in range(100)]
-        for round in range(5):
-            for stream in streams:
-                cuda.launch(writes=[data] * (round == 1 and stream is streams[70]), stream=stream)
-        cuda.host_read(data)
+def wide(cuda, is_racy):
+    data, streams = cuda.host_alloc(8), [cuda.stream() for _ in range(100)]
+    for round in range(5):
+        for stream in streams:
+            is_writer = is_racy and round == 1 and stream is streams[70]
+            cuda.launch(writes=[data] if is_writer else [], stream=stream)
+    cuda.host_read(data)
 
-    report = checked(wide)
-    layout = Layout(report)
-    assert {access.call for access in report.findings[0].accesses} <= {s.call for s in layout.steps}
-    assert len(layout.steps) <= MAX_CALLS
+
+def test_a_wide_and_long_program_is_drawn_from_its_start():
+    report = checked(wide, False)
+    layout = Layout(report.program)
+    assert report.program.calls[layout.steps[0].call].op == "launch"
+    assert layout.steps[-1].call < layout.steps[0].call + MAX_CALLS
     assert len(layout.lanes) == 1 + MAX_STREAMS
     assert f"({501 - len(layout.steps)} left out)" in report.picture.alt
+
+
+def test_a_finding_in_a_wide_and_long_program_is_drawn_with_both_its_lines():
+    report = checked(wide, True)
+    launch, read = report.findings[0].lines
+    assert f"In program order it reads the data of line {launch}" in report.picture.alt
+    assert f"CPU, line {read}: reads data" in report.picture.alt
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ def unrecorded_race():
 def test_a_run_without_trials_is_drawn_from_the_checker_and_passes_no_assertion():
     run, recorded = unrecorded_race(), lablib.run(capstone.sound_pipeline())
     for picture in (run.picture, timeline(run, recorded)):
-        assert "mine: race. What CUDA allows, not a measurement" in picture.alt
+        assert "mine goes wrong: race. An order that CUDA allows, not a measurement" in picture.alt
+        assert "There is no measured timeline" in picture.alt
         assert "recorded on" not in picture.alt
     assert recorded.always_right
     with pytest.raises(NotRecorded, match=r"no trials.*lablib\.check"):
