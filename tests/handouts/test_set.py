@@ -87,7 +87,9 @@ def test_a_worksheet_has_a_few_pages_that_each_begin_a_task(sheet):
     first, *others = sheet.texts
     assert 1 <= len(others) <= 5
     assert "Name" in first and "Prediction 1" in first
-    assert all(re.match(r"Prediction \d|Exercise \d|What runs when", text) for text in others)
+    assert all(
+        re.match(r"Prediction \d|Break |Exercise \d|What runs when", text) for text in others
+    )
 
 
 @each_lab

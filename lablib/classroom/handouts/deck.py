@@ -10,6 +10,10 @@ from lablib.classroom.handouts.tasks import Prediction, Tasks
 
 Part = dict[str, Any]
 """A `kind` and a `title`. It begins a slide, and takes as many as it needs."""
+_FIND_AN_ORDER = {
+    "kind": "paragraph",
+    "spans": [{"text": "Be the GPU: find an order in which this goes wrong.", "styles": []}],
+}
 
 
 def deck(tasks: Tasks) -> dict[str, Any]:
@@ -70,6 +74,9 @@ def _shown(shown: Shown, tasks: Tasks) -> Iterator[Part]:
         return
     figures = [] if shown in tasks.of_solutions else shown.figures
     lines = [] if shown in tasks.placed else code.listing(cell.source)
+    if shown.breakable and shown not in tasks.of_solutions:
+        yield _text(f"Break {shown.breakable.name}", [_FIND_AN_ORDER], shown.breakable.listings)
+        lines = []
     draws_its_program = figures and any("cuda." in line.text for line in lines)
     is_wanted = draws_its_program or {"slide", "experiment", "timeline"} & set(cell.tags)
     listings = [Listing(lines)] if lines and is_wanted else []

@@ -60,7 +60,7 @@ class Breakable(NamedTuple):
     """A program that the learner is to break: its code, its lanes, and a losing order's length."""
 
     name: str
-    lines: list[code.Line]
+    listings: list[code.Listing]
     lanes: list[str]
     moves: int
 
@@ -145,7 +145,7 @@ def _collect(observer: Observer, cell: Cell) -> Shown:
         elif isinstance(value, Reveal):
             shown.answers[value.question.name] = _answer(value, named)
         elif isinstance(value, Player) and value.report.game.losing_order:
-            shown.breakable = _breakable(value.report)
+            shown.breakable = _breakable(value.report, cell)
         shown.figures += _figures(value)
     if "timeline" in cell.tags:
         programs = [*values, *(request.program for request in requests)]
@@ -195,14 +195,25 @@ def _answer(reveal: Reveal, named: dict[str, Any]) -> Answer:
     return Answer(asked.text, list(asked.options), *outcome, names)
 
 
-def _breakable(report: Report) -> Breakable:
-    """Its code is that of the statements, in the cell of its finding, that make its calls."""
-    game, file = report.game, report.program.calls[report.findings[0].second.call].site.file
-    source = "".join(linecache.getlines(file))
-    used = {step.site.line - 1 for step in game.steps if step.site.file == file}
-    own = [statement for statement in statements(source) if used.intersection(statement.lines)]
+def _breakable(report: Report, cell: Cell) -> Breakable:
+    """Its name has the arguments that the cell gives it, since they may decide what it does."""
+    game = report.game
+    name = code.first_call(cell.source, report.program.name).removesuffix("()")
+    used: dict[str, set[int]] = {}
+    for step in game.steps:
+        used.setdefault(step.site.file, set()).add(step.site.line)
+    listings = [each for file, lines in used.items() for each in _code_around(file, lines)]
     lanes = [lane_name(game, lane) for lane in lanes_of(game.steps)]
-    return Breakable(report.program.name, code.listing(source, own), lanes, len(game.story[0]))
+    return Breakable(name, listings, lanes, len(game.story[0]))
+
+
+def _code_around(file: str, lines: set[int]) -> list[code.Listing]:
+    """The statements of a cell, or the functions of a module, that hold these lines."""
+    source = "".join(linecache.getlines(file))
+    own = [each for each in statements(source) if any(n - 1 in each.lines for n in lines)]
+    imported = (_imported(name, file) for statement in own for name in sorted(statement.sets))
+    listings = list(filter(None, imported)) or [code.Listing(code.listing(source, own))]
+    return [listing for listing in listings if listing.lines]
 
 
 def _figures(value: Any) -> Iterator[Figure]:

@@ -10,7 +10,7 @@ from lablib.classroom.handouts.tasks import Tasks
 
 
 def worksheet(tasks: Tasks) -> dict[str, Any]:
-    """Tasks come in the notebook's order, and a timeline stays with its program's code."""
+    """Each kind of task keeps the notebook's order. A timeline stays with its program's code."""
     notation = Notation()
 
     def printed(listings: list[Listing], cells: list[Shown], repair: bool) -> dict[str, Any]:
@@ -31,9 +31,9 @@ def worksheet(tasks: Tasks) -> dict[str, Any]:
     ]
     for shown in tasks.cells:
         if shown.breakable and shown not in tasks.of_solutions:
-            name, lines, lanes, moves = shown.breakable
+            name, listings, lanes, moves = shown.breakable
             task = {"kind": "order", "title": f"Break {name}", "lanes": lanes, "moves": moves}
-            items.append(task | printed([Listing(lines)], [], False))
+            items.append(task | printed(listings, [], False))
     items += [
         {"kind": "timeline", "title": "What runs when?"}
         | printed([Listing(code.listing(shown.cell.source))], [shown], False)

@@ -1,0 +1,117 @@
+"""A player that can be won is a task on the worksheet, and its losing order is in the key."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from lablib.classroom.handouts.build import KEY, build, build_decks, deck_name, worksheet_name
+from tests.courses import code, prose, write_lab
+
+REFILL = """
+def bystander():
+    return "not needed"
+
+def refill():
+    import cupy as cp, cupyx
+    staging = cupyx.empty_pinned(4, "float32")
+    on_gpu = cp.empty(4, "float32")
+    staging[:] = 3
+    on_gpu.set(staging)
+    staging[:] = 7
+    return on_gpu.get()
+"""
+HAND_OVER = """
+@lablib.program
+def hand_over(cuda, waits):
+    data = cuda.malloc(8)
+    maker, user = cuda.stream(), cuda.stream()
+    cuda.launch(writes=[data], stream=maker)
+    if waits:
+        cuda.stream_synchronize(maker)
+    use(cuda, data, user)
+"""
+MODULE = '''import lablib
+
+@lablib.program
+def imported(cuda):
+    """The buffer is freed too early."""
+    inbox = cuda.host_alloc(8)
+    cuda.free_host(inbox)
+    cuda.host_read(inbox)
+'''
+SOLUTION = """
+@lablib.program
+def answer(cuda):
+    ### BEGIN SOLUTION
+    secret = cuda.host_alloc(8)
+    cuda.launch(writes=[secret])
+    cuda.host_read(secret)
+    ### END SOLUTION
+"""
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, printed):
+    out = tmp_path_factory.mktemp("break")
+    lab = write_lab(
+        out / "course",
+        prose("# Breaking things"),
+        code("import helpers, lablib"),
+        code(REFILL),
+        code("def use(cuda, data, stream):\n    cuda.launch(reads=[data], stream=stream)"),
+        code("lablib.play(lablib.trace(refill))"),
+        code(HAND_OVER + "lablib.play(hand_over(waits=False))"),
+        code("lablib.play(hand_over(waits=True))"),
+        code("lablib.play(hand_over(waits=None))", "no-handout"),
+        code("lablib.play(helpers.imported())"),
+        code(SOLUTION),
+        code("lablib.play(answer())"),
+    )
+    (out / "course/helpers.py").write_text(MODULE)
+    assert not build([lab], out, ["a4"]).failures and not build_decks([lab], out).failures
+    return SimpleNamespace(
+        sheet=printed(out / "a4" / worksheet_name(lab)),
+        key=printed(out / "a4" / KEY),
+        deck=printed(out / deck_name(lab)),
+    )
+
+
+def test_each_player_that_can_be_won_is_a_task_unless_it_is_hidden_or_a_solution(made):
+    titles = re.findall(r"(?m)^Break (.*)", "\n".join(made.sheet.texts))
+    assert titles == ["refill", "hand_over(waits=False)", "imported"]
+
+
+def test_a_task_has_its_numbered_code_its_lanes_and_a_row_for_each_move(made):
+    assert "8 staging[:] = 3 9 on_gpu.set(staging) 10 staging[:] = 7" in made.sheet
+    assert "8 use(cuda, data, user) 1 def use(cuda, data, stream): 2 cuda.launch(" in made.sheet
+    assert "It takes 3 moves. CPU maker user 1. 2. 3. What goes wrong" in made.sheet
+    assert "In the module helpers: 4 def imported(cuda): 6 inbox = cuda.host_alloc(8)" in made.sheet
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Wrong value", "queues in", "Not run yet", "too early", "secret", "bystander", "lablib."],
+)
+def test_the_worksheet_has_no_answer_and_no_other_code(made, text):
+    assert text not in made.sheet and made.sheet.alt_texts == []
+
+
+def test_the_key_and_the_deck_have_each_order(made):
+    for pdf in (made.key, made.deck):
+        assert "How refill goes wrong: race" in pdf
+        assert "read [7. 7. 7. ...] from staging. In program order it reads [3. 3. 3. ...]" in pdf
+        assert "3. line 2: kernel reads data not run yet: line 5: kernel writes data" in pdf
+        assert "on line 8, inbox has already been freed" in pdf
+    assert "secret" in made.key and "secret" not in made.deck
+
+
+def test_the_deck_shows_the_code_on_the_slide_before_its_order(made):
+    (task,) = made.deck.pages_with("Break refill")
+    assert made.deck.pages_with("9 on_gpu.set(staging)") == [task]
+    assert made.deck.pages_with("How refill goes wrong") == [task + 1]
+    assert len(made.deck.pages_with("def hand_over")) == 1
+
+
+def test_nothing_is_clipped_or_overlaps(made, faults):
+    assert faults(made.sheet) == faults(made.key) == faults(made.deck, smallest=16, body=20) == []
