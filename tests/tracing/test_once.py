@@ -266,7 +266,8 @@ def test_repeat_allows_more_runs():
     Path("job.py").write_text(START + RACE + COUNT)
     subprocess.run(command("--repeat", "--json", "report.json", "job.py"), check=False)
     assert json.loads(Path("report.json").read_text())["findings"][0]["fix"]["checked"]
-    assert Path("runs").read_text() == "xx"
+    assert json.loads(Path("report.json").read_text())["findings"][0]["example"]["expected"]
+    assert Path("runs").read_text() == "xxx", "the trace, the fix and the example"
 
 
 def test_what_a_script_leaves_for_its_exit_happens_once():

@@ -276,7 +276,7 @@ def test_a_finding_in_training_names_the_users_tensor(case, verdict, elements, l
     assert (finding.verdict, finding.elements, finding.lines) == (verdict, elements, lines)
 
 
-def test_findings_with_one_cause_get_one_fix_and_one_more_run(torch_file, tmp_path, monkeypatch):
+def test_findings_with_one_cause_get_one_fix_and_two_more_runs(torch_file, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "repeat", True)
     source = f"with open({str(tmp_path / 'runs')!r}, 'a') as f: f.write('x')\n" + (
         "side, x = torch.cuda.Stream(), torch.ones(4, 8, device='cuda')\n"
@@ -288,7 +288,7 @@ def test_findings_with_one_cause_get_one_fix_and_one_more_run(torch_file, tmp_pa
     printed = repr(check_script(torch_file(source)))
     assert printed.count("Fix:") == 1 and "(x[:, 3])" in printed
     assert "also removes:\n    race (x[2]): job.py, line 4 and line 8" in printed
-    assert (tmp_path / "runs").read_text() == "xx"
+    assert (tmp_path / "runs").read_text() == "xxx", "the trace, the fix and the examples"
 
 
 @pytest.mark.parametrize(
@@ -324,7 +324,7 @@ def test_the_listing_and_the_picture_fold_a_lines_kernels(checked):
     assert repr(report.program).splitlines()[2:] == [
         "  line 6   kernel(reads x[:, 3], reads x[0], writes y), 3 kernels"
     ]
-    assert len(Layout(report).steps) == 2
+    assert len(Layout(report.program).steps) == 2
 
 
 @pytest.mark.parametrize(
@@ -377,9 +377,7 @@ def test_the_picture_of_a_training_step_has_a_box_for_each_line(torch_file):
             "while not torch.cuda.current_stream().query(): pass\n"
         )
     )
-    texts = [
-        " ".join(text.get_text().split()) for text in order.__wrapped__(report)[0].axes[0].texts
-    ]
+    texts = [" ".join(text.get_text().split()) for text in order(report).drawing[0].axes[0].texts]
     labels = [text for text in texts if re.match(r"\d: ", text)]
     assert [label[0] for label in labels] == list("334567")
     assert labels[3:] == ["5: busy", "6: loss.backward()", "7: finds default stream done"]
@@ -389,5 +387,5 @@ def test_the_picture_tells_a_poll_from_a_wait(checked):
     report = checked(
         "cp.ones(8)\nready = cp.cuda.Stream.null.record()\nwhile not ready.done: pass\n"
     )
-    labels = [text.get_text() for text in order.__wrapped__(report)[0].axes[0].texts]
+    labels = [text.get_text() for text in order(report).drawing[0].axes[0].texts]
     assert "7: finds ready done" in labels
