@@ -29,8 +29,6 @@ _MAY_WAIT: dict[str, Any] = _PLAIN | {"edgecolor": _WAIT, "linestyle": ":", "lin
 _LISTED = 6
 """The most items in one of the lists that are given in words."""
 
-Point = tuple[float, float]
-
 
 def order(report: Report, title: str = "", note: str = "") -> Picture:
     """The order that goes wrong, or with no finding all that CUDA allows.
@@ -42,6 +40,7 @@ def order(report: Report, title: str = "", note: str = "") -> Picture:
 
 @view
 def _allowed(report: Report, title: str, note: str) -> Drawing:
+    """Draw all that CUDA allows a program which has no finding."""
     program = report.program
     layout = Layout(program, most_streams=3) if PAGE.get().is_terse else Layout(program)
     title = f"{title or f'The order of {program.name}'}: {report.verdict}"
@@ -198,8 +197,9 @@ class _Chart:
         if step.waits and step.bottom == source.bottom and source.lane == lanes[1]:
             points = [(self._side(source, direction), row * _ROW), points[-1]]
         width = 0.9 if queued else 1.4
-        zorder = 2.5 if queued else 3
-        self._line(points, arrowstyle="-|>", color=colour, linewidth=width, zorder=zorder)
+        arrow = FancyArrowPatch(path=Path(points), arrowstyle="-|>", mutation_scale=8)
+        arrow.set(color=colour, linewidth=width, zorder=2.5 if queued else 3)
+        self._axes.add_artist(arrow)
         name = "then queued" if queued else "must finish first"
         self.legend[name] = Line2D([], [], color=colour, linewidth=width, marker=">", markersize=4)
         if not queued and step.lane != CPU:
@@ -212,9 +212,6 @@ class _Chart:
             _write(self._axes, down - 0.1 * direction, row * _ROW - 0.04, text, bbox=box, **look)
             if wait is None:
                 self.legend["rule: the default stream's own wait"] = Line2D([], [], color=colour)
-
-    def _line(self, points: list[Point], **look: Any) -> None:
-        self._axes.add_artist(FancyArrowPatch(path=Path(points), mutation_scale=8, **look))
 
 
 def _write(axes: Axes, x: float, y: float, text: str, **look: Any) -> None:

@@ -83,10 +83,10 @@ class Layout:
     """
 
     def __init__(self, program: Program, most_streams: int = MAX_STREAMS) -> None:
-        self.program, simple = program, _simplified(program)
-        self.labelled = dict(enumerate(program.calls)) | simple
+        self.program = program
+        self.labelled = _simplified(program)
         """Each call as its box tells it."""
-        wanted = sorted(index for index, call in simple.items() if _is_shown(call))
+        wanted = [index for index, call in self.labelled.items() if _is_shown(call)]
         chosen = self._in_first_streams(wanted[:MAX_CALLS], most_streams)
         self.left_out = len(wanted) - len(chosen)
         so_far = replace(program, calls=program.calls[: max(chosen, default=-1) + 1])
