@@ -212,7 +212,12 @@ def test_a_lab_with_only_a_heading_gets_a_title_and_room_for_notes(made):
 
 def test_the_checkers_answer_follows_the_code_and_the_prediction(made):
     deck = made.deck("01")
-    order = ["def refill", "Prediction 1", "By CUDA's promises: race", "The order of refill: race"]
+    order = [
+        "def refill",
+        "Prediction 1",
+        "By CUDA's promises: race",
+        "How refill goes wrong: race",
+    ]
     assert [deck.pages_with(text) for text in order] == [[2], [3], [4], [5]]
     assert "nothing was measured" in deck.texts[4] and "nothing was measured" in made.key
     assert "def refill" in made.sheet("01") and "PROMISED race:" in made.key
