@@ -56,7 +56,10 @@ def test_an_edit_gets_a_verdict_an_order_and_the_nearest_result(number, edit, ve
     assert "is not recorded" in text and f"promises: {verdict}." in text
     first = text.split(NEAR)[1]
     assert first.splitlines()[0].endswith(nearest) and "[recorded on NVIDIA" in first
-    assert f"{result.name}: {verdict}. What CUDA allows" in order_of(result).alt
+    heading = f"The order of {result.name}: safe. What CUDA allows"
+    if verdict != "safe":
+        heading = f"How {result.name} goes wrong: {verdict}. An order that CUDA allows"
+    assert heading in order_of(result).alt
 
 
 def test_a_reveal_traces_the_edit_only_when_it_is_shown(monkeypatch):
