@@ -167,7 +167,7 @@ class _Chart:
         else:
             self._outline(step, **look)
         if step.works:
-            label = work_label(self._program, self._layout.labelled[step.call])
+            label = work_label(self._program, self._layout.labelled[step.call], is_terse=True)
         else:
             label = wait_label(self._program, call, step.waits)
         label = f"{call.site.line}: {label}"

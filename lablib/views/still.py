@@ -18,7 +18,7 @@ from streamsan.check.report import Report
 from streamsan.play.data import lane_name, lanes_of
 
 # The axes' units are inches, and y grows downwards.
-_MARGIN, _GUTTER, _LINE, _PADDING, _INSET, _GAP = 0.5, 0.12, 0.165, 0.12, 0.08, 0.06
+_MARGIN, _GUTTER, _LINE, _PADDING, _INSET, _GAP = 0.5, 0.12, 0.155, 0.07, 0.08, 0.035
 _CPU_WIDTH = 1.5
 """The CPU's lane also says what it queues, so it is this many times as wide as a stream's."""
 _MOST_STEPS = 10
@@ -42,8 +42,8 @@ def still(report: Report, title: str = "", note: str = "") -> Drawing:
     edges = accumulate((width + _GUTTER for width in widths.values()), initial=_MARGIN)
     lefts = dict(zip(lanes, edges, strict=False))
 
-    labels = {step: _label(step) for step in shown}
-    labels |= {step: f"not run yet: {_label(step)}" for step in overtaken}
+    labels = {step: _label(game, step) for step in shown}
+    labels |= {step: f"not run yet: {_label(game, step)}" for step in overtaken}
     boxed = {s: _fitted(label, widths[s.lane] - 2 * _INSET, 5) for s, label in labels.items()}
     rows = [[step, *overtaken] if step is moves[-1] else [step] for step in shown]
     heights = [max(len(boxed[step]) for step in row) * _LINE + _PADDING for row in rows]
@@ -52,7 +52,7 @@ def still(report: Report, title: str = "", note: str = "") -> Drawing:
     note = f"{_note(game, skipped)} {note}".strip()
     notes = _fitted(note, page.width - 0.2)
     top = 0.55 + _LINE * (len(notes) + max(map(len, names.values())))
-    height = sum(heights) + _GAP * len(rows) + len(closing) * _LINE + 0.3
+    height = sum(heights) + _GAP * len(rows) + len(closing) * _LINE + 0.16
     figure = blank(top + height)
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, page.width), ylim=(height, -top))
     axes.set_axis_off()
@@ -61,7 +61,7 @@ def still(report: Report, title: str = "", note: str = "") -> Drawing:
         look = {"size": _PLAIN.get_size(), "va": "center"} | look
         axes.text(x, y, "\n".join(lines), parse_math=False, **look)
 
-    title, verdict = title or f"How {report.program.name} goes wrong", f": {report.verdict}"
+    title, verdict = title or f"How {report.program.name} goes wrong", f": {_verdict(game)}"
     heading(figure, _cut(title, WIDTH - 0.2 - _inches(verdict, _TITLE)) + verdict)
     write(0.1, 0.39 - top, notes, size=8.5, color="0.25", va="top", gid="note")
     y = 0.0
@@ -78,7 +78,7 @@ def still(report: Report, title: str = "", note: str = "") -> Drawing:
         axes.plot([x, x], [-0.04, y], color=FAINT, linewidth=2, zorder=0)
     write(_MARGIN, (y + height) / 2, closing, color=ALARM, weight="bold")
 
-    told = {step: f"{lane_name(game, step.lane)}, {_label(step)}." for step in labels}
+    told = {step: f"{lane_name(game, step.lane)}, {_label(game, step)}." for step in labels}
     alt_text = [f"{title}{verdict}.", note]
     alt_text += [f"{number}. {told[step]}" for number, step in enumerate(shown, skipped + 1)]
     alt_text += [f"Not run yet: {told[step]}" for step in overtaken]
@@ -104,10 +104,16 @@ def _look(step: Step, is_last: bool, has_run: bool) -> dict[str, Any]:
     return {"facecolor": "white" if step.lane < 0 else "#e8e8e8", **edge}
 
 
-def _label(step: Step) -> str:
+def _label(game: Game, step: Step) -> str:
     if step.kind is Kind.END:
         return "the program ends"
-    return f"{step.where}: {step.does}"
+    return f"{step.where}: {game.all_done_by(step)}"
+
+
+def _verdict(game: Game) -> str:
+    """That of the finding that is drawn, which is not the worst if that one changes no value."""
+    assert game.item is not None
+    return game.item.verdict
 
 
 def _note(game: Game, skipped: int) -> str:
