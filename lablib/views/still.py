@@ -59,7 +59,7 @@ def still(report: Report, title: str = "", note: str = "") -> Drawing:
 
     def write(x: float, y: float, lines: list[str], **look: Any) -> None:
         look = {"size": _PLAIN.get_size(), "va": "center"} | look
-        axes.text(x, y, "\n".join(lines), parse_math=False, **look)
+        axes.text(x, y, "\n".join(lines), None, parse_math=False, **look)
 
     title, verdict = title or f"How {report.program.name} goes wrong", f": {_verdict(game)}"
     heading(figure, _cut(title, WIDTH - 0.2 - _inches(verdict, _TITLE)) + verdict)

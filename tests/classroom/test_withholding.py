@@ -222,7 +222,7 @@ def test_a_bad_setting_is_named(course, mine, capsys, settings):
 
 @pytest.mark.slow
 def test_an_edited_copy_of_a_shipped_lab_is_judged_by_its_own_experiment(tmp_path, mine):
-    cells = SHIPPED.lab("03").notebook.cells[:6]
+    cells = [c for c in SHIPPED.lab("03").notebook.cells[:8] if "lablib.play" not in c.source]
     wait = ("# room for one more call", "gpu.check(rt.cudaStreamSynchronize(0))")
     edited = [code(c.source.replace(*wait)) for c in cells if c.cell_type == "code"]
     lab = write_lab(tmp_path / "labs", *edited, name="3_mine.ipynb")

@@ -110,7 +110,7 @@ def _moves(game: Game, moves: list[Step]) -> Iterator[tuple[str, int]]:
 
 
 def _probe(program: Program, reader: Step, allocation: int, offsets: list[int]) -> Any:
-    """Where the read is seen: in a copy's destination after it, or else in memory just before it."""
+    """Where the read is seen: in a copy's destination after it, or else in memory before it."""
     call, is_after = program.calls[reader.call], False
     if call.op in COPIES:
         (source,), (target,) = call.reads, call.writes

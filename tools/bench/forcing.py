@@ -84,7 +84,7 @@ class Run:
             started.result()
         self._library.synchronize()
         self.notes += [f"the gate of line {line} ran out" for line in flags[_RAN_OUT].nonzero()[0]]
-        shared = [self._addresses.get(tuple(each or ())) for each in self._plan["shared"]]  # type: ignore[arg-type]
+        shared = [self._addresses.get(tuple(each or ())) for each in self._plan["shared"]]
         if len(set(shared)) > 1:
             self.notes.append("the pool gave the new array another address")
 
