@@ -1,5 +1,6 @@
 """A finding's losing order as a still picture: a few numbered steps, each in its lane."""
 
+import re
 import textwrap
 from functools import cache
 from itertools import accumulate
@@ -48,7 +49,7 @@ def still(report: Report, title: str = "", note: str = "") -> Drawing:
     rows = [[step, *overtaken] if step is moves[-1] else [step] for step in shown]
     heights = [max(len(boxed[step]) for step in row) * _LINE + _PADDING for row in rows]
     names = {lane: _fitted(lane_name(game, lane), widths[lane], 3, _BOLD) for lane in lanes}
-    closing = _fitted(ending, page.width - _MARGIN - _GUTTER, 6, _BOLD)
+    closing = _fitted(_with_values_whole(ending), page.width - _MARGIN - _GUTTER, 6, _BOLD)
     note = f"{_note(game, skipped)} {note}".strip()
     notes = _fitted(note, page.width - 0.2)
     top = 0.55 + _LINE * (len(notes) + max(map(len, names.values())))
@@ -108,6 +109,11 @@ def _label(game: Game, step: Step) -> str:
     if step.kind is Kind.END:
         return "the program ends"
     return f"{step.where}: {game.all_done_by(step)}"
+
+
+def _with_values_whole(text: str) -> str:
+    """The text, so that no line breaks inside a pair of brackets."""
+    return re.sub(r"\[.*?\]", lambda values: values[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
 
 
 def _verdict(game: Game) -> str:

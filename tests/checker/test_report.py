@@ -38,7 +38,8 @@ def test_a_finding_gives_both_lines_the_buffer_the_bytes_the_rule_and_the_fix():
         "race: the CPU read may come before the download is over (bytes 1,500 to 2,048 of inbox).",
         f"  line {copy:<3} writes: cuda.memcpy_async(inbox[KiB : 2 * KiB], result, stream=copier)",
         f"  line {read:<3} reads:  cuda.host_read(inbox[1500:])",
-        f"  Example: Could read the old contents where program order gives the data of line {copy},"
+        f"  Example: Could read the initial contents where program order gives "
+        f"the data of line {copy},"
         f" in inbox[1500:2048] on line {read}.",
         "  Rule: cudaMemcpyAsync into pinned memory only queues the copy.",
         f"  Fix: Make the CPU wait for the download on line {copy}.",

@@ -84,10 +84,10 @@ def test_the_alt_text_tells_each_move_with_its_lane_and_what_goes_wrong():
     launch, read = (stale_read.__code__.co_firstlineno + offset for offset in (2, 3))
     assert checked(stale_read).picture.alt == (
         "How stale_read goes wrong: race. An order that CUDA allows, not a measurement. "
-        f"1. CPU, line {launch}: queues in the default stream: kernel writes data. "
+        f"1. CPU, line {launch}: queues the kernel in the default stream. "
         f"2. CPU, line {read}: reads data. "
         f"Not run yet: default stream, line {launch}: kernel writes data. "
-        f"Wrong value: the CPU on line {read} read the old contents from data. "
+        f"Wrong value: the CPU on line {read} read the initial contents from data. "
         f"In program order it reads the data of line {launch}."
     )
 

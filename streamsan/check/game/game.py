@@ -313,7 +313,7 @@ class Game:
         """Names the write that left a version."""
         where = version.step.where if version.step else version.state
         if not where:
-            return "whatever was there before"
+            return "the initial contents"
         if version.allocation == read.region.allocation:
             return f"the data of {where}"
         return f"the data that {where} put in {array_name(self.program, version.allocation)}"

@@ -16,6 +16,13 @@ from streamsan.program.elements import array_name, is_unnamed
 from streamsan.program.listing import stream_name
 from streamsan.program.model import DEFAULT_STREAM, Call, Region, Site
 
+_QUEUED_AS = {
+    Action.RECORD: "record",
+    Action.WAIT: "wait",
+    Action.ALLOCATE: "allocation",
+    Action.FREE: "free",
+}
+
 
 class Kind(StrEnum):
     CALL = "call"
@@ -132,8 +139,9 @@ class _Builder:
         label = _marker_label(program.events, call) or work_label(program, call)
         if call.captured and call.row.is_work:
             label += f", as captured on line {call.captured.line}"
-        where_to = stream_name(program, call.stream)
-        issue = self._on_cpu(Kind.CALL, index, call.site, f"queues in {where_to}: {label}")
+        noun = _QUEUED_AS.get(call.row.action) or short_noun(program, call)
+        queues = f"queues the {noun} in {stream_name(program, call.stream)}"
+        issue = self._on_cpu(Kind.CALL, index, call.site, queues)
         self._follow_waits(issue, ordering.entered[index], False)
         if wait is HostWait.STAGED:
             self._follow_waits(issue, ordering.issued[index + 1], True)
