@@ -162,7 +162,7 @@ class Explainer:
         self._blamed = {access.call for item in items for access in item.accesses}
         self._fixer = (TracedFixer if program.traced else Fixer)(program)
         named = [item.with_names(program) if isinstance(item, Fault) else item for item in items]
-        self._games = Games(program, named)
+        self._games = Games(named, self._fixer.ordering)
 
     def fault(self, fault: Fault) -> Finding:
         fault = fault.with_names(self._program)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from math import inf
 
 from streamsan.check.clocks import Clock, is_ordered_after, starts_on_cpu
 from streamsan.check.conflicts import Conflicts
@@ -64,10 +65,15 @@ class Ordering:
         call = self.calls[first]
         return call.row.queued and not is_ordered_after(self.started[second], call.stream, first)
 
-    def conflicts(self, every_stream: bool = False) -> Iterator[Conflict]:
-        """For each access, the latest one in each stream that it conflicts with."""
+    def conflicts(self, every_stream: bool = False, until: float = inf) -> Iterator[Conflict]:
+        """For each access, the latest one in each stream that it conflicts with.
+
+        The search may stop after the call `until`.
+        """
         pending = Conflicts(every_stream)
         for access, site, before, stream in self._accesses:
+            if access.call > until:
+                break
             yield from pending.find(access, site, before)
             if stream is not None:
                 pending.add(access, site, stream, self._known_to_all[access.call])

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from streamsan.check.advice import needless_waits
@@ -12,6 +12,7 @@ from streamsan.check.findings import Finding
 from streamsan.check.game.game import Game, Games
 from streamsan.check.hidden_waits import HiddenWait, describe_waits, hidden_waits
 from streamsan.check.model import Verdict
+from streamsan.check.ordering import Ordering
 from streamsan.check.traced import both_lines, wrapped
 from streamsan.program.model import Program, Site, require_program
 from streamsan.units import counted
@@ -53,7 +54,8 @@ class Report:
     @cached_property
     def game(self) -> Game:
         """The program as the player shows it, around the worst finding that can be won."""
-        games = [finding.game for finding in self.findings] or [Games(self.program, []).of(None)]
+        games = [finding.game for finding in self.findings]
+        games = games or [Games([], partial(Ordering, self.program)).of(None)]
         return next((game for game in games if game.is_won_by_its_finding), games[0])
 
     @cached_property

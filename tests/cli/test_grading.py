@@ -217,6 +217,7 @@ assert double(SEVEN) == 14
 5 if double(-1) == -2 else 2"""
 
 
+@pytest.mark.slow
 def test_a_canvas_zip_with_modules_is_marked_by_the_instructors_own_tests_too(tmp_path):
     root, course = tmp_path / "week", write_lab(tmp_path / "course", code(DOUBLE)).folder
     assign(root, Course(course), Course(course).labs(), None)

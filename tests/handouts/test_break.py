@@ -91,7 +91,15 @@ def test_a_task_has_its_numbered_code_its_lanes_and_a_row_for_each_move(made):
 
 @pytest.mark.parametrize(
     "text",
-    ["Wrong value", "queues the kernel in", "Not run yet", "too early", "secret", "bystander", "lablib."],
+    [
+        "Wrong value",
+        "queues the",
+        "Not run yet",
+        "too early",
+        "secret",
+        "bystander",
+        "lablib.",
+    ],
 )
 def test_the_worksheet_has_no_answer_and_no_other_code(made, text):
     assert text not in made.sheet and made.sheet.alt_texts == []

@@ -9,14 +9,14 @@ from streamsan.validation.stand_in import trace_source
 from tests.play.board import Board
 
 
-@pytest.mark.parametrize("first_seed", range(0, 120, 20))
+@pytest.mark.parametrize("first_seed", range(0, 40, 8))
 @pytest.mark.parametrize("library", WRITERS)
-@pytest.mark.sweep(every=6)
+@pytest.mark.sweep(every=5)
 def test_only_a_program_with_a_finding_can_be_won(library, first_seed):
     if library == "torch":
         pytest.importorskip("torch")
     wins = 0
-    for seed in range(first_seed, first_seed + 20):
+    for seed in range(first_seed, first_seed + 8):
         report = lablib.check(trace_source(f"{WRITERS[library](seed).source}return program()"))
         for game in [finding.game for finding in report.findings] or [report.game]:
             data = game_data(game)

@@ -15,6 +15,7 @@ from streamsan.check.fixes.trial import Version, is_fixed, same_data
 from streamsan.check.fixes.user_code import UserCode
 from streamsan.check.model import Conflict, Fault, Verdict
 from streamsan.check.nouns import on_line
+from streamsan.check.ordering import Ordering
 from streamsan.check.traced import file_name
 from streamsan.errors import BadValue
 from streamsan.program.model import Program
@@ -51,6 +52,10 @@ class Fixer:
         self._found: list[tuple[Fix, Version]] = []
         self.why_unchecked = f"the code {program.runs_once}" if program.runs_once else ""
         """Why no edit can be tried, if none can."""
+
+    def ordering(self) -> Ordering:
+        """The order of the program as it is. It is found once, when it is first needed."""
+        return self._original.ordering
 
     def checked_fix(self, item: Fault | Conflict) -> Fix | None:
         """A fix that was found for one finding also serves the later ones that it removes."""

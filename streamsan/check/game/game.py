@@ -1,7 +1,7 @@
 """The game of one finding, or of a program that has none: its wins, example and losing order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from streamsan.check.game.memory import Cell, Read, Version, contents_of
 from streamsan.check.game.orders import Risk
 from streamsan.check.game.steps import Kind, Step, steps_of
 from streamsan.check.game.values import SHOWN, Bytes, Elements, Values
-from streamsan.check.game.window import Window
+from streamsan.check.game.window import Window, playable_calls
 from streamsan.check.model import Access, Conflict, Fault, Verdict
 from streamsan.check.ordering import Ordering
 from streamsan.program.elements import array_name
 from streamsan.program.listing import buffer_name
-from streamsan.program.model import Program, Region
+from streamsan.program.model import Region
 from streamsan.program.origin import Moment
 
 Item = Fault | Conflict
@@ -46,17 +46,23 @@ class Win(NamedTuple):
 class Games:
     """The games of one program's findings. They share its order, and one run for their values."""
 
-    def __init__(self, program: Program, items: Sequence[Item]) -> None:
-        self._program, self._items = program, items
+    def __init__(self, items: Sequence[Item], ordering: Callable[[], Ordering]) -> None:
+        self._items, self._ordering = items, ordering
 
     def of(self, item: Item | None) -> "Game":
         return self._games[self._items.index(item) if item else 0]
 
     @cached_property
     def _games(self) -> list["Game"]:
-        program, ordering = self._program, Ordering(self._program)
-        faulty: list[Item] = [*ordering.faults, *ordering.conflicts()] if self._items else []
-        games = [Game(ordering, item, faulty) for item in self._items] or [Game(ordering, None, [])]
+        ordering = self._ordering()
+        program, items = ordering.program, self._items
+        blamed = {access.call for each in [*items, *ordering.faults] for access in each.accesses}
+        playable = playable_calls(program, blamed)
+        windows = [Window(program, item.accesses, playable) for item in items]
+        conflicts = ordering.conflicts(until=max((window.last for window in windows), default=-1))
+        faulty: list[Item] = [*ordering.faults, *conflicts]
+        games = [Game(ordering, *pair, faulty) for pair in zip(windows, items, strict=True)]
+        games = games or [Game(ordering, Window(program, (), playable), None, [])]
         retrace = program.retrace
         if retrace and not program.runs_once and retrace.seconds <= LONGEST_RUN_S:
             found = retrace.values(program, {m for g in games for m in g.values.wanted})
@@ -66,13 +72,13 @@ class Games:
 
 
 class Game:
-    """`faulty` holds all the faults and conflicts of the program, and `item` the one to show."""
+    """`faulty` holds the program's faults and conflicts as far as the window's end."""
 
-    def __init__(self, ordering: Ordering, item: Item | None, faulty: Sequence[Item]) -> None:
-        self.program, self.item = ordering.program, item
+    def __init__(
+        self, ordering: Ordering, window: Window, item: Item | None, faulty: Sequence[Item]
+    ) -> None:
+        self.program, self.window, self.item = ordering.program, window, item
         faulty = [item, *faulty] if item else []
-        blamed = {access.call for each in faulty for access in each.accesses}
-        self.window = window = Window(self.program, item.accesses if item else (), blamed)
         self._in_window = [
             each
             for each in faulty
@@ -245,9 +251,8 @@ class Game:
     def _failures(self, faulty: Sequence[Item]) -> dict[Step, Win]:
         """Every fault but a pool's overwriting, which the shared block shows by itself."""
         failures: dict[Step, Win] = {}
-        for fault in faulty:
-            is_played = fault.accesses[-1].call in self.window.calls
-            if isinstance(fault, Fault) and is_played and not _is_reuse(fault):
+        for fault in [each for each in faulty if isinstance(each, Fault)]:
+            if fault.access.call in self.window.calls and not _is_reuse(fault):
                 named = fault if fault is self.item else fault.with_names(self.program)
                 step, problem = self._step_of(fault.access), named.problem
                 heading = "Error" if fault.verdict is Verdict.ERROR else "Outside its life"

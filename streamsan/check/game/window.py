@@ -20,13 +20,11 @@ _LATER_USES = 2
 class Window:
     """`calls` are played. All before them have run, and any between them run as they are needed.
 
-    `focus` holds the accesses of a finding, and `blamed` the calls that must not be folded into
-    the next kernel of their line.
+    `focus` holds the accesses of a finding, and `playable` comes from `playable_calls`.
     """
 
-    def __init__(self, program: Program, focus: Sequence[Access], blamed: set[int]) -> None:
+    def __init__(self, program: Program, focus: Sequence[Access], playable: list[int]) -> None:
         self.program, self.focus = program, focus
-        playable = [i for i in range(len(program)) if i in blamed or _is_played(program, i)]
         if len(playable) <= MAX_CALLS or not focus:
             self.calls = playable[:MAX_CALLS]
         else:
@@ -74,6 +72,11 @@ class Window:
             if own and all(map(buffer.overlaps, own)):
                 return True
         return False
+
+
+def playable_calls(program: Program, blamed: set[int]) -> list[int]:
+    """The calls that get steps where they are in view. Those that a finding names always do."""
+    return [index for index in range(len(program)) if index in blamed or _is_played(program, index)]
 
 
 def _is_played(program: Program, index: int) -> bool:
