@@ -219,7 +219,7 @@ def test_the_checkers_answer_follows_the_code_and_the_prediction(made):
         "How refill goes wrong: race",
     ]
     assert [deck.pages_with(text) for text in order] == [[2], [3], [4], [7]]
-    assert deck.pages_with("Break refill") == [6]
+    assert deck.pages_with("Be the GPU") == [6]
     assert deck.pages_with("Answer 1") == [4, 5] and deck.pages_with("Example: Could read") == [4]
     assert "nothing was measured" in deck.texts[4] and "nothing was measured" in made.key
     assert "def refill" in made.sheet("01") and "PROMISED race:" in made.key

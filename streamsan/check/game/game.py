@@ -59,7 +59,10 @@ class Games:
         blamed = {access.call for each in [*items, *ordering.faults] for access in each.accesses}
         playable = playable_calls(program, blamed)
         windows = [Window(program, item.accesses, playable) for item in items]
-        conflicts = ordering.conflicts(until=max((window.last for window in windows), default=-1))
+        conflicts = list(ordering.conflicts(until=max((w.last for w in windows), default=-1)))
+        # A kernel that only leaves a temporary gets a step after all, if it can go wrong.
+        playable = sorted({*playable, *(a.call for each in conflicts for a in each.accesses)})
+        windows = [Window(program, item.accesses, playable) for item in items]
         faulty: list[Item] = [*ordering.faults, *conflicts]
         games = [Game(ordering, *pair, faulty) for pair in zip(windows, items, strict=True)]
         games = games or [Game(ordering, Window(program, (), playable), None, [])]
