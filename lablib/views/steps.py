@@ -111,13 +111,7 @@ class Layout:
 
     def event_wait(self, source: Step, step: Step) -> int | None:
         """The `stream_wait_event` call that puts a stream's step after another stream's, if any."""
-        calls, started = self.program.calls, self._ordering.started
-        for index in range(source.call, step.call):
-            call = calls[index]
-            waits = call.op == "stream_wait_event" and call.stream == step.lane
-            if waits and is_ordered_after(started[index], source.lane, source.call):
-                return index
-        return None
+        return self._ordering.event_wait(source.call, step.call)
 
     def _lane(self, index: int) -> int:
         call = self.program.calls[index]

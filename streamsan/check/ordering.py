@@ -65,6 +65,16 @@ class Ordering:
         call = self.calls[first]
         return call.row.queued and not is_ordered_after(self.started[second], call.stream, first)
 
+    def event_wait(self, first: int, second: int) -> int | None:
+        """The `stream_wait_event` that puts the second call after the first, if any."""
+        stream, waiter = self.calls[first].stream, self.calls[second].stream
+        for index in range(first + 1, second + 1):
+            call = self.calls[index]
+            waits = call.op == "stream_wait_event" and call.stream == waiter
+            if waits and is_ordered_after(self.started[index], stream, first):
+                return index
+        return None
+
     def conflicts(self, every_stream: bool = False, until: float = inf) -> Iterator[Conflict]:
         """For each access, the latest one in each stream that it conflicts with.
 

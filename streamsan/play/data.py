@@ -77,7 +77,6 @@ def _step(game: Game, step: Step, cells: dict[Cell, int]) -> dict[str, Any]:
     calls = game.window.calls
     earlier = [other.call for other in game.steps[: step.number]][-1:]
     is_played = step.call in calls
-    failure = game.failures.get(step)
     return {
         "lane": step.lane,
         "where": step.where,
@@ -95,7 +94,7 @@ def _step(game: Game, step: Step, cells: dict[Cell, int]) -> dict[str, Any]:
         ),
         "queuedBy": step.queued_by and step.queued_by.number,
         "after": [[other.number, why] for other, why in step.after.items()],
-        "failure": failure and failure.did,
+        "failure": game.failures.get(step),
         "wrong": [
             [cells[risk.read.cell], risk.read.cell.versions.index(risk.found), win.did]
             for risk, win in game.wins.get(step, ())

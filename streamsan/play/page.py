@@ -1,6 +1,5 @@
 """A report with its players and the user's source, as one page that works offline."""
 
-import linecache
 from html import escape
 from pathlib import Path
 from string import Template
@@ -67,8 +66,7 @@ def _sources(program: Program, games: list[Game]) -> str:
 
 
 def _listing(program: Program, file: str, used: set[int]) -> str:
-    texts = program.retrace or program.origin
-    lines = split_lines(texts.text(file) if texts else "".join(linecache.getlines(file)))
+    lines = split_lines(program.text(file))
     shown = set(range(1, len(lines) + 1))
     if len(lines) > _WHOLE_FILE:
         shown &= {number for line in used for number in range(line - _NEAR, line + _NEAR + 1)}

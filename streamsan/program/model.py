@@ -1,5 +1,6 @@
 """`Program`. Other packages import it from here, together with its parts."""
 
+import linecache
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +60,11 @@ class Program(CallList):
 
     def __repr__(self) -> str:
         return listing(self)
+
+    def text(self, file: str) -> str:
+        """The source of a file or a notebook's cell, as it was run if that was kept."""
+        texts = self.retrace or self.origin
+        return texts.text(file) if texts else "".join(linecache.getlines(file))
 
     def to_cuda(self, trials: int = 1000) -> str:
         """The program as a CUDA C++ file that prints how many of `trials` trials read wrong."""

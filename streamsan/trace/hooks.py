@@ -6,7 +6,6 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache, partial, partialmethod
 from itertools import groupby, repeat
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
@@ -127,8 +126,10 @@ def updating(target: Any, value: Any, operation: str) -> Any:
     """Comes before `target += value` and its kin. `operation` is its name in `operator`."""
     if is_buffer(type(target)):
         read_all((target, value))
-        is_wanted = host.log.snapshots and host.log.watched(target)
-        with as_if_updated(target, value, operation) if is_wanted else nullcontext():
+        if host.log.snapshots and host.log.watched(target):
+            with as_if_updated(target, value, operation):
+                host.write(target)
+        else:
             host.write(target)
     elif is_buffer(type(value)):
         operands(target, value)

@@ -1,6 +1,5 @@
 """Finds the fix for a finding: the first change to the source that works when it is tried."""
 
-import linecache
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -139,16 +138,12 @@ class Fixer:
 
     @cached_property
     def _code(self) -> UserCode:
-        return UserCode(self._program, self._text)
+        return UserCode(self._program, self._program.text)
 
     @cached_property
     def _rebuilder(self) -> Rebuilder:
         assert self._program.origin
         return Rebuilder(self._program, self._program.origin)
-
-    def _text(self, file: str) -> str:
-        texts = self._program.retrace or self._program.origin
-        return texts.text(file) if texts else "".join(linecache.getlines(file))
 
     def _printed(self, change: Change) -> str:
         summary = change.summary
@@ -164,5 +159,5 @@ class Fixer:
             return ""
         if name := file_name(edit.file):
             return f" of {name}"
-        first_line = self._text(edit.file).strip().partition("\n")[0]
+        first_line = self._program.text(edit.file).strip().partition("\n")[0]
         return f" of the cell that begins `{first_line}`"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from streamsan.check.game import orders
 from streamsan.check.game.blocks import landings
@@ -93,7 +93,7 @@ class Game:
         self.steps = steps_of(window, ordering, landed, read_early & ordering.source_clocks.keys())
         self.contents = contents_of(window, ordering, self.steps, landed)
         self.failures = self._failures(faulty)
-        """The steps that go wrong whenever they run."""
+        """The steps that go wrong whenever they run, each with what the player is told."""
         self._risks = list(orders.risks(self.steps, self.contents.reads))
         self.values = Values(self.program, self.contents, {risk.read.cell for risk in self._risks})
 
@@ -124,7 +124,7 @@ class Game:
 
     @property
     def is_won_by_its_finding(self) -> bool:
-        return self.has_wrong_read or (isinstance(self.item, Fault) and not _is_reuse(self.item))
+        return self.has_wrong_read or _always_fails(self.item)
 
     @cached_property
     def example(self) -> Example:
@@ -143,7 +143,7 @@ class Game:
         Where there is no example, or another fault always comes first, it is the shortest win.
         """
         own = [self.own_win[0].order] if self.own_win else []
-        if isinstance(self.item, Fault) and not _is_reuse(self.item):
+        if _always_fails(self.item):
             own = [orders.with_past(self.steps, self._step_of(self.item.access))]
         own = [order for order in own if self.play(order[:-1]) is None]
         everyones = [risk.order for wins in self.wins.values() for risk, _ in wins]
@@ -175,7 +175,7 @@ class Game:
                 moves.append(step)
             wrong = self._wrong_reads(step, held)
             if step in self.failures or wrong:
-                return moves, (self.failures.get(step) or wrong[0]).did
+                return moves, self.failures.get(step) or wrong[0].did
             held.update(self.changes[step])
         return None
 
@@ -232,7 +232,7 @@ class Game:
 
     def _is_own(self, risk: Risk) -> bool:
         """Whether a read goes wrong because the finding's two accesses are out of order."""
-        if self.item is None or (isinstance(self.item, Fault) and not _is_reuse(self.item)):
+        if self.item is None or _always_fails(self.item):
             return False
         first, second = map(self._step_of, self.item.accesses)
         reader, writer = risk.read.step, risk.found.step
@@ -251,16 +251,14 @@ class Game:
         readers = [step for step in own if access.verb == "reads" and access.buffer in step.reads]
         return (readers or [step for step in own if step.kind is Kind.WORK] or own)[0]
 
-    def _failures(self, faulty: Sequence[Item]) -> dict[Step, Win]:
-        """Every fault but a pool's overwriting, which the shared block shows by itself."""
-        failures: dict[Step, Win] = {}
-        for fault in [each for each in faulty if isinstance(each, Fault)]:
-            if fault.access.call in self.window.calls and not _is_reuse(fault):
+    def _failures(self, faulty: Sequence[Item]) -> dict[Step, str]:
+        failures: dict[Step, str] = {}
+        for fault in filter(_always_fails, faulty):
+            if fault.access.call in self.window.calls:
                 named = fault if fault is self.item else fault.with_names(self.program)
-                step, problem = self._step_of(fault.access), named.problem
+                step = self._step_of(fault.access)
                 heading = "Error" if fault.verdict is Verdict.ERROR else "Outside its life"
-                win = Win(Example(f"{problem}."), f"{heading}: on {step.where}, {problem}.")
-                failures.setdefault(step, win)
+                failures.setdefault(step, f"{heading}: on {step.where}, {named.problem}.")
                 step.is_automatic = False
         return failures
 
@@ -334,6 +332,11 @@ def _is_reuse(item: Item) -> bool:
     """Whether it is between two owners of a pool's block."""
     is_of_a_pool = isinstance(item, Conflict) or item.situation == "pool reuse"
     return is_of_a_pool and len({access.buffer.allocation for access in item.accesses}) > 1
+
+
+def _always_fails(item: Item | None) -> TypeGuard[Fault]:
+    """Every fault does, but a pool's overwriting, which the shared block shows by itself."""
+    return isinstance(item, Fault) and not _is_reuse(item)
 
 
 def _sentence(text: str) -> str:

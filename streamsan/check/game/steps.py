@@ -235,12 +235,9 @@ class _Builder:
         if other.lane == step.lane:
             return f"A stream runs its work in order, and {other.who} comes first."
         awaited = f"{other.who} in {stream_name(program, other.lane)}"
-        for index in range(other.call + 1, step.call + 1):
-            call = program.calls[index]
-            is_wait = call.op == "stream_wait_event" and call.stream == step.lane
-            if is_wait and is_ordered_after(self._ordering.started[index], other.lane, other.call):
-                stream = stream_name(program, step.lane)
-                return f"Line {call.site.line} makes {stream} wait for {awaited}."
+        if (wait := self._ordering.event_wait(other.call, step.call)) is not None:
+            stream = stream_name(program, step.lane)
+            return f"Line {program.calls[wait].site.line} makes {stream} wait for {awaited}."
         if program.calls[step.call].op == "malloc_async":
             return ""
         if not program.streams[step.lane].non_blocking or step.lane == DEFAULT_STREAM:
