@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Checked(Report):
-    """A report that, in a notebook, also draws the program's order."""
+    """A report that heeds comments and, in a notebook, also draws the program's order."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program, accepts_comments=True)
 
     @property
     def picture(self) -> "Picture":

@@ -4,7 +4,7 @@ import sys
 
 from lablib.recordings.result import Result
 from lablib.recordings.unrecorded import Unrecorded
-from lablib.views.text import html_if_long
+from streamsan.play.text import html_if_long
 from streamsan.program.builder import Cuda
 from streamsan.program.model import Program
 

@@ -1,4 +1,4 @@
-"""Check a CuPy or PyTorch script without a GPU. This runs it, so check only one that you trust."""
+"""Check a script, a notebook or a module without a GPU. This runs it, so it must be trusted."""
 
 import _thread
 import argparse
@@ -17,7 +17,7 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -29,7 +29,13 @@ from streamsan.play.page import page, report_page
 from streamsan.program.packages import is_own
 from streamsan.units import GiB
 
-_STATUS = {"safe": 0, "incomplete": 2}
+if TYPE_CHECKING:
+    from streamsan.trace.current import Options
+    from streamsan.trace.one_run import Outcome
+
+_SAFE, _FINDING, _INCOMPLETE, _FAILED = range(4)
+_EXPORTED_MAGIC = re.compile(rb"^get_ipython\(\)\.(run_\w+_magic|system)\(", re.MULTILINE)
+"""How a notebook's magic looks once the notebook has been exported as a script."""
 _PR_SET_PDEATHSIG = 1
 _CHILD = """import json, sys
 sys.path[:], job = json.loads(sys.argv[1])
@@ -48,7 +54,7 @@ above_zero.__name__ = "positive"  # argparse then says "invalid positive value".
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "The exit status is 0 for safe, 1 for a finding, and 2 for incomplete or a script that"
+        "The exit status is 0 for safe, 1 for a finding, 2 for incomplete, and 3 for code that"
         " fails. To try a fix or a poll, a script is run again, but only if it has changed nothing"
         " outside its process."
     )
@@ -68,7 +74,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("calls", "N", "the most CUDA calls that it may make (default: 1000000)"),
     ):
         parser.add_argument(f"--{name}", type=above_zero, metavar=metavar, help=limit)
-    parser.add_argument("script", type=settings.path, metavar="SCRIPT", help="a Python file")
+    parser.add_argument(
+        "-m",
+        dest="module",
+        nargs=argparse.REMAINDER,
+        help="MODULE [ARGS]: in place of a script, run a module as python -m does, such as pytest",
+    )
+    parser.add_argument(
+        "script",
+        type=settings.path,
+        nargs="?",
+        metavar="SCRIPT",
+        help="a Python file or a notebook",
+    )
     parser.add_argument(
         "arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="passed on to the script"
     ).required = False
@@ -76,8 +94,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     try:
+        if options.module:
+            options.script, options.arguments = Path(options.module[0]), options.module[1:]
+        elif options.script is None:
+            options.script = Path()
+            raise BadValue("Nothing was named.", "Name a script or a notebook, or -m and a module.")
         _require_own_files(options)
-        _require_script(options.script)
+        if not options.module:
+            _require_script(options)
         answer = _check_in_child(options)
         say(report := answer.pop("report"))
     except LabError as error:
@@ -88,7 +112,15 @@ def run(options: argparse.Namespace) -> int:
         html = page(options.script.name, report)
     is_written = _write(options.json, json.dumps(answer, indent=2) + "\n")
     is_written &= _write(options.html, html)
-    return _STATUS.get(answer["verdict"], 1) if is_written else 2
+    return _status(answer) if is_written else _INCOMPLETE
+
+
+def _status(answer: dict[str, Any]) -> int:
+    if answer["findings"]:
+        return _FINDING
+    if answer["failed"]:
+        return _FAILED
+    return _SAFE if answer["verdict"] == "safe" else _INCOMPLETE
 
 
 def _require_own_files(options: argparse.Namespace) -> None:
@@ -116,14 +148,12 @@ def _write(path: Path | None, text: str) -> bool:
     return True
 
 
-def _require_script(path: Path) -> None:
+def _require_script(options: argparse.Namespace) -> None:
+    path = options.script
     if path.is_dir():
         raise BadValue(f"{path} is a folder.", "Name the Python file in it that you would run.")
-    if path.suffix.lower() == ".ipynb":
-        raise BadValue(
-            f"{path} is a notebook, not a script.",
-            "Call lablib.check(lablib.trace(function)) in it, or export it as a script first.",
-        )
+    if path.suffix.lower() == ".ipynb" and options.arguments:
+        raise BadValue("A notebook takes no arguments.", "Put the options before its name.")
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -132,9 +162,10 @@ def _require_script(path: Path) -> None:
         raise BadValue(f"{path} is saved as UTF-16, which Python cannot run.", "Save it as UTF-8.")
 
 
-def _not_checked(reason: str, file: object, line: int) -> dict[str, Any]:
+def _not_checked(reason: str, file: object, line: int, failed: bool = False) -> dict[str, Any]:
     gap = {"reason": reason, "file": str(file), "line": line}
-    return {"verdict": "incomplete", "findings": [], "not_followed": [gap], "hidden_waits": []}
+    answer = {"verdict": "incomplete", "failed": failed, "stopped": gap, "findings": []}
+    return answer | {"not_followed": [gap], "accepted": [], "hidden_waits": []}
 
 
 def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
@@ -146,22 +177,25 @@ def _check_in_child(options: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         job = {"script": str(options.script), "arguments": options.arguments}
         job |= {"limits": limits, "folder": folder, "parent": os.getpid()}
-        job["wants_page"] = bool(options.html)
+        job |= {"is_module": bool(options.module), "wants_page": bool(options.html)}
         status = subprocess.call([sys.executable, "-P", "-c", _CHILD, json.dumps([sys.path, job])])
         answer, stack = Path(folder, "answer.json"), Path(folder, "stack.txt")
         if answer.exists():
-            return dict(json.loads(answer.read_text(encoding="utf-8")))
+            written = dict(json.loads(answer.read_text(encoding="utf-8")))
+            if "remedy" in written:
+                raise BadValue(**written)
+            return written
         dump = stack.read_text(encoding="utf-8", errors="replace") if stack.exists() else ""
     # The child died. If faulthandler ended it or saw it crash, the dump names the script's line.
     from streamsan.trace.limits import Limits
 
     reason = f"The script's process ended with status {status} before it could be checked."
-    if dump.startswith("Timeout"):
+    if is_late := dump.startswith("Timeout"):
         reason = Limits(**limits, last_resort=sys.stderr).passed("seconds")
     places = re.findall(r'File "([^<].*)", line (\d+)', dump)
     file, line = next(((f, int(n)) for f, n in places if is_own(f)), (options.script, 0))
     report = f"incomplete: {reason}" + (f"\n  {file}, line {line}" if line else "")
-    return {**_not_checked(reason, file, line), "report": report}
+    return {**_not_checked(reason, file, line, failed=not is_late), "report": report}
 
 
 def _end_with(parent: int) -> None:
@@ -188,20 +222,24 @@ def check_here(
     limits: dict[str, Any],
     folder: str,
     parent: int,
+    is_module: bool,
     wants_page: bool,
 ) -> None:
     """Runs in the child. Writes the answer into `folder`, or else the stack at which it died."""
     _end_with(parent)
     from streamsan.trace.current import Options
     from streamsan.trace.limits import Limits
-    from streamsan.trace.run import trace_script
 
     process, stack = os.getpid(), Path(folder, "stack.txt").open("w", encoding="utf-8")  # noqa: SIM115
+    answer = Path(folder, "answer.json")
     faulthandler.enable(stack)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # A CUDA build's first backward pass looks for GPUs.
     options = Options(Limits(**limits, last_resort=stack))
     try:
-        program, error, _ = trace_script(Path(script), arguments, options=options)
+        program, error, _ = _trace(script, arguments, is_module, options)
+    except LabError as refusal:
+        answer.write_text(json.dumps({"cause": refusal.cause, "remedy": refusal.remedy}))
+        return
     except KeyboardInterrupt:
         os._exit(130)
     if error and not isinstance(error, SystemExit):
@@ -210,7 +248,20 @@ def check_here(
     if os.getpid() == process:  # A process that the script forked gets here too.
         html = report_page(report) if wants_page else None
         text = json.dumps(report.as_data() | {"report": repr(report), "page": html})
-        Path(folder, "answer.json").write_text(text, encoding="utf-8")
+        answer.write_text(text, encoding="utf-8")
     if threading.active_count() > 1:  # A thread that the script left behind might never end.
         sys.stdout.flush()
         os._exit(0)
+
+
+def _trace(script: str, arguments: list[str], is_module: bool, options: "Options") -> "Outcome":
+    from streamsan.trace.run import trace_module, trace_script
+
+    path = Path(script)
+    if is_module:
+        return trace_module(script, arguments, options)
+    if path.suffix.lower() == ".ipynb" or _EXPORTED_MAGIC.search(path.read_bytes()):
+        from streamsan.notebook.file import trace_notebook
+
+        return trace_notebook(path, options)
+    return trace_script(path, arguments, options=options)

@@ -15,7 +15,7 @@ from lablib.errors import BadType
 from lablib.recordings.result import Result
 from lablib.recordings.runs import Run
 from lablib.recordings.unrecorded import Unrecorded
-from lablib.views.text import as_html
+from streamsan.play.text import as_html
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

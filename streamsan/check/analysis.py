@@ -23,7 +23,8 @@ def worst_findings(program: Program, limit: int) -> tuple[Finding, ...]:
         unpromised = [conflict._replace(verdict=Verdict.UNPROMISED) for conflict in conflicts]
         seen = Scan(program, Basis.SEEN, settled)
         conflicts = _first_conflicts(program, seen, private, 2 * limit) | dict.fromkeys(unpromised)
-    worst = _worst(program, [*promised.faults, *conflicts], limit)
+    faults = [fault for fault in promised.faults if fault.access.call >= program.checked_from]
+    worst = _worst(program, [*faults, *conflicts], limit)
     explainer = Explainer(program, promised.situations, worst)
     return tuple(
         explainer.fault(item)
@@ -46,13 +47,14 @@ def _first_conflicts(
     pending, clocks = Conflicts(), scan.clocks
     for call in program.calls:
         for access, before, stream, reuses in scan.add(call):
-            found = []
+            found, is_new = [], access.call >= program.checked_from
             if access.buffer.allocation not in private:
-                found = pending.find(access, call.site, before, len(racing_pairs) < limit)
+                races = is_new and len(racing_pairs) < limit
+                found = pending.find(access, call.site, before, races)
                 if stream is not None:
                     pending.add(access, call.site, stream, clocks.known_to_all)
             found += reuses
-            for conflict in found:
+            for conflict in found if is_new else ():
                 earlier, kept = program.calls[conflict.first.call], line_pairs[conflict.verdict]
                 lines = frozenset((earlier.site, call.site))
                 if lines not in kept and len(kept) < limit:
@@ -74,10 +76,12 @@ def _worst(program: Program, items: list[Fault | Conflict], limit: int) -> list[
 
 def _line_key(program: Program, access: Access) -> Hashable:
     """The line of an access. A traced helper's line counts once for each array, whoever calls."""
-    site = program.calls[access.call].site
+    call = program.calls[access.call]
+    site = call.site
     if not site.callers:
-        return site
-    return site.file, site.line, program.allocations[access.buffer.allocation].name
+        return site, call.inside
+    name = program.allocations[access.buffer.allocation].name
+    return site.file, site.line, name, call.inside, program.test_of(access.call)
 
 
 def _in_one_stream(program: Program) -> tuple[set[int], set[int]]:

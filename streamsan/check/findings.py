@@ -60,6 +60,10 @@ class Finding:
         return tuple(self.program.calls[access.call].site.line for access in self.accesses)
 
     @property
+    def test(self) -> str | None:
+        return self.program.test_of(self.second.call)
+
+    @property
     def buffer(self) -> str:
         return self.program.allocations[self.second.buffer.allocation].name
 
@@ -96,9 +100,15 @@ class Finding:
     @cached_property
     def unchecked_fix(self) -> Fix | None:
         """Lines to paste where the code cannot be run again. They are found from its text alone."""
-        if self.checked_fix or not self._fixer.why_unchecked:
+        if self.checked_fix or not self._fixer.why_unchecked or self._is_inside_one_call:
             return None
         return self._fixer.unchecked_fix(self._item)
+
+    @property
+    def _is_inside_one_call(self) -> bool:
+        """Whether one line of the user's leads to a library that makes both accesses."""
+        calls = [self.program.calls[access.call] for access in self.accesses]
+        return all(call.inside and call.site == calls[0].site for call in calls)
 
     @cached_property
     def checked_fix(self) -> Fix | None:
@@ -107,7 +117,8 @@ class Finding:
     @property
     def advice(self) -> str:
         """What to do, in a sentence that takes no time to find."""
-        return self._fixer.advice(self._item)
+        opening = "Both lines are the library's, so it needs the change. "
+        return (opening if self._is_inside_one_call else "") + self._fixer.advice(self._item)
 
     def describe(self, with_fix: bool = True, checked: bool = True) -> str:
         """The finding as a report prints it. Without `checked`, the fix is only the advice."""
@@ -142,6 +153,7 @@ class Finding:
         what = "" if is_named else f" ({self.elements})"
         lines = [
             wrapped(f"{self.verdict}: {self.problem}{what}."),
+            *([f"  In the test {self.test}"] if self.test else []),
             *access_lines(self.program, self.accesses),
         ]
         if library_steps := underneath(self.program, self.accesses):
@@ -193,7 +205,7 @@ class Explainer:
             wait = self._observed_wait(first, second)
             observed = OBSERVED_RULES[self._situations[wait]]
             if wait not in (first.call, second.call):
-                problem += f", unless line {self._calls[wait].site.line} waits"
+                problem += f", unless {self._calls[wait].site.place} waits"
             return self._finding(conflict, problem, PROMISES[observed.situation], observed)
         if is_reuse:
             return self._finding(conflict, problem, self._pool_rule(conflict.accesses), None)

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from streamsan.check.traced import api_name, where, wrapped
+from streamsan.check.traced import api_name, in_library, where, wrapped
 from streamsan.program.calls import COPIES, FREES, Memory
 from streamsan.program.listing import stream_name
 from streamsan.program.model import Call, Program, Site
@@ -47,26 +47,33 @@ _REASONS = (
 class HiddenWait(NamedTuple):
     reason: str
     times: int
+    inside: tuple[tuple[Site, int], ...] = ()
+    """The lines of installed libraries that wait, with their counts, most frequent first."""
 
 
 def hidden_waits(program: Program) -> dict[Site, HiddenWait]:
+    """By the user's line. The most frequent is first."""
     calls = program.calls
     registered = {call.subject.allocation for call in calls if call.op == "host_register"}
     reasons: dict[Site, dict[tuple[str, str], str]] = defaultdict(dict)
     times: Counter[Site] = Counter()
-    for index, call in enumerate(calls):
+    inside: dict[Site, Counter[Site]] = defaultdict(Counter)
+    for index, call in enumerate(calls[program.checked_from :], program.checked_from):
         if call.site.line and (call.hidden or _is_slow_upload(program, call, registered)):
             following = calls[index + 1 : index + 2]
             if call.op in COPIES and any(c.hidden and c.row.waits_for for c in following):
                 continue  # The library's own wait, which comes next, is reported instead.
             site, kind = call.site._replace(callers=()), (call.op, call.api)
             times[site] += 1
+            if call.inside:
+                inside[site][call.inside] += 1
             if kind not in reasons[site]:
                 reasons[site][kind] = _reason(program, call, calls[index - 1])
-    return {
-        site: HiddenWait(" ".join(dict.fromkeys(by_kind.values())), times[site])
-        for site, by_kind in reasons.items()
-    }
+    waits = {}
+    for site, count in times.most_common():
+        reason = " ".join(dict.fromkeys(reasons[site].values()))
+        waits[site] = HiddenWait(reason, count, tuple(inside[site].most_common()))
+    return waits
 
 
 def _is_slow_upload(program: Program, call: Call, registered: set[int]) -> bool:
@@ -94,13 +101,15 @@ def _reason(program: Program, call: Call, previous: Call) -> str:
 
 def describe_waits(waits: dict[Site, HiddenWait]) -> str:
     """The part of a report that lists the waits. Of many, it shows the most frequent."""
-    shown = sorted(waits, key=lambda site: -waits[site].times)[:_SHOWN]
     lines = ["The CPU waits without being asked to:"]
-    for site, (reason, times) in waits.items():
-        if site in shown:
-            count = f" ({times:,} times)" if times > 1 else ""
-            lines.append(f"  {where(site)}{count}: {site.text}")
-            lines.append(wrapped(f"    {reason}"))
+    for site, wait in list(waits.items())[:_SHOWN]:
+        lines.append(f"  {where(site)}{_times(wait.times)}: {site.text}")
+        lines += [f"    {in_library(own)}{_times(n)}" for own, n in wait.inside[:_SHOWN]]
+        lines.append(wrapped(f"    {wait.reason}"))
     if len(waits) > _SHOWN:
         lines.append(f"  ... and {len(waits) - _SHOWN:,} more")
     return "\n".join(lines)
+
+
+def _times(count: int) -> str:
+    return f" ({count:,} times)" if count > 1 else ""

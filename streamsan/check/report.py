@@ -1,10 +1,15 @@
 """The checker's answer."""
 
+import linecache
+import re
+import sys
 import textwrap
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
+from streamsan.check import data
+from streamsan.check.acceptance import Comments
 from streamsan.check.advice import needless_waits
 from streamsan.check.analysis import worst_findings
 from streamsan.check.collector import collector_paused
@@ -13,8 +18,8 @@ from streamsan.check.game.game import Game, Games
 from streamsan.check.hidden_waits import HiddenWait, describe_waits, hidden_waits
 from streamsan.check.model import Verdict
 from streamsan.check.ordering import Ordering
-from streamsan.check.traced import both_lines, wrapped
-from streamsan.program.model import Program, Site, require_program
+from streamsan.check.traced import both_lines, where, wrapped
+from streamsan.program.model import Failure, Gap, Program, Site, Stop, require_program
 from streamsan.units import counted
 
 MAX_FINDINGS = 10
@@ -31,16 +36,53 @@ MEANINGS = {
 
 
 class Report:
-    """What CUDA promises about a program: a `verdict`, its `findings`, and `advice`."""
+    """What CUDA promises about a program: a `verdict`, its `findings`, and `advice`.
 
-    def __init__(self, program: Program) -> None:
+    It is true only if it is `safe`. With `accepts_comments`, what a comment accepts is in
+    `accepted`, and not in `findings` or `gaps`. Marking leaves that off.
+    """
+
+    def __init__(self, program: Program, accepts_comments: bool = False) -> None:
         self.program = require_program(program)
+        self.accepted: list[Finding | Gap] = []
+        self.gaps = list(program.gaps)
         # A check makes many tuples and no cycles, so collections only slow a long one down.
         with collector_paused():
             found = worst_findings(program, MAX_FINDINGS + 1)
+            if accepts_comments and program.traced:
+                found = self._set_accepted_aside(found)
         self.findings, self._has_more = found[:MAX_FINDINGS], len(found) > MAX_FINDINGS
-        faultless = Verdict.INCOMPLETE if program.gaps else Verdict.SAFE
+        faultless = Verdict.INCOMPLETE if self.gaps else Verdict.SAFE
         self.verdict = self.findings[0].verdict if self.findings else faultless
+
+    def _set_accepted_aside(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        """Gives the other findings. It searches further, so that the accepted ones hide none."""
+        limit = MAX_FINDINGS + 1
+        while True:
+            comments = Comments()
+            self.accepted = list(filter(comments.accept, found))
+            if len(found) < limit or len(found) - len(self.accepted) > MAX_FINDINGS:
+                break
+            limit *= 2
+            found = worst_findings(self.program, limit)
+        self.accepted += filter(comments.accept, self.gaps)
+        accepted = set(map(id, self.accepted))
+        self.gaps = [gap for gap in self.gaps if id(gap) not in accepted]
+        return tuple(finding for finding in found if id(finding) not in accepted)
+
+    def __bool__(self) -> bool:
+        """An `assert` that is about to fail would show little of the report, so it is printed."""
+        caller = sys._getframe(1)
+        line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+        if self.verdict is not Verdict.SAFE and re.match(r"\s*assert\b(?!\s+not\b)", line):
+            print(repr(self), file=sys.stderr)
+        return self.verdict is Verdict.SAFE
+
+    @property
+    def stop(self) -> Stop | None:
+        """Where the run ended early, if it did. That is a `Failure` if the code is to blame."""
+        stops = [gap for gap in self.gaps if isinstance(gap, Stop)]
+        return next((gap for gap in stops if isinstance(gap, Failure)), stops[0] if stops else None)
 
     @cached_property
     def advice(self) -> list[str]:
@@ -77,7 +119,14 @@ class Report:
         if self.verdict is not Verdict.UNPROMISED and self.findings and self.findings[0].observed:
             broken = "The drivers we measured break the rule that should order this."
             return f"Despite CUDA's promises: {self.verdict}. {broken}"
-        return f"By CUDA's promises: {self.verdict}. {MEANINGS[self.verdict]}"
+        meaning = MEANINGS[self.verdict]
+        if self.verdict is Verdict.INCOMPLETE and (stop := self.stop):
+            how = "The code failed" if isinstance(stop, Failure) else "The check stopped"
+            at = f" at {where(stop.site)}" if stop.site.line else ""
+            meaning = f"{how}{at}, so the rest was not checked."
+        elif self.verdict is Verdict.SAFE and self.accepted:
+            meaning = "That is, apart from what the comments accept."
+        return f"By CUDA's promises: {self.verdict}. {meaning}"
 
     @collector_paused()
     def __repr__(self) -> str:
@@ -85,8 +134,9 @@ class Report:
         parts += self._by_fix() if self.program.traced else self._one_by_one()
         if self._has_more:
             parts.append(f"Only the first {MAX_FINDINGS} findings are shown.")
-        for reason, site in self.program.gaps[:MAX_FINDINGS]:
-            parts.append(f"Not followed: {reason}\n  {site.file}, line {site.line}: {site.text}")
+        parts += _describe_gaps(self.gaps)
+        if self.accepted:
+            parts.append("\n".join(["Accepted by comments:", *map(_accepted, self.accepted)]))
         if self._waits:
             parts.append(describe_waits(self._waits))
         if self.advice:
@@ -96,14 +146,18 @@ class Report:
     @collector_paused()
     def as_data(self) -> dict[str, Any]:
         """What `lablib check --json` writes."""
+        program, stop = self.program, self.stop
         return {
             "verdict": self.verdict,
-            "findings": list(map(_finding_data, self.findings)),
-            "not_followed": [{"reason": why, **_place(site)} for why, site in self.program.gaps],
-            "hidden_waits": [
-                {**_place(site), "count": wait.times, "reason": wait.reason}
-                for site, wait in self._waits.items()
+            "failed": isinstance(stop, Failure),
+            "stopped": stop and data.of_gap(program, stop),
+            "findings": list(map(data.of_finding, self.findings)),
+            "not_followed": [data.of_gap(program, gap) for gap in self.gaps],
+            "accepted": [
+                data.of_accesses(item) if isinstance(item, Finding) else data.of_gap(program, item)
+                for item in self.accepted
             ],
+            "hidden_waits": [data.of_wait(program, *pair) for pair in self._waits.items()],
         }
 
     def _one_by_one(self) -> Iterator[str]:
@@ -133,33 +187,30 @@ class Report:
     def _brief(self, finding: Finding) -> str:
         sites = [self.program.calls[access.call].site for access in finding.accesses]
         heading = f"    {finding.verdict} ({finding.elements}): {both_lines(sites)}"
+        if finding.test:
+            heading += f", in the test {finding.test}"
         if not finding.game.has_wrong_read:
             return heading
         return f"{heading}\n{textwrap.indent(wrapped(finding.example.text), '      ')}"
 
 
-def _finding_data(finding: Finding) -> dict[str, Any]:
-    fix = finding.checked_fix or finding.unchecked_fix
-    edits = [
-        {"file": edit.file, "first": edit.first, "last": edit.last, "lines": edit.lines}
-        for edit in (fix.edits if fix else ())
-    ]
-    return {
-        "verdict": finding.verdict,
-        "problem": finding.problem,
-        "elements": finding.elements,
-        "sites": [_place(finding.program.calls[access.call].site) for access in finding.accesses],
-        "example": finding.example._asdict(),
-        "fix": {
-            "text": fix.text if fix else finding.advice,
-            "checked": bool(finding.checked_fix),
-            "edits": edits,
-        },
-    }
+def _describe_gaps(gaps: list[Gap]) -> Iterator[str]:
+    """The first few, each once however it was reached, and always where the run stopped."""
+    distinct = list({(gap.reason, gap.site[:2]): gap for gap in gaps}.values())
+    late_stops = [gap for gap in distinct[MAX_FINDINGS:] if isinstance(gap, Stop)]
+    for gap in distinct[:MAX_FINDINGS] + late_stops[-1:]:
+        site = gap.site
+        place = where(site) if site.cell is not None else f"{site.file}, line {site.line}"
+        text = f"Not followed: {gap.reason}"
+        if site.line:
+            text += f"\n  {place}: {site.text}"
+        if type(gap) is Stop:
+            text += "\n  The check stopped here."
+        yield text
 
 
-def _place(site: Site) -> dict[str, Any]:
-    place: dict[str, Any] = {"file": site.file, "line": site.line}
-    if site.callers:
-        place["callers"] = [{"file": caller.file, "line": caller.line} for caller in site.callers]
-    return place
+def _accepted(item: Finding | Gap) -> str:
+    if isinstance(item, Gap):
+        return wrapped(f"  {where(item.site)}: {item.reason}")
+    sites = [item.program.calls[access.call].site for access in item.accesses]
+    return wrapped(f"  {both_lines(sites)}: {item.verdict}: {item.problem}.")

@@ -8,11 +8,12 @@ from pathlib import Path
 from streamsan.check.clocks import starts_on_cpu
 from streamsan.check.dialects import TORCH
 from streamsan.check.model import Access, Conflict
-from streamsan.check.nouns import on_line
+from streamsan.check.nouns import installed_name, on_line
 from streamsan.program.calls import CALLS, Action, Memory
 from streamsan.program.elements import array_name
 from streamsan.program.listing import stream_name
 from streamsan.program.model import DEFAULT_STREAM, Call, Program, Site
+from streamsan.program.parts import cell_of
 from streamsan.program.vocabulary import vocabulary
 
 _CALLERS_SHOWN, _WIDTH = 3, 96
@@ -24,7 +25,9 @@ _UPLOADS = {
 
 
 def file_name(file: str) -> str:
-    """A file's name without its folder, or "" for a notebook's cell, whose name says nothing."""
+    """A file's name without its folder, or a cell's number. "" for a name that says nothing."""
+    if (cell := cell_of(file)) is not None:
+        return f"cell [{cell}]"
     return "" if file.startswith("<") or "ipykernel_" in file else Path(file).name
 
 
@@ -61,12 +64,18 @@ def access_lines(program: Program, accesses: Sequence[Access]) -> Iterator[str]:
     shared = [caller for caller in stacks[0] if len(stacks) > 1 and caller in stacks[1]]
     for access, call, stack in zip(accesses, calls, stacks, strict=True):
         yield f"  {where(call.site):<{width}}  {access.verb + ':':<7} {call.site.text}"
+        if call.inside:
+            yield f"    {in_library(call.inside)}"
         if call.captured:
             yield f"    captured at {where(call.captured)}: {call.captured.text}"
         for caller in [caller for caller in stack if caller not in shared][:_CALLERS_SHOWN]:
             yield f"    called from {where(caller)}: {caller.text}"
     for caller in shared[:_CALLERS_SHOWN]:
         yield f"    both called from {where(caller)}: {caller.text}"
+
+
+def in_library(site: Site) -> str:
+    return f"in {installed_name(site)}, line {site.line}: {site.text}"
 
 
 def _callers(site: Site) -> list[Site]:
@@ -83,7 +92,7 @@ def wrapped(text: str) -> str:
 def api_name(call: Call) -> str:
     """What the user called. For an operator or a private function, that is the line."""
     if re.search(r"\._\w+$", call.api):
-        return f"Line {call.site.line}"
+        return "The library's line" if call.inside else call.site.place.capitalize()
     return re.sub(r"^runtime\.|^torch\.(\w+\.)*(?=[A-Z]\w*\.)", "", call.api)
 
 
@@ -123,8 +132,8 @@ def _dropped(program: Program, allocation: int) -> str:
     lease = made.lease
     if lease is None or lease.drop is None:
         return ""
-    name, line = array_name(program, allocation), lease.drop.site.line
-    goes = f"The last reference to {name} goes during line {line}"
+    name = array_name(program, allocation)
+    goes = f"The last reference to {name} goes during {lease.drop.site.place}"
     if lease.stream is None:
         memory = "device" if made.memory is Memory.DEVICE else "pinned"
         return f"{goes}, and its block returns to the {memory} pool at once."
@@ -207,7 +216,7 @@ def advice(program: Program, conflict: Conflict) -> str:
     record = TORCH.spell("record_stream", array="tensor" if " " in name else name, stream=other)
     return (
         f"Call {record} before {name} is dropped, and likewise for the tensors that are made "
-        f"with it. Or call {wait} before line {second.site.line}."
+        f"with it. Or call {wait} before {later}."
     )
 
 

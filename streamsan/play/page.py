@@ -1,12 +1,12 @@
 """A report with its players and the user's source, as one page that works offline."""
 
 from html import escape
-from pathlib import Path
 from string import Template
 
 from streamsan.check.fixes.edits import split_lines
 from streamsan.check.game.game import Game
 from streamsan.check.report import MAX_FINDINGS, Report
+from streamsan.check.traced import file_name
 from streamsan.play.data import LONGEST_LINE, lane_name, no_win
 from streamsan.play.element import asset, element, script
 from streamsan.program.model import Program
@@ -21,7 +21,7 @@ def report_page(report: Report) -> str:
     games = [finding.game for finding in report.findings] or [report.game]
     headings = [f"{finding.verdict}: {finding.problem}" for finding in report.findings]
     players = [
-        f"<h2>{escape(heading)}</h2>\n{element(game, _in_words(game))}"
+        f"<h2>{escape(heading)}</h2>\n{element(game, in_words(game))}"
         for heading, game in zip(headings or ["Try to break it"], games, strict=True)
         if game.steps
     ]
@@ -42,7 +42,7 @@ def page(name: str, text: str, players: str = "", sources: str = "") -> str:
     )
 
 
-def _in_words(game: Game) -> str:
+def in_words(game: Game) -> str:
     """The losing order as a numbered list, for a reader whose browser runs no script."""
     moves, ending = game.story
     told = (
@@ -76,7 +76,7 @@ def _listing(program: Program, file: str, used: set[int]) -> str:
     for number in sorted(shown):
         gap = ' class="after-gap"' if number > 1 and number - 1 not in shown else ""
         rows.append(f'<li value="{number}"{gap}>{escape(_cut(lines[number - 1]))}</li>')
-    name = escape(Path(file).name)
+    name = escape(file_name(file) or file)
     return f'<h2>{name}</h2>\n<ol class="source" data-file="{name}">{"".join(rows)}</ol>'
 
 

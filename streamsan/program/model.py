@@ -1,7 +1,9 @@
 """`Program`. Other packages import it from here, together with its parts."""
 
 import linecache
+from bisect import bisect_right
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from streamsan.errors import BadType
@@ -14,11 +16,13 @@ from streamsan.program.parts import (
     Call,
     CallList,
     Drop,
+    Failure,
     Gap,
     Layout,
     Lease,
     Region,
     Site,
+    Stop,
     StreamInfo,
     left_registered,
 )
@@ -28,12 +32,14 @@ __all__ = [
     "Allocation",
     "Call",
     "Drop",
+    "Failure",
     "Gap",
     "Layout",
     "Lease",
     "Program",
     "Region",
     "Site",
+    "Stop",
     "StreamInfo",
     "left_registered",
     "require_program",
@@ -54,12 +60,23 @@ class Program(CallList):
     """Why its code is not run again, if it is not. This completes "the code ..."."""
     slowest: "Program | None" = field(default=None, compare=False)
     """If its code polls, the run that was told "not yet" for longest and still came to its end."""
+    cells: tuple[str, ...] = field(default=(), compare=False)
+    """For a notebook, the file names that stand for its cells, in the order in which they ran."""
+    tests: tuple[tuple[int, str], ...] = field(default=(), compare=False)
+    """For a test suite, the first call of each test, with the test's name."""
+    checked_from: int = field(default=0, compare=False)
+    """The faults that are complete before this call have been reported already."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "origin": None, "retrace": None, "slowest": None}
 
     def __repr__(self) -> str:
         return listing(self)
+
+    def test_of(self, call: int) -> str | None:
+        """The test during which a call was made, if the program is a suite's."""
+        begun = bisect_right(self.tests, call, key=itemgetter(0))
+        return self.tests[begun - 1][1] if begun else None
 
     def text(self, file: str) -> str:
         """The source of a file or a notebook's cell, as it was run if that was kept."""

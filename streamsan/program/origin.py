@@ -101,7 +101,7 @@ class Moment(NamedTuple):
 class Retrace(NamedTuple):
     """How to trace a program again. `run` gives the program of edited files.
 
-    `values` repeats the run that gave a program, and gives the bytes of the moments that are known.
+    `values` gives the bytes of a program's moments that are known, or at least their first ones.
     `seconds` is how long the trace took, and `texts` holds a script as it was run.
     """
 

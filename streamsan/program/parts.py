@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -170,12 +171,39 @@ class Site(NamedTuple):
     callers: tuple[Site, ...] = ()
     """In a traced program, the user's lines that led here, innermost first."""
 
+    @property
+    def cell(self) -> int | None:
+        return cell_of(self.file)
+
+    @property
+    def place(self) -> str:
+        """Such as "line 4", or in a notebook "line 4 of cell [2]"."""
+        return f"line {self.line}" + ("" if self.cell is None else f" of cell [{self.cell}]")
+
+
+def cell_file(number: int) -> str:
+    """The file name that stands for a run of a notebook's cell."""
+    return f"<cell [{number}]>"
+
+
+def cell_of(file: str) -> int | None:
+    found = re.match(r"<cell \[(\d+)\]>", file)
+    return int(found[1]) if found else None
+
 
 class Gap(NamedTuple):
     """Something that a trace could not follow."""
 
     reason: str
     site: Site
+
+
+class Stop(Gap):
+    """A gap at which the run ended, so that nothing after it was checked."""
+
+
+class Failure(Stop):
+    """The code itself raised an error, or exited with one."""
 
 
 class Operand(NamedTuple):
@@ -213,6 +241,8 @@ class Call(NamedTuple):
     """Whether the library keeps the source from its pool until this copy is over."""
     captured: Site | None = None
     """For a call of a graph's launch, the line that it was captured from."""
+    inside: Site | None = None
+    """The line of an installed library that made it, if the user's line called one."""
     thread: int | None = None
     """None until a second thread starts. From then on, the first one is 0."""
     after: tuple[tuple[int, int], ...] = ()

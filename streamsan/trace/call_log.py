@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from streamsan.program.calls import Memory
-from streamsan.program.model import Call, Gap, Region, Site
+from streamsan.program.model import Call, Gap, Region, Site, Stop
 from streamsan.trace.completion import Completion
 from streamsan.trace.gaps import CallLimit, NotFollowed
 from streamsan.trace.memory import AddressSpace, Block, Use
@@ -86,6 +86,8 @@ class CallLog:
         if self.finished:
             return
         site, api = self.sites.here()
+        if inside := self.sites.called.inside:
+            fields["inside"] = inside
         if self.thread_fields:
             fields |= self.thread_fields()
         if get_ident() != self._thread and not (self.thread_fields and api[:6] in ("", "torch.")):
@@ -143,6 +145,6 @@ class CallLog:
     def not_followed(self, reason: str, kind: type[Gap] = Gap) -> None:
         self.gaps[kind(reason, self.site())] = None
 
-    def stop(self, reason: str, kind: type[Gap] = Gap) -> NoReturn:
+    def stop(self, reason: str, kind: type[Gap] = Stop) -> NoReturn:
         self.not_followed(reason, kind)
         raise NotFollowed(reason)

@@ -12,7 +12,10 @@ from streamsan.trace import host
 from streamsan.trace.device import Tamper
 from streamsan.trace.limits import Limits, limits
 
-_lock = threading.Lock()
+_LET_IT_END = (
+    "Let it end first, or use another process. In traced code, call the function directly."
+)
+_lock, _remedy = threading.Lock(), _LET_IT_END
 
 
 class Options(NamedTuple):
@@ -30,13 +33,14 @@ DEFAULTS = Options()
 
 
 @contextmanager
-def only_trace() -> Iterator[None]:
+def only_trace(remedy: str = _LET_IT_END) -> Iterator[None]:
     """Refuses a second trace, because each replaces modules for the whole process."""
+    global _remedy
     if not _lock.acquire(blocking=False):
         raise LabError(
-            "Another trace is under way, and a process can run only one at a time.",
-            "Let it end first, or use another process. In traced code, call the function directly.",
+            "Another trace is under way, and a process can run only one at a time.", _remedy
         )
+    _remedy = remedy
     try:
         yield
     finally:

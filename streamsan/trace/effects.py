@@ -388,6 +388,7 @@ nothing: dataclasses functools sys types typing weakref: cast field fields final
     getsizeof is_dataclass MappingProxyType MethodType partial partialmethod proxy ref replace
     SimpleNamespace WeakValueDictionary.*
 nothing: gc inspect: *
+reads: IPython: display
 nothing: builtins: add append callable cast classmethod clear copy delattr dir discard get getattr
     globals hasattr id isinstance issubclass items keys len locals memoryview object popitem
     property release send setattr setdefault slice staticmethod super toreadonly type values vars

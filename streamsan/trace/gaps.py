@@ -1,13 +1,13 @@
 """The kinds of gap that other code tells apart, so that none has to know a gap's wording."""
 
-from streamsan.program.model import Gap
+from streamsan.program.model import Gap, Stop
 
 
 class NotFollowed(BaseException):
     """The run cannot go on. The log holds the gap, so catching this hides nothing."""
 
 
-class NoTorch(Gap):
+class NoTorch(Stop):
     """The code imports PyTorch, which is not installed."""
 
 
@@ -23,13 +23,13 @@ class DependsOnVersion(Gap):
     """The versions of CuPy do different things here."""
 
 
-class TimeLimit(Gap):
+class TimeLimit(Stop):
     """The run was stopped at its limit of seconds."""
 
 
-class MemoryLimit(Gap):
+class MemoryLimit(Stop):
     """The run was stopped at its limit of memory."""
 
 
-class CallLimit(Gap):
+class CallLimit(Stop):
     """The run was stopped at its limit of CUDA calls."""

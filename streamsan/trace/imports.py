@@ -11,10 +11,12 @@ from streamsan import extensions
 from streamsan.program.packages import OUR_MODULES, TRACER, names_in
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import hooks
-from streamsan.trace.hooks import is_replaced, is_stand_in, module_of
+from streamsan.trace.hooks import is_replaced, module_of
 from streamsan.trace.log import Log
 from streamsan.trace.undo import Undo
 from streamsan.trace.user_code import UserCode
+
+_STAND_INS = ("streamsan.trace.cupy.", "streamsan.trace.torch.", "lablib.tracing.gpu")
 
 
 class Imports:
@@ -90,9 +92,7 @@ class Imports:
             for name, module in self._new_modules().items()
             if not is_replaced(name) and not self._user.has_module(module)
             if not f"{name}.".startswith((*TRACER, "torch."))
-            if any(
-                is_stand_in(v) and id(v) not in for_torch for v in list(names_in(module).values())
-            )
+            if any(_is_cuda(v) and id(v) not in for_torch for v in list(names_in(module).values()))
         ]
 
     def _new_modules(self) -> dict[str, ModuleType]:
@@ -118,6 +118,12 @@ class Imports:
                 if names_in(self._before.get(parent)).get(child) is module:
                     delattr(self._before[parent], child)
         sys.modules.update(self.real)
+
+
+def _is_cuda(value: object) -> bool:
+    """Whether a value stands in for a part of a CUDA library. The rest of the tracer does not."""
+    module = module_of(value)
+    return is_replaced(module) or module.startswith(_STAND_INS)
 
 
 def _take_out_replaced() -> dict[str, ModuleType]:

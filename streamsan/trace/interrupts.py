@@ -10,7 +10,10 @@ from streamsan.program.packages import is_own
 
 _UNBROKEN = {
     f"streamsan.trace.{name}"
-    for name in ("instrumenting", "imports", "run", "session", "torch_patches", "undo", "user_code")
+    for name in (
+        *("instrumenting", "imports", "main", "one_run", "run"),
+        *("session", "torch_patches", "undo", "user_code"),
+    )
 }
 """The modules that set a run up and undo it."""
 _is_held = False

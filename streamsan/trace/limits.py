@@ -142,6 +142,11 @@ def unpaused_clock() -> float:
     return monotonic() - _Watch.seconds_paused
 
 
+def renew() -> None:
+    """Gives the run its whole limit of time again."""
+    _watch.allow(_watch._limits.seconds)
+
+
 def paused() -> AbstractContextManager[None]:
     return _watch.paused()
 

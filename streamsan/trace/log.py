@@ -159,14 +159,18 @@ class Log(MemoryLog):
             self._host_function, self.host.watches_all = None, False
 
     def finish(self) -> Program:
-        """The program so far. Whatever happens afterwards is not written down."""
+        """The whole program. Whatever happens afterwards is not written down."""
         self.finished, self.sites.top = True, None
+        self._let_bytes_go()
+        return self.program()
+
+    def program(self) -> Program:
+        """The program so far."""
         streams = zip(names_of(self.streams, "stream"), self.is_blocking, strict=True)
         allocations = [
             Allocation(name, b.size, b.memory, b.stream_ordered, b.site, b.layout, b.lease)
             for name, b in zip(names_of(self.blocks, ""), self.blocks, strict=True)
         ]
-        self._let_bytes_go()
         return Program(
             self.name,
             tuple(self.calls),

@@ -99,5 +99,5 @@ def names_of(things: Sequence[Block | Handle], sort: str) -> list[str]:
         )
         if not name and not is_inner:
             name = assigned_name(thing.site.text)
-        names.append(name or (f"the {sort} from line {thing.site.line}" if sort else "temporary"))
+        names.append(name or (f"the {sort} from {thing.site.place}" if sort else "temporary"))
     return names

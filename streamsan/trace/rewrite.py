@@ -38,10 +38,11 @@ _USE_VARIABLES = (
     *(ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Delete, ast.Assert),
     *(ast.If, ast.While, ast.For, ast.With, ast.Match),
 )
+_MODES = {ast.Module: "exec", ast.Interactive: "single", ast.Expression: "eval"}
 _LEFT_ALONE = ("annotation", "returns", "pattern", "type_params")
 
 
-def rewritten(tree: ast.Module, file: str, hooks: ModuleType, flags: int = 0) -> CodeType:
+def rewritten(tree: ast.mod, file: str, hooks: ModuleType, flags: int = 0) -> CodeType:
     def bind(code: CodeType) -> CodeType:
         constants = [
             bind(c) if isinstance(c, CodeType) else hooks if type(c) is str and c == _HOOKS else c
@@ -50,7 +51,7 @@ def rewritten(tree: ast.Module, file: str, hooks: ModuleType, flags: int = 0) ->
         return code.replace(co_consts=(*constants, hooks))
 
     tree = ast.fix_missing_locations(_Rewriter().visit(tree))
-    return bind(compile(tree, file, "exec", flags, dont_inherit=True))
+    return bind(compile(tree, file, _MODES[type(tree)], flags, dont_inherit=True))
 
 
 def is_gpu_library(module: str) -> bool:

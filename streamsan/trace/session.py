@@ -6,14 +6,18 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from streamsan.program.model import Gap, Program, Site
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import effects, hooks, host
 from streamsan.trace.current import Options
 from streamsan.trace.imports import Imports
 from streamsan.trace.instrumenting import Instrumenter
+from streamsan.trace.limits import Limits
 from streamsan.trace.log import Log
 from streamsan.trace.outside import Outside
+from streamsan.trace.snapshots import Snapshots, unwritten
 from streamsan.trace.torch_patches import TorchPatches
 from streamsan.trace.undo import Undo
 from streamsan.trace.user_code import UserCode
@@ -33,8 +37,10 @@ class Session(Undo):
         self._torch = TorchPatches(log, user, self._imports, self)
         self.instrumenter = Instrumenter(log, user, self._imports, self._torch, self)
         self.globals_to_drop: dict[str, Any] = {}
+        self.tests: list[tuple[int, str]] = []
 
-    def install(self, outside: Outside, options: Options) -> None:
+    def install(self, outside: Outside, options: Options, snapshots: Snapshots | None) -> None:
+        self.apply(options.limits)
         self._imports.install()
         young, *older = thresholds = gc.get_threshold()
         gc.set_threshold(young * _OBJECTS_PER_CALL, *older)
@@ -52,6 +58,15 @@ class Session(Undo):
         outside.guard.on_event = self._on_event
         self._log.watching = hooks.watching
         self._torch.install()
+        if snapshots:
+            self._log.snapshots = snapshots
+            for make in (np.empty, np.empty_like):
+                hooks.known[id(make)] = unwritten(make)
+
+    def apply(self, limits: Limits) -> None:
+        log = self._log
+        log.max_calls, log.max_bytes = limits.calls, limits.memory
+        log.too_many, log.too_large = limits.passed("calls"), limits.passed("memory")
 
     def _note_no_source(self, what: str) -> None:
         self.user.unseen.setdefault(self._log.site(), f"There is no source for {what}")

@@ -13,7 +13,7 @@ from typing import Any
 
 from streamsan.program.model import Site
 from streamsan.program.names import expressions
-from streamsan.program.packages import TRACER
+from streamsan.program.packages import OURS, TRACER
 
 _USER = "user"
 identity = object.__hash__
@@ -27,6 +27,8 @@ class _Called(threading.local):
     """What the user has called, for a library whose functions have no frames of a stand-in."""
     site: Site | None = None
     """In a worker, its last line of the user's, or else the line that gave it its task."""
+    inside: Site | None = None
+    """The innermost line of an installed library through which the current call is made."""
     memo: Any = None
     """The line of the current operator. It is () until that is known, and None outside one."""
 
@@ -58,6 +60,7 @@ class Sites:
         frame: FrameType | None = sys._getframe(1)
         kind_of, ours, top, inner = self._kind, self._ours, self.top, None
         key: tuple[int, ...] = ()
+        called.inside = None
         while frame is not top and frame is not None:
             # `f_code` raises an audit event, which is slow, so known frames go by module.
             scope = frame.f_globals
@@ -71,6 +74,8 @@ class Sites:
                     key += (identity(code), frame.f_lasti)
                 elif str(module).startswith((*TRACER, "torch.")):
                     ours[module] = kind
+                elif not (key or called.inside) and _is_installed(str(module)):
+                    called.inside = _site_at(code.co_filename, frame.f_lineno)
             if kind and not key:
                 inner = frame
             frame = frame.f_back
@@ -92,7 +97,8 @@ class Sites:
         """The code objects are kept, so that no others can get their ids."""
         frames = self.frames()
         places = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames] or [("", 0)]
-        sites = [Site(*place, linecache.getline(*place).strip()) for place in places]
+        site, *callers = (_site_at(*place) for place in places)
+        callers = [caller for caller in callers if not caller.text.startswith("get_ipython().")]
         api = entry.co_qualname if entry else ""
         library = entry and self._kind(entry.co_filename)
         if library and ("." not in api or "." in library):
@@ -100,7 +106,7 @@ class Sites:
         codes = [frame.f_code for frame in frames]
         if entry:
             codes.append(entry)
-        return sites[0]._replace(callers=tuple(sites[1:])), api, codes
+        return site._replace(callers=tuple(callers)), api, codes
 
     def frames(self) -> list[FrameType]:
         """The user's frames, innermost first."""
@@ -122,6 +128,17 @@ class Sites:
             found = {word: scope.get(word, frame.f_globals.get(word)) for word in words}
             del local, scope
             yield from expressions(found)
+
+
+def _site_at(file: str, line: int) -> Site:
+    return Site(file, line, linecache.getline(file, line).strip())
+
+
+@cache
+def _is_installed(module: str) -> bool:
+    """Whether a module that is not the user's belongs to a library that may use the GPU."""
+    package = module.partition(".")[0]
+    return package not in (*sys.stdlib_module_names, *OURS, "torch", "numpy", "IPython", "None")
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:

@@ -5,7 +5,7 @@ has written, or from a kernel that could not be run.
 """
 
 import operator
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,10 +17,14 @@ from streamsan.program.model import Call, Region
 from streamsan.program.origin import BEFORE_ANY_CALL, Moment
 from streamsan.program.spans import Spans
 from streamsan.trace.memory import Array, Block, Use
+from streamsan.units import MiB
 
 UNWRITTEN = 0xA5
 """The byte that fills a new, empty host array in such a run, to tell it from a written one."""
 _TELLING = 64
+_KEPT_OF_A_WRITE, _KEPT_IN_ALL, _KEPT_OF_A_CALL = MiB, 128 * MiB, 8
+_OVERHEAD = 512
+"""About how many bytes it takes to note a write."""
 
 
 class Snapshots:
@@ -38,6 +42,7 @@ class Snapshots:
         """The run has begun to watch host memory that already has contents."""
         whole = Region(block.number, 0, block.size)
         self._note(whole, not _is_unwritten(block, whole))
+        self._consider(BEFORE_ANY_CALL, whole)
         self._take(BEFORE_ANY_CALL, block)
 
     def after_call(
@@ -46,6 +51,7 @@ class Snapshots:
         """A queued call has been computed."""
         is_known = not call.assumed and all(self._is_known(region) for _, region in reads)
         for block, region in writes:
+            self._consider(index, region)
             if call.op in COPIES and not (region.strided or reads[0].region.strided):
                 self._after_copy(index, reads[0], block, region)
             else:
@@ -61,8 +67,12 @@ class Snapshots:
         """The write may have been merged into call `index`, which later calls' snapshots follow."""
         block, region = use
         self._note(region, not _is_unwritten(block, region))
+        self._consider(index, region)
         for call in range(index, last_call + 1):
             self._take(call, block, region)
+
+    def _consider(self, call: int, written: Region) -> None:
+        """Is told of each write before its bytes are taken, and may add to the wanted moments."""
 
     def _note(self, region: Region, is_known: bool) -> None:
         """A strided write makes nothing known, since its gaps stay as they were."""
@@ -95,6 +105,37 @@ class Snapshots:
                 self.taken[moment] = _bytes_of(block, moment.lo, moment.hi)
             elif (lo := max(changed.lo, moment.lo)) < (hi := min(changed.hi, moment.hi)):
                 self.taken[moment][lo - moment.lo : hi - moment.lo] = _bytes_of(block, lo, hi)
+
+
+class Journal(Snapshots):
+    """For code that runs once. Keeps the first bytes of every write, and forgets the oldest."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self._moments: deque[Moment] = deque()
+        self._bytes = 0
+
+    def _consider(self, call: int, written: Region) -> None:
+        lo, hi = written.lo, min(written.hi, written.lo + _KEPT_OF_A_WRITE)
+        moments = self._wanted[call, written.allocation]
+        if len(moments) < _KEPT_OF_A_CALL and not any(m.lo <= lo and hi <= m.hi for m in moments):
+            moments.append(Moment(call, written.allocation, lo, hi))
+            self._moments.append(moments[-1])
+            self._bytes += hi - lo + _OVERHEAD
+        while self._bytes > _KEPT_IN_ALL:
+            oldest = self._moments.popleft()
+            self._bytes -= oldest.hi - oldest.lo + _OVERHEAD
+            self._wanted.pop((oldest.call, oldest.allocation), None)
+            self.taken.pop(oldest, None)
+
+    def values(self, wanted: Iterable[Moment]) -> dict[Moment, Array]:
+        """As much of the beginning of each moment as was kept."""
+        found = {}
+        for moment in wanted:
+            for kept in self._wanted.get((moment.call, moment.allocation), ()):
+                if kept in self.taken and kept.lo <= moment.lo < kept.hi:
+                    found[moment] = self.taken[kept][moment.lo - kept.lo : moment.hi - kept.lo]
+        return found
 
 
 def _is_unwritten(block: Block, region: Region) -> bool:

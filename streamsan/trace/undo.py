@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 ABSENT = object()
@@ -16,7 +16,7 @@ class Undo(ExitStack):
         if isinstance(owner, dict):
             old, put, remove = owner.get(name, ABSENT), owner.__setitem__, owner.pop
         else:
-            is_namespace = isinstance(owner, type | ModuleType)
+            is_namespace = isinstance(owner, type | ModuleType) or _is_method(owner, name)
             old = vars(owner).get(name, ABSENT) if is_namespace else getattr(owner, name)
             put, remove = partial(setattr, owner), partial(delattr, owner)
         put(name, value)
@@ -24,3 +24,8 @@ class Undo(ExitStack):
             self.callback(remove, name)
         else:
             self.callback(put, name, old)
+
+
+def _is_method(owner: object, name: str) -> bool:
+    """An object's own attribute hides such a one, and is removed to bring it back."""
+    return isinstance(getattr(type(owner), name, None), FunctionType)

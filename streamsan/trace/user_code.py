@@ -19,6 +19,8 @@ class UserCode:
 
     def __init__(self, files: set[str], edited: Mapping[str, Edited]) -> None:
         self._files, self.edited = files, edited
+        self.cells: list[str] = []
+        """The file names that stand for a notebook's cells."""
         self.unseen: dict[Site, str] = {}
         """Where code ran that could not be rewritten, and why."""
 

@@ -10,7 +10,6 @@ import pytest
 import lablib
 from lablib import MiB
 from lablib.classroom import TracedExercise, sample
-from streamsan.check.game import game
 from streamsan.play.data import game_data
 from streamsan.trace.run import trace_script
 from tests.play.board import Board
@@ -110,7 +109,7 @@ def test_a_script_with_effects_is_not_run_again(checked, tmp_path):
 
 
 def test_a_slow_script_is_not_run_again(checked, monkeypatch):
-    monkeypatch.setattr(game, "LONGEST_RUN_S", 0)
+    monkeypatch.setattr("streamsan.trace.run.LONGEST_RUN_S", 0)
     assert numbers(checked("x = cp.ones(8, 'f')", EARLY_READ)) == (None, None)
 
 

@@ -12,7 +12,6 @@ import lablib
 from lablib.views.order import order
 from lablib.views.steps import Layout
 from streamsan.check.fixes import traced_fixer
-from streamsan.check.game import game
 from streamsan.trace import versions
 from streamsan.trace.limits import limits
 from streamsan.trace.run import trace_script
@@ -312,7 +311,7 @@ def test_slow_code_is_not_run_again_and_its_fix_is_not_called_checked(
     checked, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(traced_fixer, "SECONDS", 0)
-    monkeypatch.setattr(game, "LONGEST_RUN_S", 0)
+    monkeypatch.setattr("streamsan.trace.run.LONGEST_RUN_S", 0)
     monkeypatch.setattr(limits, "repeat", True)
     runs = tmp_path / "runs"
     report = checked(f"with open({str(runs)!r}, 'a') as f: f.write('x')\n" + REPAIRS[0][2])

@@ -12,7 +12,7 @@ from lablib import MiB
 from lablib.course.stale import experiments as stale
 from lablib.course.stale.figures import spellings
 from lablib.views.picture import DPI, Picture, bundle, notice
-from lablib.views.text import as_html, html_if_long
+from streamsan.play.text import as_html, html_if_long
 
 
 def test_a_picture_carries_its_alt_text_in_html_below_the_text():

@@ -21,8 +21,6 @@ from streamsan.program.model import Region
 from streamsan.program.origin import Moment
 
 Item = Fault | Conflict
-LONGEST_RUN_S = 60.0
-"""Code that took longer than this is not run again for its values."""
 
 
 class Example(NamedTuple):
@@ -66,8 +64,7 @@ class Games:
         faulty: list[Item] = [*ordering.faults, *conflicts]
         games = [Game(ordering, *pair, faulty) for pair in zip(windows, items, strict=True)]
         games = games or [Game(ordering, Window(program, (), playable), None, [])]
-        retrace = program.retrace
-        if retrace and not program.runs_once and retrace.seconds <= LONGEST_RUN_S:
+        if retrace := program.retrace:
             found = retrace.values(program, {m for g in games for m in g.values.wanted})
             for game in games:
                 game.learn(found)

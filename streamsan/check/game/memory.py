@@ -239,7 +239,7 @@ def _first_version(part: Part, block: int, writes: dict[Region, int], program: P
     """What a part holds when the game begins. Its bytes are those after its block's last write."""
     version = Version(None, block, max(writes.values(), default=BEFORE_ANY_CALL))
     if own := [index for region, index in writes.items() if _meets(part, [region], {block: 0})]:
-        version.state = f"line {program.calls[max(own)].site.line}"
+        version.state = program.calls[max(own)].site.place
     return version
 
 

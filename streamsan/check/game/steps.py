@@ -138,7 +138,7 @@ class _Builder:
         wait, reads = ordering.host_wait(index), call.reads
         label = _marker_label(program.events, call) or work_label(program, call)
         if call.captured and call.row.is_work:
-            label += f", as captured on line {call.captured.line}"
+            label += f", as captured on {call.captured.place}"
         noun = _QUEUED_AS.get(call.row.action) or short_noun(program, call)
         queues = f"queues the {noun} in {stream_name(program, call.stream)}"
         issue = self._on_cpu(Kind.CALL, index, call.site, queues)
@@ -169,7 +169,7 @@ class _Builder:
         step = Step(len(self.steps), kind, index, lane, site, does)
         self.steps.append(step)
         self._lanes[lane].append(step)
-        step.where = f"line {site.line}" if site.line else "the return"
+        step.where = site.place if site.line else "the return"
         if index < len(self._program):
             call = self._program.calls[index]
             if site == call.site and (time := self._times[index]) > 1:
@@ -237,7 +237,9 @@ class _Builder:
         awaited = f"{other.who} in {stream_name(program, other.lane)}"
         if (wait := self._ordering.event_wait(other.call, step.call)) is not None:
             stream = stream_name(program, step.lane)
-            return f"Line {program.calls[wait].site.line} makes {stream} wait for {awaited}."
+            return (
+                f"{program.calls[wait].site.place.capitalize()} makes {stream} wait for {awaited}."
+            )
         if program.calls[step.call].op == "malloc_async":
             return ""
         if not program.streams[step.lane].non_blocking or step.lane == DEFAULT_STREAM:

@@ -1,4 +1,4 @@
-"""The values in a game's cells. They come from one more run of traced code, or are unknown."""
+"""The values in a game's cells. They come from a run of traced code, or are unknown."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -70,10 +70,11 @@ class Values:
         one, other = (self._elements(cell, version, region) for version in versions)
         if one is None or other is None:
             return None
-        as_bytes = f"V{one.itemsize}"
-        places = np.flatnonzero(one.view(as_bytes) != other.view(as_bytes))[:SHOWN]
+        as_bytes, size = f"V{one.itemsize}", min(one.size, other.size)
+        places = np.flatnonzero(one[:size].view(as_bytes) != other[:size].view(as_bytes))[:SHOWN]
         assert cell.part is not None
-        is_all = cell.part.is_complete and self._size(versions[0]) == cell.part.hi - cell.part.lo
+        kept = min(len(self._bytes[self._moments[version]]) for version in versions)
+        is_all = cell.part.is_complete and kept == cell.part.hi - cell.part.lo
         return list(places.tolist()) if places.size or is_all else None
 
     def shown(
@@ -96,9 +97,6 @@ class Values:
     def item_size(self, cell: Cell, version: Version, region: Region) -> int:
         values = self._elements(cell, version, region)
         return 1 if values is None else values.itemsize
-
-    def _size(self, version: Version) -> int:
-        return self._moments[version].hi - self._moments[version].lo
 
     def _dtype(self, region: Region) -> np.dtype[Any]:
         layout = region.layout or self._program.allocations[region.allocation].layout

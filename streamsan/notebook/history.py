@@ -1,0 +1,69 @@
+"""Which of a notebook's calls count for a cell, when cells have been run again.
+
+A cell is checked as Run All would have it: after the latest run of each cell that came before it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+
+from streamsan.program.calls import HOST_WAITS, HOST_WORK, WORK, Action
+from streamsan.program.model import Call, Program
+
+_KEPT_BY_A_FIX = 0.7
+"""How much of a cell's text must remain for another to be taken for its repair."""
+
+
+@dataclass(eq=False)
+class Cell:
+    """`name` is the front end's, if it tells one. The other fields are those of the latest run."""
+
+    name: str | None
+    text: str = ""
+    calls: range = range(0)
+    had_finding: bool = False
+
+
+class History:
+    """The cells in the order in which they first ran."""
+
+    def __init__(self) -> None:
+        self._cells: list[Cell] = []
+
+    def cell(self, name: str | None, text: str) -> Cell:
+        """The cell that is about to run. Without a name, a faulty one is known by its text."""
+        if name:
+            same = [cell for cell in self._cells if cell.name == name]
+        else:
+            same = [c for c in self._cells if c.had_finding and _is_repair(c.text, text)]
+        if not same:
+            self._cells.append(Cell(name))
+        cell = (same or self._cells)[-1]
+        cell.text, cell.had_finding = text, False
+        return cell
+
+    def program_of(self, cell: Cell, whole: Program) -> Program:
+        """The program without the work and the waits of earlier runs, and of later cells."""
+        calls = list(whole.calls)
+        counted = [each.calls for each in self._cells[: self._cells.index(cell) + 1]]
+        for index in set(range(len(calls))).difference(*counted):
+            calls[index] = _without_effect(calls[index])
+        return replace(whole, calls=tuple(calls), checked_from=cell.calls.start)
+
+    def note_finding(self, calls: Iterable[int]) -> None:
+        for index in calls:
+            for cell in self._cells:
+                cell.had_finding |= index in cell.calls
+
+
+def _is_repair(old: str, new: str) -> bool:
+    kept = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+    return sum(block.size for block in kept if block.size > 3) >= _KEPT_BY_A_FIX * len(old)
+
+
+def _without_effect(call: Call) -> Call:
+    """A call keeps its place. What it allocates, frees or registers stays so."""
+    is_ordering = call.op in HOST_WAITS or call.row.action in (Action.RECORD, Action.WAIT)
+    if is_ordering or call.op in WORK or call.op in HOST_WORK:
+        return Call("event", call.site, thread=call.thread, after=call.after)
+    return call
