@@ -16,7 +16,7 @@ _KEPT_BY_A_FIX = 0.7
 
 @dataclass(eq=False)
 class Cell:
-    """`name` is the front end's, if it tells one. The other fields are those of the latest run."""
+    """`name` is the front end's, if it tells one. `text` and `calls` are its latest run's."""
 
     name: str | None
     text: str = ""
@@ -39,7 +39,7 @@ class History:
         if not same:
             self._cells.append(Cell(name))
         cell = (same or self._cells)[-1]
-        cell.text, cell.had_finding = text, False
+        cell.text = text
         return cell
 
     def program_of(self, cell: Cell, whole: Program) -> Program:

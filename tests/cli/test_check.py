@@ -14,6 +14,18 @@ out = cupyx.empty_pinned(4, "int64")
 cp.arange(4).get(out=out, blocking="--wait" in sys.argv)
 out[0]
 """
+SUITE = """\
+import unittest, cupy as cp, cupyx, pytest
+def fetch(blocking):
+    return cp.arange(4).get(out=cupyx.empty_pinned(4, "int64"), blocking=blocking)
+@pytest.mark.parametrize("blocking", [False, True])
+def test_fetch(blocking, tmp_path):
+    out = fetch(blocking)
+    assert out[1] == 1
+class Old(unittest.TestCase):
+    def test_fetch(self):
+        self.assertEqual(fetch(False)[1], 1)
+"""
 
 
 @pytest.fixture
@@ -41,10 +53,8 @@ def test_a_script_runs_as_python_would_run_it(check, tmp_path):
     )
     saved = source.replace("\n", "\r\n").encode("utf-8-sig")
     status, answer, output = check(saved, "--wait", "--json", "-h")
-    assert (status, answer) == (
-        0,
-        {"verdict": "safe", "findings": [], "not_followed": [], "hidden_waits": []},
-    )
+    empty = {name: [] for name in ("findings", "not_followed", "accepted", "hidden_waits")}
+    assert (status, answer) == (0, {"verdict": "safe", "failed": False, "stopped": None, **empty})
     assert "__main__ ['--wait', '--json', '-h'] 233" in output
 
 
@@ -68,17 +78,18 @@ def test_the_json_holds_the_fixes_and_the_hidden_waits(check, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "reason", "line"),
+    ("source", "reason", "line", "failed"),
     [
-        ("x = 1\nif x\n", "SyntaxError", 2),
-        ("import os, cupy\ncupy.ones(1)\nos._exit(0)", "ended with status 0", 0),
-        ("x = 1\nwhile x: pass", "raise the limit with --seconds", 2),
+        ("x = 1\nif x\n", "SyntaxError", 2, True),
+        ("import os, cupy\ncupy.ones(1)\nos._exit(0)", "ended with status 0", 0, True),
+        ("x = 1\nwhile x: pass", "raise the limit with --seconds", 2, False),
     ],
 )
-def test_a_script_that_does_not_finish_is_incomplete(check, source, reason, line):
+def test_a_script_that_does_not_finish_is_incomplete(check, source, reason, line, failed):
     status, answer, output = check(source, options=["--seconds", "0.5"])
     (gap,) = answer["not_followed"]
-    assert (status, answer["verdict"], gap["line"]) == (2, "incomplete", line)
+    assert (status, answer["verdict"], gap["line"]) == (3 if failed else 2, "incomplete", line)
+    assert (answer["failed"], answer["stopped"]) == (failed, gap)
     assert reason in gap["reason"] and reason in output
 
 
@@ -87,13 +98,25 @@ def test_a_script_that_does_not_finish_is_incomplete(check, source, reason, line
     [
         (None, "missing.py", "cannot be read"),
         (None, ".", "is a folder"),
-        ("{}", "lab.ipynb", "is a notebook"),
+        ("{}", "lab.ipynb", "cannot be read as a notebook"),
         ("x = 1".encode("utf-16"), "wide.py", "UTF-16"),
     ],
 )
 def test_a_file_that_is_no_script_is_refused(check, source, name, cause):
     status, answer, output = check(source, name=name)
     assert (status, answer["verdict"]) == (2, "incomplete") and cause in output
+
+
+def test_a_suite_is_checked_and_each_finding_names_its_test(tmp_path, monkeypatch, capfd):
+    (tmp_path / "test_mine.py").write_text(SUITE)
+    monkeypatch.chdir(tmp_path)
+    assert main(["check", "--json", "answer.json", "-m", "pytest", "-q", "-n", "2"]) == 1
+    answer, output = json.loads((tmp_path / "answer.json").read_text()), capfd.readouterr().out
+    tests = [finding["test"] for finding in answer["findings"]]
+    assert tests == ["test_mine.py::test_fetch[False]", "test_mine.py::Old::test_fetch"]
+    assert "3 passed" in output and all(f"the test {test}" in output for test in tests)
+    assert not answer["not_followed"] and answer["findings"][0]["fix"]["checked"]
+    assert not (tmp_path / ".pytest_cache").exists()
 
 
 def test_the_command_does_not_load_ipython():

@@ -45,6 +45,13 @@ def graph():
         double.launch()
         side.synchronize()
 """
+CHECKED_CELLS = [
+    "%load_ext streamsan",
+    "import cupy as cp, cupyx\nhost, x = cupyx.zeros_pinned(8), cp.empty(8)\ns = cp.cuda.Stream()",
+    "host[:] = 1\nx.set(host, stream=s)\nhost[:] = 2\nx.set(host, stream=s)",
+    "import torch\nt = torch.zeros(8, device='cuda')\nh = torch.ones(8).pin_memory()",
+    "t.copy_(h, non_blocking=True)\nh += 1\nt.copy_(h, non_blocking=True);",
+]
 WINS_RACE, WINS_POOL = "1211123", "12111123"
 """The keys: 1 is the CPU, 2 the default stream, and 3 is side."""
 WRONG = "read [7. 7. 7. ...] from x. In program order it reads [3. 3. 3. ...]."
@@ -128,10 +135,29 @@ def run_and_enter(cell):
 
 def paste_the_fix(cell):
     """Leave the player, and put the printed line where the report says."""
-    printed = cell.locator("[data-mime-type='application/vnd.jupyter.stdout']").inner_text()
-    line, fix = re.search(r"Before line (\d+), add:\n(.*\n)", printed).groups()
+    printed = cell.locator(".jp-OutputArea-output pre", has_text="Fix:").inner_text()
+    line, fix = re.search(r"Before line (\d+).*, add:\n(.*\n)", printed).groups()
     press(cell.page, "Escape", "Enter", "ControlOrMeta+Home", *["ArrowDown"] * (int(line) - 1))
     cell.page.keyboard.insert_text(fix)
+
+
+def test_cells_are_checked_and_a_pasted_fix_quiets_its_cell_in_both_libraries(tmp_path, page):
+    pytest.importorskip("torch")
+    write_notebook(tmp_path, *map(new_code_cell, CHECKED_CELLS))
+    with serving(tmp_path) as server:
+        notebook = browser.open_notebook(page, server, "mine.ipynb")
+        load, *cells = notebook.locator(".jp-Cell").all()
+        browser.run(load)
+        expect(load).to_contain_text("come from the CPU")
+        for set_up, racy in cells[:2], cells[2:]:
+            browser.run(set_up)
+            expect(set_up.locator(".jp-OutputArea-output")).to_have_count(0)
+            run_and_enter(racy)
+            press(page, "Enter")
+            expect(status(racy)).to_contain_text("Wrong value")
+            paste_the_fix(racy)
+            browser.run(racy, key="Control+Enter")
+            expect(racy.locator(".jp-OutputArea-output")).to_have_count(0)
 
 
 def test_by_keyboard_a_fault_is_won_and_mended_and_then_played_with_no_kernel(tmp_path, page):
