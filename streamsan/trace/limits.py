@@ -1,5 +1,6 @@
 """How much time and memory the user's code may take, and how it is stopped."""
 
+import errno
 import faulthandler
 import math
 import signal
@@ -111,9 +112,12 @@ class _Watch:
     def look(self) -> None:
         if (now := self._stopwatch.read()) > self._deadline and not self._renew(now):
             self._stop("seconds", TimeLimit)
-        if psutil.Process().memory_info().rss > self._most_memory:
-            self._stop("memory", MemoryLimit)
+        self.require_room(0)
         self.next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
+
+    def require_room(self, size: int) -> None:
+        if psutil.Process().memory_info().rss + size > self._most_memory:
+            self._stop("memory", MemoryLimit)
 
     def _renew(self, now: float) -> bool:
         """Training is long by nature, so each call since the last renewal earns some more time."""
@@ -149,6 +153,19 @@ def renew() -> None:
 
 def paused() -> AbstractContextManager[None]:
     return _watch.paused()
+
+
+def require_room(size: int) -> None:
+    """Stops the run unless it may take this many more bytes."""
+    _watch.require_room(size)
+
+
+def is_refused_memory(error: BaseException) -> bool:
+    """Whether an error says that the system gave no memory to a call, or to PyTorch's C++."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    words = ("DefaultCPUAllocator: ", "std::bad_alloc")
+    return type(error) is RuntimeError and any(word in str(error) for word in words)
 
 
 def _data_caps(new: tuple[int, int] | None = None) -> tuple[int, int] | None:

@@ -44,6 +44,8 @@ class MemoryLog(CallLog):
         self.files = MappedFiles(lambda block: self.is_pending(span(block)), self.not_followed)
         self.has_leftovers = False
         """Whether the run has used memory that was pinned before it began."""
+        self.has_untouched = False
+        """Whether the run has tensors whose pages count against the limit only when used."""
         self._freed: deque[Block] = deque()
         """The latest freed blocks that have a pointer. They keep their bytes for now."""
         self._freed_bytes = 0
@@ -51,7 +53,7 @@ class MemoryLog(CallLog):
 
     def allocate(self, memory: Memory, size: int, raw: bool = False, name: str = "") -> Block:
         """A new block. One that is `raw` has no array on it, so it may exceed the limit."""
-        if size > self.max_bytes and (size > CAPACITY or not raw):
+        if size > self.max_bytes and (size > CAPACITY or not (raw or self.has_untouched)):
             self.stop(self.too_large, MemoryLimit)
         block = Block(len(self.blocks), memory, size, self.sites.here(wants_api=False)[0], name)
         if size >= LARGE:
@@ -144,6 +146,7 @@ class MemoryLog(CallLog):
     def release(self, block: Block) -> None:
         """Forgets host memory whose owner has gone. That is a call only if it is registered."""
         self.host.remove(block)
+        self.files.registered.pop(block, None)
         if block.registered:
             self.add("release", target=span(block).region)
             block.registered = ()

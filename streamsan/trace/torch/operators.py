@@ -13,11 +13,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from streamsan.program.calls import Memory
-from streamsan.trace import versions
+from streamsan.trace import limits, versions
+from streamsan.trace.gaps import MemoryLimit
 from streamsan.trace.memory import Use, span
 from streamsan.trace.sites import identity
 from streamsan.trace.snapshots import UNWRITTEN
-from streamsan.trace.torch import captures, state, waits
+from streamsan.trace.torch import captures, state, untouched, waits
 from streamsan.trace.torch.state import (
     DEVICE,
     PAGEABLE,
@@ -48,6 +49,7 @@ _INDEX = "index index_put index_put_ _index_put_impl_ _unsafe_index _unsafe_inde
 _PICK = "embedding index _unsafe_index index_put_ _index_put_impl_"
 """With the next, these use only the picked rows. One that gives a changed copy reads them all."""
 _ALONG_A_DIMENSION = "index_select index_copy_ index_add_ index_fill_"
+_BY_ELEMENT = "gather scatter_ scatter_add_ scatter_reduce_ take put_"
 _MOST_INDICES, _MOST_RUNS = 4096, 32
 _TAKE_CPU_TENSORS = """_pack_padded_sequence _ctc_loss _ctc_loss_backward _foreach_addcdiv_
     _foreach_addcmul_ _foreach_addcdiv _foreach_addcmul"""
@@ -85,6 +87,8 @@ class Plan:
         self.is_view = op.is_view or not has_effect
         self.fetches = name in _WAIT.split()
         self.picks = name in f"{_PICK} {_ALONG_A_DIMENSION}".split()
+        self.is_sparing = self.picks or name in _BY_ELEMENT.split()
+        """Whether it uses only as much of its first argument as its indices pick."""
         self.resizes = not self.has_kernel or any(argument.is_out for argument in arguments)
         self.is_product, self.is_understood = op in _PRODUCTS, op.namespace in _UNDERSTOOD
         self.may_take_workspace = not _is_elementwise(op, name, self.is_factory)
@@ -147,6 +151,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
                     return plan.special(op, *args, **kwargs)
                 return op._op(*args, **kwargs) if plan.is_view else _run(plan, args, kwargs)
         except Exception as error:
+            if limits.is_refused_memory(error):  # The code must not take it for a full GPU.
+                now.log.stop(now.log.too_large, MemoryLimit)
             versions.note_failure(error)
             raise
         finally:
@@ -182,6 +188,12 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
     memory = DEVICE if uses_gpu else None
     if plan.is_factory:
         memory, kwargs = _place_of_result(plan, memory, kwargs)
+        if not plan.has_kernel:
+            mapped = untouched.empty(plan.op, args, kwargs, memory)
+            if mapped is not None:
+                return mapped
+    if untouched.largest_use and plan.has_kernel:
+        untouched.before_use(t for t in reads + writes if not (plan.is_sparing and t is args[0]))
     if memory is not DEVICE:
         if uses_gpu and any(map(on_device, reads)):
             state.refuse(f"{plan.name.strip('_')} of a tensor on the GPU")
@@ -195,7 +207,7 @@ def _run(plan: Plan, args: Sequence[Any], kwargs: dict[str, Any], fetches: bool 
         now.log.not_followed(
             f"The operator {plan.op.name()} is not followed: it is not PyTorch's own."
         )
-    read = _uses(_picked(plan, args, reads) if plan.picks else reads)
+    read = uses(_picked(plan, args, reads) if plan.picks else reads)
     if fetches or plan.fetches:
         _fetch_value(reads, read)
     stream = now.thread.stream
@@ -302,7 +314,10 @@ def _compute(
 ) -> Any:
     """Has the CPU compute a kernel's values."""
     op = plan.op
-    if is_captured:
+    if not plan.is_understood and (for_gpu := _python_kernel(op)):
+        with captures.unchanged(writes if is_captured else ()):
+            result = for_gpu(*args, **kwargs)
+    elif is_captured:
         with captures.unchanged(writes):
             result = op(*args, **kwargs)
     elif plan.is_product and args[0].dtype == args[1].dtype in (torch.float16, torch.bfloat16):
@@ -312,6 +327,12 @@ def _compute(
     if plan.resizes:
         _follow_resizes(writes)
     return result
+
+
+def _python_kernel(op: Any) -> Any:
+    """The function that `custom_op` was given for the GPU alone, if there is one."""
+    definition = torch._library.custom_ops.OPDEFS.get(op.name())
+    return definition and definition._backend_fns.get("cuda")
 
 
 def _own_results(plan: Plan, result: Any, read: list[Use], writes: list[Any]) -> None:
@@ -346,7 +367,7 @@ def _launch(
     # An operator that works in place has the same elements before and after.
     is_in_place = len(writes) == 1 and reads and writes[0] is reads[0]
     is_same = is_in_place and len(read) == len(reads) and not (plan.picks or plan.resizes)
-    written = read[:1] if is_same else _uses(writes)
+    written = read[:1] if is_same else uses(writes)
     now.gpu.queue("launch", stream, read, written, replay, workspace=workspace)
 
 
@@ -382,17 +403,17 @@ def _inherited() -> Any:
     return DEVICE if given is True or any(map(on_device, tensors_in(given))) else None
 
 
-def _uses(tensors: Sequence[Any]) -> list[Use]:
-    uses, use_of = [], state.now.use
+def uses(tensors: Sequence[Any]) -> list[Use]:
+    found, use_of = [], state.now.use
     for tensor in tensors:
         if use := use_of(tensor):
-            uses.append(use)
-    return uses
+            found.append(use)
+    return found
 
 
 def log_cpu(reads: Sequence[Any], writes: Sequence[Any]) -> None:
     for op, tensors in (("host_read", reads), ("host_write", writes)):
-        for use in _uses(tensors):
+        for use in uses(tensors):
             state.now.log.cpu_access(op, use)
 
 
@@ -476,6 +497,8 @@ def _copy_bytes(op: Any, target: Any, source: Any, kind: str, non_blocking: bool
     assert written and read
     if written.region == read.region:
         return
+    if untouched.largest_use:
+        untouched.before_use((target, source))
     is_upload, is_transfer = kind == "host_to_device", kind != "device_to_device"
     if is_upload and not non_blocking and not waits.for_upload(source):
         _upload_without_wait(op, target, source)
@@ -514,7 +537,7 @@ def _upload_without_wait(op: Any, target: Any, source: Any) -> None:
     arrived = span(now.log.allocate(DEVICE, source.nbytes, name=_STAGING))
     now.gpu.copy(arrived, staged, stream, "host_to_device", done=True)
     op(target, source)
-    now.gpu.queue("launch", stream, [arrived], _uses([target]))
+    now.gpu.queue("launch", stream, [arrived], uses([target]))
 
 
 def _same_bytes(one: Any, other: Any) -> bool:
@@ -553,7 +576,7 @@ def _clone(op: Any, source: Any, non_blocking: bool = False, **options: Any) -> 
     first_call = len(state.now.log.calls)
     _copy(aten.copy_.default, target, source, non_blocking)
     if getattr(state.now.thread.function, "__name__", "") in _AVOID_A_COPY and on_device(target):
-        for use in _uses([source]):
+        for use in uses([source]):
             state.now.log.note_reshaped(use.block, first_call)
     return target
 
@@ -562,7 +585,7 @@ def _scalar(op: Any, tensor: Any) -> Any:
     if not on_device(tensor) or _waits():
         read(tensor, PINNED)
     elif state.now.thread.waits:
-        state.now.gpu.queue("launch", state.now.thread.stream, _uses([tensor]))
+        state.now.gpu.queue("launch", state.now.thread.stream, uses([tensor]))
     return op(tensor)
 
 
