@@ -1,4 +1,4 @@
-"""The names of `torch.cuda` and `torch.accelerator`. Any that is not listed here ends the run."""
+"""The names of `torch.cuda` and `torch.accelerator`. Any that is not listed here leaves a gap."""
 
 import sys
 from collections import defaultdict
@@ -14,7 +14,7 @@ import torch
 from streamsan.trace import hooks
 from streamsan.trace.device import STATUS, CUDARuntimeError
 from streamsan.trace.memory import CAPACITY
-from streamsan.trace.torch import state, streams
+from streamsan.trace.torch import state, streams, unfollowed
 from streamsan.trace.torch.state import CUDA, Patch, is_gpu
 
 _NAME = "a stand-in for a GPU"
@@ -34,7 +34,7 @@ class _Facts(SimpleNamespace):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        state.refuse(f"The GPU's {name}")
+        return unfollowed.skipped(f"The GPU's {name}")
 
 
 class _AnyGenerator(type(_RealGenerator)):  # type: ignore[misc]
@@ -119,6 +119,10 @@ def _refusal(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: state.refuse(name)
 
 
+def _skipping(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: unfollowed.skipped(name, *args, *kwargs.values())
+
+
 _PROPERTIES = _Facts(
     **{"name": _NAME, "major": 9, "minor": 0, "total_memory": CAPACITY, "L2_cache_size": 1 << 20},
     **{"multi_processor_count": 1, "max_threads_per_multi_processor": 2048, "warp_size": 32},
@@ -168,6 +172,8 @@ NAMES: dict[str, Any] = {
     "device_index": device,
     "device_of": lambda tensor: nullcontext(),
     "range": _range,
+    "profile": _range,
+    "_snapshot": _skipping("torch.cuda.memory._snapshot"),
     "_lazy_init": _refusal("This use of CUDA inside PyTorch"),
 }
 
@@ -185,18 +191,19 @@ def _reals() -> Iterator[tuple[Any, str, Any]]:
 def install(patch: Patch) -> None:
     for module, name, real in list(_reals()):
         refusal = _refusal(f"{real.__module__}.{name}")
+        stand_in = NAMES.get(name) or _skipping(f"{real.__module__}.{name}")
         is_class = isinstance(real, type)
         is_refused = name[0] != "_" and not name.endswith(("Error", "Storage", "graphed_callables"))
         if name in NAMES or (is_refused and not is_class):
-            patch(module, name, NAMES.get(name, refusal))
+            patch(module, name, stand_in)
         if is_refused and is_class:
-            hooks.known.setdefault(id(real), NAMES.get(name, refusal))
+            hooks.known.setdefault(id(real), stand_in)
             if not name.endswith("Tensor"):
                 patch(real, "__new__" if "__new__" in vars(real) else "__init__", refusal)
     for owner in (torch.cuda.memory, torch._C):
         for name in ("_set_allocator_settings", "_accelerator_setAllocatorSettings"):
             if name in vars(owner):
-                patch(owner, name, _refusal("A change of the allocator's settings"))
+                patch(owner, name, _skipping("A change of the allocator's settings"))
     patch(torch, "Stream", streams.Stream)
     patch(torch, "Event", streams.AnyEvent)
     patch(torch, "Generator", Generator)
