@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from streamsan.program.calls import Memory
 from streamsan.trace.memory import Block
 
 
@@ -37,11 +38,18 @@ class MappedFiles:
         self.registered: dict[Block, _Mapping] = {}
         self._mappings: list[_Mapping] | None = None
         self._mapped_inodes: list[int] = []
+        self.has_segments = False
+        """Whether the run has used `SharedMemory`."""
+
+    def note_queued(self, block: Block) -> None:
+        """While a copy is pending, even a segment that is not registered has one address."""
+        if self.has_segments and block.memory is Memory.PAGEABLE and block not in self.registered:
+            self.register(block)
 
     def register(self, block: Block) -> None:
         self._mappings = _shared_mappings()
         if own := next((m for m in self._mappings if m.lo <= block.address < m.hi), None):
-            for other, mapping in self.registered.items():
+            for other, mapping in list(self.registered.items()):
                 if other.registered and mapping.inode == own.inode and other is not block:
                     lo = block.address - own.origin + mapping.origin
                     if lo < other.address + other.size and other.address < lo + block.size:
@@ -62,13 +70,14 @@ class MappedFiles:
         """The code reads or writes a file, which is given by its name or its descriptor."""
         with suppress(OSError, ValueError, OverflowError):
             inode = os.stat(file).st_ino  # noqa: PTH116
-            if any(m.inode == inode and self._is_pending(b) for b, m in self.registered.items()):
+            blocks = [b for b, m in list(self.registered.items()) if m.inode == inode]
+            if any(map(self._is_pending, blocks)):
                 self._gap("This uses a file while the GPU may be using a mapping of it.")
 
     def canonical(self, address: int, size: int) -> int:
         """The address of the same bytes in a registered mapping, if there is one."""
-        for block, own in self.registered.items():
-            if own.lo <= address < own.hi or not block.registered:
+        for block, own in list(self.registered.items()):
+            if own.lo <= address < own.hi or not (block.registered or self._is_pending(block)):
                 continue
             if not own.hi and self._mapped_inodes.count(own.inode) > 1:
                 self._gap("Two mappings of one file are followed only on Linux.")
