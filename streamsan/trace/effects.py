@@ -405,7 +405,7 @@ nothing: numpy: as_ctypes byte_bounds can_cast common_type data_as iscomplexobj 
 nothing: mmap: close flush madvise seek size tell
 nothing: ctypes: c_size_t c_void_p pointer sizeof
 nothing: multiprocessing: cpu_count current_process freeze_support get_context get_start_method
-    set_start_method
+    set_start_method SharedMemory SharedMemory.*
 reads: base64 binascii blake2 bz2 cmath gzip hashlib hmac json logging lzma math md5 pprint re
     reprlib sha1 sha2 sha256 sha3 statistics string struct warnings zlib: *
 reads: builtins: abs ascii bin bool bytearray bytes complex decode divmod float format format_map

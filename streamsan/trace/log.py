@@ -119,6 +119,7 @@ class Log(MemoryLog):
             block.queued = {}
         key = stream, region.lo, region.hi, region.strided, writes
         block.queued[key] = stream, len(self.calls) - 1, region, writes
+        self.files.note_queued(block)
         if block.hidden_view:
             self.not_followed(
                 f"This memory also lies under {block.hidden_view}, which is not followed."

@@ -1,6 +1,5 @@
 """One run of the user's code against the stand-ins, and the `Program` that it gives."""
 
-import errno
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -14,7 +13,7 @@ from streamsan.torch_versions import NO_TORCH
 from streamsan.trace import hooks, host, threads, unfreed
 from streamsan.trace.current import Options
 from streamsan.trace.gaps import MemoryLimit, NoCudaCall, NotFollowed, NoTorch
-from streamsan.trace.limits import Limits, enforced
+from streamsan.trace.limits import Limits, enforced, is_refused_memory
 from streamsan.trace.log import Log
 from streamsan.trace.outside import Outside
 from streamsan.trace.polls import Polls
@@ -120,7 +119,7 @@ def _shortage(error: BaseException, limits: Limits) -> Gap | None:
         return NoTorch(NO_TORCH, last_site(error))
     # CuPy's own OutOfMemoryError comes from a limit that the user has set.
     is_python_short = isinstance(error, MemoryError) and not hooks.is_stand_in(error)
-    if is_python_short or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+    if is_python_short or is_refused_memory(error):
         return MemoryLimit(limits.passed("memory"), last_site(error))
     return None
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsan.program.model import Gap, Program, Site
 from streamsan.trace import cupy as stand_ins
-from streamsan.trace import effects, hooks, host
+from streamsan.trace import effects, hooks, host, segments
 from streamsan.trace.current import Options
 from streamsan.trace.imports import Imports
 from streamsan.trace.instrumenting import Instrumenter
@@ -57,6 +57,7 @@ class Session(Undo):
         self.set(hooks, "unseen", self._note_no_source)
         outside.guard.on_event = self._on_event
         self._log.watching = hooks.watching
+        segments.install(self._log, self)
         self._torch.install()
         if snapshots:
             self._log.snapshots = snapshots

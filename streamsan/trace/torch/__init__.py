@@ -24,6 +24,7 @@ from streamsan.trace.torch import (
     loading,
     names,
     operators,
+    parallel,
     state,
     training,
     unfollowed,
@@ -52,7 +53,7 @@ def install(gpu: Gpu, patch: state.Patch, undo: ExitStack) -> None:
         """A handler in a table is called by the function mode, which notes failures itself."""
         patch(owner, name, hook if isinstance(owner, dict) else versions.guarded(hook))
 
-    for part in (functions, cuda, autograd, training, loading, unfollowed):
+    for part in (functions, cuda, autograd, training, loading, parallel, unfollowed):
         part.install(patch_guarded)
     state.now.untraced_threads = threads.untraced_threads(log.sites.is_user)
     threads.install(log, patch, following)

@@ -197,8 +197,10 @@ class Event(_OfOneRun):
         **options: Any,
     ) -> None:
         _note_unmodelled(options)
-        if interprocess or external:
-            state.refuse("An interprocess or external event")
+        if external:
+            state.refuse("An external event")
+        if interprocess:
+            state.now.log.not_followed("What another process does with an event is not followed.")
         self._timed = bool(enable_timing)
         with state.now.lock:
             self._take(state.now.gpu.new_event())
