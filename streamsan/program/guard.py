@@ -30,7 +30,7 @@ _HARMLESS = """_thread. array. builtins.breakpoint builtins.input/result code. c
 _ON_PATHS = {
     **dict.fromkeys(("open", "os.truncate", "os.chmod", "os.utime"), "writes"),
     **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), "removes"),
-    "os.mkdir": "makes",
+    **dict.fromkeys(("os.mkdir", "os.symlink"), "makes"),
     "os.rename": "renames",
 }
 _IN_WORDS = {
@@ -146,7 +146,7 @@ class Guard:
             return Effect(f"reads the pipe {args[0]}") if _is_pipe(args[0]) else None
         only_changes_metadata = event in ("os.chmod", "os.utime")
         keeps_contents = only_changes_metadata or (event == "open" and not args[2] & os.O_TRUNC)
-        names = (args[1], args[0]) if event == "os.rename" else (args[0],)
+        names = (args[1], args[0]) if event in ("os.rename", "os.symlink") else (args[0],)
         for path in map(_resolved, names):
             is_temporary = any(map(path.is_relative_to, self._temporaries))
             if not is_temporary and not (event == "os.mkdir" and path.is_dir()):
