@@ -58,6 +58,8 @@ class Program(CallList):
     """For a traced program, what `origin` is for any other."""
     runs_once: str = field(default="", compare=False)
     """Why its code is not run again, if it is not. This completes "the code ..."."""
+    made_up: "Site | None" = field(default=None, compare=False)
+    """The first kernel that could not be run, and whose made-up values the CPU has got."""
     slowest: "Program | None" = field(default=None, compare=False)
     """If its code polls, the run that was told "not yet" for longest and still came to its end."""
     cells: tuple[str, ...] = field(default=(), compare=False)
