@@ -57,8 +57,16 @@ class CallLog:
         """Whether the current thread is ordered after this call of another thread."""
         self.watching: Callable[[Any], Any] = lambda function: function
         """Gives a callback a form that logs its accesses, though no line of the user's calls it."""
+        self.has_unknown = False
+        """Whether a kernel that could not be run has written anything."""
+        self.made_up: Site | None = None
+        """The first such kernel whose values have got into host memory."""
+        self.plotted: Site | None = None
+        """The first such kernel whose values a plot has been given."""
         self.on_unknown_values: Callable[[], None] = lambda: None
-        """Is called before values of a kernel that could not be run get into host memory."""
+        """Is called before those values get into host memory."""
+        self.on_lost_values: Callable[[], None] = lambda: None
+        """Is called before they get to where they are no longer followed."""
         self.on_figure: Callable[[], None] = lambda: None
         """Is called before the code gets a time or another figure that the trace makes up."""
         self.snapshots: Snapshots | None = None
@@ -78,11 +86,14 @@ class CallLog:
         stream: int = 0,
         reads: Sequence[Use] = (),
         writes: Sequence[Use] = (),
-        opaque: bool = False,
+        opaque: bool | Site = False,
         workspace: Sequence[Use] = (),
         **fields: Any,
     ) -> None:
-        """Write down a call. `opaque` marks a kernel whose results could not be computed."""
+        """Write down a call. `opaque` marks a kernel whose results could not be computed.
+
+        If it is a line, the results depend on such a kernel there.
+        """
         if self.finished:
             return
         site, api = self.sites.here()
@@ -96,15 +107,17 @@ class CallLog:
             self.not_followed("A host function must not make CUDA calls.")
         if len(self.calls) >= self.max_calls:
             self.stop(self.too_many, CallLimit)
-        unknown, unnamed = site if opaque else None, not self.streams[stream].name
+        unknown, unnamed = site if opaque is True else opaque or None, not self.streams[stream].name
         for block, _ in reads:
             unknown, unnamed = unknown or block.unknown, unnamed or not block.name
         for block, region in writes:
             unnamed = unnamed or not block.name
-            if unknown and block.memory is not Memory.DEVICE:
-                self.on_unknown_values()
-            if unknown or (block.unknown and is_all(block, region)):
-                block.unknown = unknown
+            if unknown:
+                self.make_unknown(block, unknown)
+                if block.memory is not Memory.DEVICE and api.startswith("torch."):
+                    self.lose_values(unknown)
+            elif block.unknown and is_all(block, region):
+                block.unknown = None
         if unnamed or "event" in fields:
             self.names.learn(site)
         if self._cpu_calls and op not in ("host_read", "host_write"):
@@ -117,6 +130,23 @@ class CallLog:
         read = self._regions(reads) if reads else ()
         written = self._regions(writes) if writes else ()
         self.calls.append(Call(op, site, read, written, stream=stream, api=api, **fields))
+
+    def make_unknown(self, block: Block, kernel: Site) -> None:
+        """Notes that a block gets values that depend on a kernel which could not be run."""
+        if block.memory is not Memory.DEVICE:
+            self.made_up = self.made_up or kernel
+            self.on_unknown_values()
+        if block.owner and getattr(block.owner(), "base", True) is not None:
+            self.lose_values(kernel)  # The memory is not NumPy's, so others have ways to it.
+        block.unknown, self.has_unknown = kernel, True
+
+    def lose_values(self, kernel: Site) -> None:
+        """A kernel's unknown values decide something, or get to where they are not followed."""
+        self.not_followed(
+            f"What happens here depends on values from the kernel on line {kernel.line}, "
+            "which cannot be run without a GPU."
+        )
+        self.on_lost_values()
 
     def _regions(self, uses: Sequence[Use]) -> tuple[Region, ...]:
         blocks, regions = self.blocks, []

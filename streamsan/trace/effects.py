@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsan.trace import host
+from streamsan.trace import host, unknowns
 from streamsan.trace.host import buffers_in, is_buffer, is_view, memory_of, read_all, write
 from streamsan.trace.host_functions import HostFunctions
 from streamsan.trace.memory import span
@@ -81,6 +81,13 @@ def measures(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Pending(function, *args[:1], *map(host.read, args[1:]), **kwargs)
 
 
+def classifies(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`type` gives for an unknown number what it would give for the real one."""
+    if len(args) == 1 and unknowns.is_wrapped(args[0]):
+        return args[0].__class__
+    return Pending(function, *args, **kwargs)
+
+
 def orders(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A heap compares its items. Of a tuple, only the first part is taken to decide."""
     heap, *new = (_owner(function).queue, *args[:1]) if hasattr(_owner(function), "queue") else args
@@ -119,7 +126,7 @@ def consumes(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def collects(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return Pending(function, *map(host.unpacked, args), **kwargs)
+    return Pending(function, *map(unknowns.unpacked, args), **kwargs)
 
 
 def iterates(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,12 +148,12 @@ def _items(value: Any) -> Any:
     is_watched = issubclass(kind, np.ndarray | np.flatiter) or (
         is_buffer(kind) and host.log.watched(value)
     )
-    return host.items(value) if is_watched else value
+    return unknowns.items(value) if is_watched else value
 
 
 def reverses(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], np.ndarray | memoryview) and args[0].ndim:
-        return Pending(host.items, args[0][::-1])
+        return Pending(unknowns.items, args[0][::-1])
     return collects(function, *args, **kwargs)
 
 
@@ -196,6 +203,7 @@ def seeks(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def takes_address(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for value in buffers_in(args):
         host.log.watch(value)
+        host.log.look_at(unknowns.kernel_of(value))
     return Pending(function, *args, **kwargs)
 
 
@@ -258,6 +266,7 @@ def starts_process(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Leaves a gap if the GPU uses the memory. A rise in its references means that it was kept."""
     log, name = host.log, ".".join(identify(function))
+    outside.note_call(name.rpartition(".")[0])
     if outside.has_made_up and _holds_nan((args, kwargs)):
         outside.given_nan(name)
     if type(function) is BuiltinFunctionType and not _is_pytorch_or_python(function):
@@ -337,7 +346,11 @@ def _log_numpy_accesses(
     elif not name.endswith("_like"):
         others.append(first)
     read_all([v for v in others if name in _READS_FOR_A_VIEW or not _are_views(result, v)])
+    is_partial = "where" in kwargs or (is_in_place and name not in ("copyto", "fill"))
+    left_unknown = [(part, unknowns.kernel_of(part)) for part in buffers_in(outputs) if is_partial]
     write(outputs)
+    for part, kernel in left_unknown:
+        unknowns.marked(part, kernel)
 
 
 def _is_in_place(name: str, first: Any, result: Any) -> bool:
@@ -391,12 +404,13 @@ nothing: gc inspect: *
 reads: IPython: display
 nothing: builtins: add append callable cast classmethod clear copy delattr dir discard get getattr
     globals hasattr id isinstance issubclass items keys len locals memoryview object popitem
-    property release send setattr setdefault slice staticmethod super toreadonly type values vars
+    property release send setattr setdefault slice staticmethod super toreadonly values vars
     __init__ __new__ __setattr__ __setitem__
 opens: builtins collections: dict fromkeys insert OrderedDict pop rotate update UserDict UserList
 reads: builtins: bytearray.append bytearray.extend bytearray.insert set.update
 compares: collections: Counter Counter.*
 measures: itertools: repeat
+classifies: builtins: type
 measures: numpy: size
 orders: heapq queue: heapify heappop heappush PriorityQueue.put PriorityQueue.put_nowait
 combines: itertools: accumulate compress groupby

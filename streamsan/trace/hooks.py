@@ -1,6 +1,7 @@
 """What rewritten code calls. Each hook logs the accesses of the operation that comes after it."""
 
 import ctypes
+import math
 import operator
 import re
 import sys
@@ -16,14 +17,16 @@ import numpy as np
 from streamsan import extensions
 from streamsan.program.packages import TRACER, names_in
 from streamsan.trace import cupy as stand_ins
-from streamsan.trace import effects, host, indirect
+from streamsan.trace import effects, host, indirect, texts, unknowns
 from streamsan.trace.effects import Pending
-from streamsan.trace.host import is_buffer, read, read_all, unpacked
+from streamsan.trace.host import is_buffer, read, read_all
 from streamsan.trace.limits import tick
 from streamsan.trace.rewrite import is_gpu_library
+from streamsan.trace.sites import locals_of
 from streamsan.trace.snapshots import as_if_updated
+from streamsan.trace.unknowns import carried, kernel_of, looked_at, marked, unpacked
 
-__all__ = ["operator", "read", "read_all", "tick", "unpacked"]
+__all__ = ["operator", "read", "read_all", "tick", "unknowns", "unpacked"]
 
 MARK = (sys.modules[__name__],)
 """The last constant of every code object that was rewritten."""
@@ -34,7 +37,16 @@ _CALLS_BACK = set(
     Thread Timer to_thread""".split()  # noqa: SIM905
 )
 _PYTHONS = sys.stdlib_module_names
-_RUNS_TEXT = {("builtins", "eval"), ("builtins", "exec"), ("runpy", "run_path")}
+_RUN_TEXT: dict[tuple[str, str], effects.Effect] = {
+    ("builtins", "compile"): texts.compiles,
+    ("builtins", "eval"): partial(texts.runs, *MARK),
+    ("builtins", "exec"): partial(texts.runs, *MARK),
+    ("runpy", "run_path"): texts.runs_path,
+}
+_ONLY_DEFINE = ("jit", "autotune", "heuristics", "Config", "constexpr", "cdiv", "next_power_of_2")
+"""The functions of other GPU libraries that queue no work."""
+_FOR_MESSAGES = (np, math, abs, float, int, len, max, min, round, str, sum)
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 _LOOK_INSIDE = {"count", "extend", "format", "format_map", "index", "join", "remove", "sort"}
 _LOOK_INSIDE |= {"fromkeys", "insert", "pop", "update"}
 _TEST_RESULTS = ("dropwhile", "filter", "filterfalse", "iter", "takewhile")
@@ -75,9 +87,82 @@ def tested(value: Any) -> Any:
     return read(value) if isinstance(value, np.ndarray) else value
 
 
+def _truth(value: Any) -> bool:
+    return bool(tested(value))
+
+
+def self_test(value: Any, passes: bool) -> Any:
+    """A condition on which the program gives up, unless its answer is `passes`."""
+    if not host.log.has_unknown:
+        return value
+    answer, kernel = looked_at(_truth, value)
+    if kernel:
+        host.log.assume_no_failure(kernel)
+    return passes if kernel else answer
+
+
+def within(comparisons: tuple[str, str], low: Any, value: Any, high: Any) -> Any:
+    """`low < value < high` in a self-test."""
+    first, second = (getattr(operator, name) for name in comparisons)
+    return self_test(first(*compared(low, value)), True) and second(*compared(value, high))
+
+
+def reported(value: Any, names: tuple[str, ...]) -> Any:
+    """A condition whose branches only print, and use no variables but these."""
+    if not host.log.has_unknown:
+        return value
+    frame = sys._getframe(1)
+    scope = frame.f_builtins | frame.f_globals | locals_of(frame)
+    if all(_is_at_rest(scope.get(name)) for name in names):
+        return looked_at(_truth, value)[0]
+    return value
+
+
+def _is_at_rest(value: Any) -> bool:
+    """Whether a message can be computed from a value with no CUDA call and no race."""
+    if type(value) is np.ndarray:
+        use = host.log.use_of(value)
+        return not (use and host.log.is_pending(use))
+    return unknowns.is_data(value) or any(value is each for each in _FOR_MESSAGES)
+
+
+def chosen(value: Any, yes: Any, no: Any) -> Any:
+    """`not value`, or `yes if value else no` with two literals."""
+    if not host.log.has_unknown:
+        return yes if tested(value) else no
+    answer, kernel = looked_at(_truth, value)
+    return marked(yes if answer else no, kernel)
+
+
+def field(value: Any, conversion: int, spec: str) -> Any:
+    """The text for a pair of braces in an f-string."""
+    if host.log.has_unknown:
+        return carried(_format, value, conversion, spec)
+    return _format(value, conversion, spec)
+
+
+def _format(value: Any, conversion: int, spec: str) -> str:
+    read_all(value)
+    return format(_CONVERSIONS[conversion](value) if conversion > 0 else value, spec)
+
+
+def joined(*parts: str) -> Any:
+    return carried("".join, parts) if host.log.has_unknown else "".join(parts)
+
+
+def operand(value: Any) -> Any:
+    """The operand of an operator whose other one, if it has any, is a literal."""
+    if not is_buffer(type(value)):
+        return value
+    return unknowns.wrapped(value) if kernel_of(value) else read(value)
+
+
 def operands(left: Any, right: Any) -> tuple[Any, Any]:
     """An operator of the user's own class, or of a device array, logs its accesses itself."""
     if is_buffer(type(left)) or (is_buffer(type(right)) and not _is_seen(left)):
+        is_unknown = kernel_of(left) or kernel_of(right)
+        if is_unknown and unknowns.is_data(left) and unknowns.is_data(right):
+            return left if unknowns.is_wrapped(left) else unknowns.wrapped(left), right
         read_all((left, right))
     return left, right
 
@@ -96,20 +181,35 @@ def _is_rewritten(function: Any) -> bool:
 
 
 def formatted(left: Any, right: Any) -> tuple[Any, Any]:
+    if host.log.has_unknown and type(left) is str:
+        return unknowns.wrapped(left), right
     return (left, read_all(right)) if isinstance(left, (str, bytes)) else operands(left, right)
 
 
 def weighed(value: Any) -> Any:
-    """An operand of a comparison, or a key to sort by."""
-    if isinstance(value, float) and value != value:
-        effects.outside.note_decision_by_nan()
+    """A key to sort by."""
+    _note_nan(value)
     return read(value)
 
 
-def compared(left: Any, right: Any) -> tuple[Any, Any]:
-    if (isinstance(left, float) and left != left) or (isinstance(right, float) and right != right):
+def ranked(value: Any) -> Any:
+    """An operand of a comparison with a literal, or of a chain of comparisons."""
+    _note_nan(value)
+    return operand(value)
+
+
+def _note_nan(value: Any) -> None:
+    if issubclass(type(value), float) and value != value:
         effects.outside.note_decision_by_nan()
+
+
+def compared(left: Any, right: Any) -> tuple[Any, Any]:
+    if host.log.has_made_up_time:
+        _note_nan(left)
+        _note_nan(right)
     if type(left) is type(right) and isinstance(left, (list, tuple, dict)):
+        if host.log.has_unknown:
+            return unknowns.wrapped(left), right
         read_all((left, right))
     return operands(left, right)
 
@@ -119,21 +219,29 @@ def searched(item: Any, container: Any) -> tuple[Any, Any]:
         isinstance(container, list | tuple | deque) or is_buffer(type(container))
     ):
         read_all((item, container))
-    return container, item
+    return container, unknowns.plain(item) if host.log.has_unknown else item
 
 
 def updating(target: Any, value: Any, operation: str) -> Any:
     """Comes before `target += value` and its kin. `operation` is its name in `operator`."""
     if is_buffer(type(target)):
-        read_all((target, value))
+        value, kernel = looked_at(_read_both, target, value)
         if host.log.snapshots and host.log.watched(target):
             with as_if_updated(target, value, operation):
                 host.write(target)
         else:
             host.write(target)
+        marked(target, kernel)
     elif is_buffer(type(value)):
+        if unknowns.is_data(target):
+            return operand(value)
         operands(target, value)
     return value
+
+
+def _read_both(target: Any, value: Any) -> Any:
+    read(target)
+    return read_all(unknowns.plain(value))
 
 
 def indexed(value: Any) -> Any:
@@ -143,8 +251,10 @@ def indexed(value: Any) -> Any:
 def subscripted(value: Any) -> Any:
     kind: Any = type(value)
     wrapper = _for_subscripts(kind)
-    if wrapper is _Foreign and (not host.log.host or _is_seen(value)):
+    if wrapper is _Foreign and (not (host.log.host or host.log.has_unknown) or _is_seen(value)):
         return value
+    if kind is np.ndarray and host.log.has_unknown:
+        return unknowns.Indexed(value)
     return wrapper(value) if wrapper else value
 
 
@@ -215,7 +325,7 @@ for _name in filter(re.compile("__i(?!nv|ndex).*__").fullmatch, dir(operator)):
 
 
 def iterated(value: Any, nesting: Any = None) -> Any:
-    items = host.items(value) if is_buffer(type(value)) else value
+    items = unknowns.items(value) if is_buffer(type(value)) else value
     return items if nesting is None else map(unpacked, items, repeat(nesting))
 
 
@@ -240,12 +350,20 @@ def before_statement() -> None:
 def imported(*modules: str) -> None:
     for module in modules:
         effects.outside.imported(module)
-    if name := next(filter(is_gpu_library, modules), None):
-        uses_library(name)
 
 
-def uses_library(name: str) -> None:
+def _home_of(function: Any) -> str:
+    """The module whose code a call runs first. A wrapper may go by the name of another."""
+    if type(function) is FunctionType:
+        return str(function.__globals__.get("__name__"))
+    return str(type(function).__module__)
+
+
+def _uses_library(module: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = module.partition(".")[0]
+    effects.outside.note_call(module)
     host.log.not_followed(f"What {name} does on a GPU is not followed: only CuPy and PyTorch are.")
+    return Pending(function, *args, **kwargs)
 
 
 def callee(function: Any) -> Any:
@@ -261,7 +379,8 @@ def callee(function: Any) -> Any:
         if _is_stand_in_class(type(function.__self__)) or _is_rewritten(function.__func__):
             return function
     elif kind is BuiltinMethodType and type(function.__self__) in (str, list, dict):
-        if function.__name__ not in _LOOK_INSIDE:
+        may_get_unknown_text = host.log.has_unknown and type(function.__self__) is str
+        if function.__name__ not in _LOOK_INSIDE and not may_get_unknown_text:
             return function
     elif kind is partial and (inner := callee(function.func)) is not function.func:
         return partial(inner, *function.args, **function.keywords)
@@ -279,6 +398,9 @@ def _watcher(function: Any) -> Any:
         return partial(effects.calls_c, function)
     if kind is partial or not callable(function) or is_stand_in(function):
         return function
+    only_defines = kind is FunctionType and function.__name__ in _ONLY_DEFINE
+    if is_gpu_library(home := _home_of(function)) and not only_defines:
+        return partial(indirect.apply, partial(_uses_library, home), function)
     if instrument(function):
         return function
     if issubclass(kind, type) and issubclass(function, BaseException):
@@ -292,19 +414,14 @@ def _watcher(function: Any) -> Any:
 @cache
 def _effect(module: str, name: str, kind: str) -> effects.Effect | None:
     effect = effects.effect_of(module, name, kind)
-    if is_gpu_library(module):
-        return partial(_after, partial(uses_library, module.partition(".")[0]))
-    if (module, name) in _RUNS_TEXT:
-        return partial(_after, lambda: unseen(f"the text given to {name}"))
+    if is_gpu_library(module) and name not in _ONLY_DEFINE:
+        return partial(_uses_library, module)
+    if (module, name) in _RUN_TEXT:
+        return _RUN_TEXT[module, name]
     calls_back = name in _CALLS_BACK and module.lstrip("_").partition(".")[0] in _PYTHONS
     if effect is effects.consumes or calls_back:
         return partial(_with_callbacks, effect or Pending, calls_back)
     return effect
-
-
-def _after(note: Callable[[], None], function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    note()
-    return Pending(function, *args, **kwargs)
 
 
 def _with_callbacks(effect: Any, first: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from streamsan.program.packages import OURS, is_own_module
-from streamsan.trace import effects, host
+from streamsan.trace import effects, host, unknown_calls, unknowns
 from streamsan.trace.effects import Effect, Pending, identify
 from streamsan.trace.memory import SMALLEST_ADDRESS, Use, span
 
@@ -35,6 +35,23 @@ _LOOK_AT_VALUES = (
 
 
 def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Has an effect see a call, and follows the unknown values that the call is given."""
+    if host.log.has_unknown:
+        make = partial(_finished, _apply, effect, function)
+        result = unknown_calls.call(make, function, *args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        if effect in _LOOK_AT_VALUES:
+            args, kwargs = unknowns.plain((args, kwargs))
+    return _apply(effect, function, *args, **kwargs)
+
+
+def _finished(effect: Effect, /, *args: Any, **kwargs: Any) -> Any:
+    result = effect(*args, **kwargs)
+    return result() if type(result) is Pending else result
+
+
+def _apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Has an effect see a call's buffers, and looks for other ways to memory with pending work."""
     log = host.log
     if effects.host_functions.is_active:
@@ -63,11 +80,7 @@ def apply(effect: Effect, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         elif name not in _MAKE_VIEWS:
             host.read(buffer)
 
-    def call() -> Any:
-        result = effect(function, *args, **kwargs)
-        return result() if type(result) is Pending else result
-
-    return receiving(receive, call)
+    return receiving(receive, partial(_finished, effect, function, *args, **kwargs))
 
 
 def _container_of(function: Any) -> Any:

@@ -6,19 +6,30 @@ watches the CPU's own accesses. This top layer adds those accesses to the calls 
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from threading import get_ident
+from types import CodeType, FrameType
 from typing import Any
 
 from streamsan.program.calls import Memory
-from streamsan.program.model import Allocation, Program, Region, StreamInfo
+from streamsan.program.model import Allocation, Program, Region, Site, StreamInfo
 from streamsan.trace import layouts
 from streamsan.trace.memory import Block, Use, span
 from streamsan.trace.memory_log import MemoryLog
 from streamsan.trace.naming import names_of
 from streamsan.trace.sites import identity
+from streamsan.trace.syntax import may_catch
+
+
+def collected(kernels: list[Site], call: Callable[[], Any]) -> Any:
+    """Makes a call whose looks at unknown values leave no gap, but add their kernels to a list.
+
+    That does not hold for the user's own code, if the call runs any.
+    """
+    return call()
 
 
 class Log(MemoryLog):
@@ -48,7 +59,7 @@ class Log(MemoryLog):
         if self._host_function is not None:
             self._host_function[op][use] = None
             return
-        key = op, block.number, identity(self.site()), get_ident()
+        key = op, block.number, identity(self.site()), threading.get_ident()
         index = self._cpu_calls.get(key)
         if self.finished:
             return
@@ -97,20 +108,44 @@ class Log(MemoryLog):
 
     def values_reach_cpu(self, block: Block) -> None:
         if block.unknown:
-            self.not_followed(
-                f"The CPU gets values that come from the kernel on line {block.unknown.line}, "
-                "which cannot be run without a GPU."
-            )
-            self.on_unknown_values()
+            self.look_at(block.unknown)
+
+    def look_at(self, kernel: Site | None) -> None:
+        """The CPU uses a kernel's unknown values. That is a gap, unless the use is `collected`."""
+        if kernel is None:
+            return
+        self.made_up = self.made_up or kernel
+        self.on_unknown_values()
+        frame: FrameType | None = sys._getframe(1)
+        while frame and not self._is_users(frame.f_code):
+            if frame.f_code is collected.__code__:
+                frame.f_locals["kernels"].append(kernel)
+                return
+            if frame.f_globals.get("__name__") == "IPython.core.displayhook":
+                return
+            frame = frame.f_back
+        self.lose_values(kernel)
+
+    def _is_users(self, code: CodeType) -> bool:
+        is_made_for_a_dataclass = (code.co_filename, code.co_name) == ("<string>", "__repr__")
+        return self.sites.is_user(code.co_filename) and not is_made_for_a_dataclass
+
+    def assume_no_failure(self, kernel: Site) -> None:
+        """Unknown values may raise an error here. Uncaught, it would only cut the run short."""
+        is_in_worker = threading.current_thread() is not threading.main_thread()
+        if is_in_worker or any(map(may_catch, self.sites.frames())):
+            self.look_at(kernel)
 
     def escaped(self, value: object, to: str) -> None:
         """Leaves a gap if foreign code is given memory that is pinned, or that the GPU is using."""
         use = self.use_of(value)
+        if use:
+            self.values_reach_cpu(use.block)
         if use and (use.block.memory is not Memory.PAGEABLE or self._is_in_use(use.block)):
             self.not_followed(f"Memory that the GPU uses is given to {to}, which is not followed.")
 
     def _is_in_use(self, block: Block) -> bool:
-        return bool(block.registered or block.unknown) or self.is_pending(span(block))
+        return bool(block.registered) or self.is_pending(span(block))
 
     def note_queued(self, use: Use, stream: int, writes: bool) -> None:
         """The latest call is in a stream, and uses this host memory."""
@@ -144,6 +179,8 @@ class Log(MemoryLog):
                     return
 
     def note_pending(self, use: Use | None, to: str, only_writes: bool = False) -> None:
+        if use:
+            self.values_reach_cpu(use.block)
         if use and self.is_pending(use, only_writes):
             self.not_followed(
                 f"Memory that the GPU may still be using gets to {to}, which is not followed."
@@ -179,5 +216,6 @@ class Log(MemoryLog):
             tuple(StreamInfo(name, not blocking) for name, blocking in streams),
             tuple(names_of(self.events, "event")),
             traced=True,
+            made_up=self.made_up,
             gaps=tuple(self.gaps | dict.fromkeys(layouts.gaps(self.calls, self.maybe_views))),
         )

@@ -1,5 +1,6 @@
 """What a traced run may do outside its process. It does so once, and never with made-up values."""
 
+import sys
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
@@ -40,10 +41,14 @@ class Outside:
         self._refused = ""
         """What a repeat was about to do when it was stopped."""
         self._made_up: _MadeUp | None = None
+        self._is_lost = False
+        """Whether a kernel's values have got to where they are no longer followed."""
+        self._writes_unseen = "" if _only_plots(unaudited) else unaudited
         self._judged: set[tuple[str, int, int]] = set()
         self._backups = Backups()
         self._open_at_stop: set[Path] | None = None
         log.on_unknown_values, log.on_figure = self._unknown_values, self._figure
+        log.on_lost_values = self._lost_values
 
     @property
     def runs_once(self) -> str:
@@ -69,10 +74,18 @@ class Outside:
 
     def imported(self, module: str) -> None:
         if acts_unseen(module):
-            does = f"uses {module.partition('.')[0]}, whose effects cannot be seen"
-            if not self._may_act or self._made_up is _MadeUp.KERNEL:
-                self._before(Effect(does))
-            self._unaudited = self._unaudited or does
+            if not self._may_act:
+                self._before(Effect(_uses(module)))
+            self._unaudited = self._unaudited or _uses(module)
+        if module.partition(".")[0] in sys.stdlib_module_names:  # Its calls are not all noted.
+            self.note_call(module)
+
+    def note_call(self, module: str) -> None:
+        """A package that acts unseen and is in use must not meet values that have been lost."""
+        if not self._writes_unseen and acts_unseen(module) and not _only_plots(_uses(module)):
+            self._writes_unseen = _uses(module)
+        if self._is_lost:
+            self._lost_values()
 
     def note_decision_by_nan(self) -> None:
         if self._log.has_made_up_time:
@@ -99,7 +112,12 @@ class Outside:
 
     def _unknown_values(self) -> None:
         if self._made_up is not _MadeUp.KERNEL:
-            self._release(_MadeUp.KERNEL, self._shares or self._unaudited)
+            self._release(_MadeUp.KERNEL, self._shares)
+
+    def _lost_values(self) -> None:
+        self._is_lost = True
+        if self._writes_unseen:
+            self._stop(_MadeUp.KERNEL, f"here, because the code {self._writes_unseen}")
 
     def _figure(self) -> None:
         frames = self._log.sites.frames()
@@ -131,6 +149,15 @@ class Outside:
         if self._open_at_stop is None:
             self._open_at_stop = _open_files()
         self._log.stop(f"The run was stopped {when}. {what.value}, and must not leave the process.")
+
+
+def _uses(module: str) -> str:
+    return f"uses {module.partition('.')[0]}, whose effects cannot be seen"
+
+
+def _only_plots(does: str) -> bool:
+    """Matplotlib may open a window unseen, but it writes its files through Python."""
+    return does.startswith(("uses matplotlib,", "uses mpl_toolkits,"))
 
 
 def _open_files() -> set[Path]:

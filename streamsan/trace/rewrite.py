@@ -8,8 +8,21 @@ import ast
 from types import CodeType, ModuleType
 from typing import Any
 
+from streamsan.trace import self_tests
+
 GPU_LIBRARIES = (
-    *("numba.cuda", "pycuda", "jax", "tensorflow", "triton", "warp", "taichi", "paddle"),
+    *(
+        "numba.cuda",
+        "numba_cuda",
+        "pycuda",
+        "jax",
+        "jaxlib",
+        "tensorflow",
+        "triton",
+        "warp",
+        "taichi",
+        "paddle",
+    ),
     *("cudf", "cuml", "rmm", "kvikio", "nvmath", "cuda.core"),
 )
 _HOOKS = "\0the hooks\0"
@@ -80,7 +93,7 @@ def _before_statement(node: ast.stmt) -> ast.stmt:
 
 
 def _is_literal(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant | ast.JoinedStr) or (
+    return isinstance(node, ast.Constant) or (
         isinstance(node, ast.UnaryOp) and _is_literal(node.operand)
     )
 
@@ -107,9 +120,40 @@ def _nesting(target: ast.expr) -> Any:
     return None
 
 
+def _name_in_operator(op: ast.AST) -> str:
+    name = type(op).__name__
+    return _OPERATORS.get(name, name.lower())
+
+
+def _branches(node: ast.expr) -> bool:
+    """Whether a hook around this condition would have one of its parts tested twice."""
+    is_chain = isinstance(node, ast.Compare) and len(node.ops) > 1
+    return is_chain or isinstance(node, ast.BoolOp | ast.IfExp)
+
+
+def _is_range(node: ast.Compare) -> bool:
+    """Whether it is like `0 < x <= n`, whose last operand may as well be evaluated first."""
+    are_orders = all(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops)
+    last = node.comparators[-1]
+    return len(node.ops) == 2 and are_orders and (_is_literal(last) or isinstance(last, ast.Name))
+
+
 class _Rewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self._harmless: dict[ast.AST, tuple[str, Any]] = {}
+        """The conditions that unknown values may decide, each with its hook and an argument."""
+
+    def _find_harmless_conditions(self, node: ast.AST) -> None:
+        for condition, answer in self_tests.conditions(node):
+            self._harmless[condition] = "self_test", answer
+        if isinstance(node, ast.If) and not _branches(node.test):
+            names = self_tests.printed_names(node)
+            if names is not None:
+                self._harmless[node.test] = "reported", names
+
     def visit(self, node: Any) -> Any:
         """Rewrite a node's children, and then the node."""
+        self._find_harmless_conditions(node)
         for name, child in ast.iter_fields(node):
             if isinstance(child, ast.AST) and name not in _LEFT_ALONE:
                 setattr(node, name, self.visit(child))
@@ -123,6 +167,9 @@ class _Rewriter(ast.NodeTransformer):
             node.body.insert(0, ast.copy_location(ast.Expr(_hook("tick", node)), node))
         rewrite = getattr(self, f"_{type(node).__name__}", None)
         rewritten = (rewrite and rewrite(node)) or node
+        if node in self._harmless:
+            hook, argument = self._harmless[node]
+            return _hook(hook, node, rewritten, ast.Constant(argument))
         is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
         if isinstance(node, _USE_VARIABLES) and not is_docstring:
             return [_before_statement(node), rewritten]
@@ -143,7 +190,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def _BinOp(self, node: ast.BinOp) -> ast.expr:
         if _is_literal(node.right) or (_is_literal(node.left) and not isinstance(node.op, ast.Mod)):
-            node.left, node.right = _shown_to("read", node.left), _shown_to("read", node.right)
+            node.left = _shown_to("operand", node.left)
+            node.right = _shown_to("operand", node.right)
             return node
         hook = "formatted" if isinstance(node.op, ast.Mod) else "operands"
         return self._operation(node, node.op, hook, node.left, node.right)
@@ -156,8 +204,14 @@ class _Rewriter(ast.NodeTransformer):
         by_value = [not isinstance(op, ast.Is | ast.IsNot) for op in node.ops]
         if by_value == [True] and not any(map(_is_literal, operands)):
             return self._operation(node, first, "compared", *operands)
+        if self._harmless.get(node) == ("self_test", True) and _is_range(node):
+            names: Any = tuple(map(_name_in_operator, node.ops))
+            return _hook("within", node, ast.Constant(names), *operands)
+        if by_value == [False] and type(getattr(operands[1], "value", None)) is bool:
+            test = _hook("operator.is_" if isinstance(first, ast.Is) else "operator.is_not", node)
+            return _hook("carried", node, test.func, *operands)
         node.left, *node.comparators = (
-            _shown_to("weighed", operand) if any(by_value[max(n - 1, 0) : n + 1]) else operand
+            _shown_to("ranked", operand) if any(by_value[max(n - 1, 0) : n + 1]) else operand
             for n, operand in enumerate(operands)
         )
         return node
@@ -165,14 +219,26 @@ class _Rewriter(ast.NodeTransformer):
     def _operation(self, node: ast.expr, op: ast.AST, hook: str, *operands: ast.expr) -> ast.expr:
         """Memory is read after both operands were evaluated, since the second one may wait."""
         both = ast.Starred(_hook(hook, node, *operands), ast.Load())
-        name = type(op).__name__
-        operation = _hook(f"operator.{_OPERATORS.get(name, name.lower())}", node, both)
+        operation = _hook(f"operator.{_name_in_operator(op)}", node, both)
         vars(operation)["is_new_value"] = True
         return operation
 
-    def _UnaryOp(self, node: ast.UnaryOp) -> None:
-        is_not = isinstance(node.op, ast.Not)
-        node.operand = _tested(node.operand) if is_not else _shown_to("read", node.operand)
+    def _UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if not isinstance(node.op, ast.Not):
+            node.operand = _shown_to("operand", node.operand)
+        elif _branches(node.operand):
+            node.operand = _tested(node.operand)
+        else:
+            return _hook("chosen", node, node.operand, ast.Constant(False), ast.Constant(True))
+        return node
+
+    def _IfExp(self, node: ast.IfExp) -> ast.expr:
+        """A choice between two texts is a text, and no branch."""
+        texts = node.body, node.orelse
+        are_texts = all(type(getattr(text, "value", None)) is str for text in texts)
+        if are_texts and not _branches(node.test):
+            return _hook("chosen", node, node.test, *texts)
+        return node
 
     def _BoolOp(self, node: ast.BoolOp) -> None:
         node.values[:-1] = map(_tested, node.values[:-1])
@@ -233,13 +299,18 @@ class _Rewriter(ast.NodeTransformer):
     def _YieldFrom(self, node: ast.YieldFrom) -> None:
         node.value = _shown_to("delegated", node.value)
 
-    def _FormattedValue(self, node: ast.FormattedValue) -> None:
-        node.value = _shown_to("read_all", node.value)
+    def _FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        spec = node.format_spec or ast.Constant("")
+        return _hook("field", node, node.value, ast.Constant(node.conversion), spec)
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        return _hook("joined", node, *node.values)
 
     def _Match(self, node: Any) -> None:
         patterns = (part for case in node.cases for part in ast.walk(case.pattern))
         if any(isinstance(pattern, ast.MatchValue | ast.MatchSequence) for pattern in patterns):
             node.subject = _shown_to("read", node.subject)
+        node.subject = _shown_to("unknowns.plain", node.subject)
 
     def _Import(self, node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
         names = [alias.name for alias in node.names]

@@ -135,6 +135,41 @@ def expression_at(frame: FrameType) -> tuple[Tree, ast.AST | None]:
     return tree, next(found, None)
 
 
+def may_catch(frame: FrameType) -> bool:
+    """Whether a frame might go on after an error on its current line."""
+    tree = tree_of(frame)
+    if not tree.statements:
+        return bool(frame.f_code.co_exceptiontable)
+    return _tree_catches(tree, frame.f_lineno)
+
+
+@lru_cache(maxsize=256)
+def _tree_catches(tree: Tree, line: int) -> bool:
+    swallowing = {"suppress", "raises", "assertRaises", "ExitStack"}
+    for node in tree.nodes:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and any(map(_swallows, ast.walk(node))):
+            swallowing.add(node.name)
+    for node in tree.nodes:
+        if not isinstance(node, ast.Try | ast.TryStar | ast.With):
+            continue
+        if node.body[0].lineno <= line <= (node.body[-1].end_lineno or 0):
+            managers = {last_name(item.context_expr) for item in getattr(node, "items", ())}
+            if managers & swallowing or any(map(_swallows, getattr(node, "handlers", ()))):
+                return True
+    return False
+
+
+def _swallows(node: ast.AST) -> bool:
+    """Whether this is a handler or an `__exit__` after which a failed self-test may be over."""
+    if isinstance(node, ast.ExceptHandler):
+        is_unrelated = last_name(node.type) in ("ImportError", "KeyboardInterrupt")
+        return not is_unrelated and not isinstance(node.body[-1], ast.Raise)
+    if isinstance(node, ast.FunctionDef) and node.name == "__exit__":
+        results = [part.value for part in ast.walk(node) if isinstance(part, ast.Return)]
+        return any(result and getattr(result, "value", True) for result in results)
+    return False
+
+
 def statement_at(frame: FrameType) -> ast.AST | None:
     """For a hook that stands before a statement."""
     line, _, column, _ = _position(frame)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamsan.program.calls import Memory
-from streamsan.trace import leftovers
+from streamsan.trace import leftovers, unknowns
 from streamsan.trace.cupy import state
 from streamsan.trace.cupy.memory import (
     BaseMemory,
@@ -213,12 +214,14 @@ class ndarray(Traced):
         ):
             with stream or nullcontext():
                 source = self.copy("C" if theirs.c_contiguous else "F")
-        if out is None and blocking and not state.now.watches_results:
+        is_followed = source._use.block.unknown and _is_for_the_user()
+        if out is None and blocking and not (state.now.watches_results or is_followed):
             block = log.allocate(Memory.PAGEABLE, host.nbytes)
             block.fills, target = None, elements(block, 0, host)
-            log.values_reach_cpu(source._use.block)
         else:
             target = log.use_of(host, adopt=True)  # type: ignore[assignment]
+        if not is_followed:
+            log.values_reach_cpu(source._use.block)
         may_wait = not blocking and not target.block.is_pinned(target.region.lo)
         _transfer(target, source._use, stream, "device_to_host", hidden=may_wait)
         host[...] = source._values
@@ -263,6 +266,16 @@ class ndarray(Traced):
 
 
 OPERANDS, _RESULTS = (ndarray, *SCALARS), (np.ndarray, *SCALARS)
+
+
+def _is_for_the_user() -> bool:
+    """Whether a download goes straight to the user's code, whose uses of it will be seen."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name in ("get", "asnumpy"):
+        if frame.f_globals.get("__package__") != __package__:
+            break
+        frame = frame.f_back
+    return state.now.log.sites.is_user(frame.f_code.co_filename)
 
 
 def _supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -423,7 +436,7 @@ def _unwrap(value: Any, inputs: list[ndarray], writable: Sequence[ndarray] | Non
     if isinstance(value, np.ndarray):
         state.now.log.cpu_read(value)
         return value.copy()
-    return value
+    return unknowns.plain(value) if unknowns.is_wrapped(value) else value
 
 
 def _wrap(result: Any, inputs: Sequence[ndarray], outputs: list[ndarray | None]) -> Any:
@@ -519,14 +532,14 @@ def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> n
     log = state.now.log
     if order in "KA":
         order = "F" if isinstance(obj, np.ndarray) and obj.flags.fnc else "C"
+    obj, kernel = unknowns.looked_at(unknowns.plain, obj)
     host = np.array(obj, dtype, copy=None, order=order, ndmin=ndmin)
     _supported(host.dtype)
     was_pinned = leftovers.memory_at(address_of(host), owner_of(host)) is not None
     source = log.use_of(host, adopt=was_pinned) if host.ndim else None
     if source is None or not source.block.is_pinned(source.region.lo):
         source = None
-        for part in parts:
-            log.cpu_read(part)
+        kernel = unknowns.looked_at(read_all, parts)[1] or kernel
     result = from_values(host.astype(host.dtype.newbyteorder("="), order))
     if not host.ndim:
         result.fill(host[()])
@@ -538,6 +551,8 @@ def _upload(obj: Any, parts: list[Any], dtype: Any, order: Any, ndmin: int) -> n
             log.library_write(source)
         _transfer(result._use, source, None, "host_to_device", holds=True)
         source.block.hold(number_of(), len(log.calls) - 1)
+    if kernel:
+        log.make_unknown(result._use.block, kernel)
     return result
 
 
@@ -559,7 +574,11 @@ def elementwise(function: np.ufunc, *args: Any, out: Any = None, **kwargs: Any) 
     if "where" in kwargs:
         raise TypeError(f"Wrong arguments {kwargs.keys()}")
     kwargs["out" if targets else "order"] = targets or "C"
-    return compute(function, _apart(args, targets[0]) if targets else args, kwargs, targets)
+    inputs = _apart(args, targets[0]) if targets else args
+    if any(map(unknowns.is_wrapped, inputs)):
+        inputs, kernel = unknowns.looked_at(unknowns.plain, inputs)
+        return compute(function, inputs, kwargs, targets, opaque=kernel)
+    return compute(function, inputs, kwargs, targets)
 
 
 def _astype(
@@ -600,7 +619,13 @@ def _add_operator(name: str, function: np.ufunc) -> None:
 
 
 def _add_download(name: str) -> None:
-    _add(name, lambda self, *args, **kwargs: getattr(self.get(), name)(*args, **kwargs))
+    def download(self: ndarray, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.get(), name)(*args, **kwargs)
+
+    if name in ("item", "tolist"):
+        _add(name, lambda self, *args: unknowns.carried(download, self, *unknowns.plain(args)))
+    else:
+        _add(name, download)
 
 
 def _add_view(name: str) -> None:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsan.trace import unknowns
 from streamsan.trace.cupy import state
 from streamsan.trace.cupy.arrays import OPERANDS, ndarray
 from streamsan.trace.cupy.memory import MemoryPointer, workspace
 from streamsan.trace.cupy.state import Unfollowed
 from streamsan.trace.cupy.streams import number_of
+from streamsan.trace.host import read
 from streamsan.trace.memory import SMALLEST_ADDRESS, Use, span
 
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/|__launch_bounds__\s*\([^)]*\)", re.DOTALL)
@@ -31,13 +33,18 @@ def _c_parameters(code: str, name: str) -> list[str] | None:
 def _holds_pointers(value: Any) -> bool:
     """Whether a number, or an array of wide integers or of records, has a known address in it."""
     known = state.now.log.host
-    if not known or not isinstance(value, ndarray | int | np.integer):
+    if not known or not isinstance(value, ndarray | np.ndarray | np.void | int | np.integer):
         return False
     array = value._values if isinstance(value, ndarray) else np.asarray(value)
-    if array.dtype.kind not in "iuV" or array.nbytes % 8 or array.nbytes > _LARGEST_TABLE:
+    if array.dtype.kind not in "iuV" or array.nbytes > _LARGEST_TABLE:
         return False
-    words = np.frombuffer(array.tobytes(), np.uint64)
+    words = np.frombuffer(array.tobytes(), np.uint64, array.nbytes // 8)
     return any(map(known.find, words[(words >= SMALLEST_ADDRESS) & (words < 1 << 57)].tolist()))
+
+
+def _without_wrappers(args: Sequence[Any]) -> Any:
+    """Unknown numbers change nothing for a kernel, whose results are unknown anyway."""
+    return unknowns.looked_at(unknowns.plain, args)[0]
 
 
 class RawKernel:
@@ -54,6 +61,7 @@ class RawKernel:
         self, grid: Any, block: Any, args: Sequence[Any], *, stream: Any = None, **options: Any
     ) -> None:
         """It is taken to read all of each array, and to write each that is not `const`."""
+        args = _without_wrappers(args)
         log, declared = state.now.log, _c_parameters(self.code, self.name)
         if declared is None or len(declared) != len(args):
             declared = [""] * len(args)
@@ -89,7 +97,10 @@ class RawKernel:
             return log.pointer(value.ptr)
         if isinstance(value, np.ndarray) and value.size != 1:
             raise TypeError("You are trying to pass a numpy.ndarray as a kernel parameter.")
-        if isinstance(value, np.ndarray) and not value.dtype.fields:
+        if isinstance(value, np.ndarray | np.void) and value.dtype.kind == "V":
+            if not _holds_pointers(read(value)):  # A structure is passed by value.
+                return None
+        elif isinstance(value, np.ndarray):
             log.cpu_read(value)
             value = value.item()
         if isinstance(value, int | np.integer):
@@ -143,6 +154,7 @@ class _TypedKernel:
         return np.broadcast_shapes(*[getattr(a, "shape", ()) for p, a in given if not p.raw])
 
     def _launch(self, args: Sequence[Any], shape: Any, stream: Any, code: str) -> list[ndarray]:
+        args = _without_wrappers(args)
         given = sorted(zip(self._inputs, args, strict=False), key=lambda x: type(x[1]) is ndarray)
         types = {p.type: getattr(value, "dtype", type(value)) for p, value in given}
         outputs = list(args[self.nin :]) or [
