@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from streamsan.program.model import Failure, Gap, Program, Site, Stop
 from streamsan.torch_versions import NO_TORCH
-from streamsan.trace import hooks, host, threads, unfreed
+from streamsan.trace import hooks, host, threads, unfreed, unknowns
 from streamsan.trace.current import Options
 from streamsan.trace.gaps import MemoryLimit, NoCudaCall, NotFollowed, NoTorch
 from streamsan.trace.limits import Limits, enforced, is_refused_memory
@@ -86,7 +86,7 @@ def run_once(
                 error = own_lines(raised, user.has_file, set())
             unfreed.hand_over(log, (given, value))
             program = log.finish()
-            value = on_host(value)
+            value, _ = unknowns.looked_at(on_host, value)
             if not (may_act and outside.runs_once) or outside.has_made_up:
                 session.drop_globals()
         gaps = [*program.gaps, *session.gaps(program, code.start)]
@@ -179,6 +179,8 @@ def on_host(value: Any) -> Any:
         return type(value)(map(on_host, value))
     if type(value) is dict:
         return {key: on_host(item) for key, item in value.items()}
+    if unknowns.is_wrapped(value):
+        return unknowns.plain(value)
     tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
     if issubclass(type(value), tensor) and not host.log.finished:
         return value.detach().cpu().clone()

@@ -15,6 +15,7 @@ from streamsan.trace.cupy.arrays import Kept, asarray, compute, copy_on_device, 
 from streamsan.trace.cupy.memory import alloc_pinned_memory
 from streamsan.trace.cupy.state import named
 from streamsan.trace.memory import Array, Use, elements, span
+from streamsan.trace.unknown_calls import tested
 
 Function = Callable[..., Any]
 _STATES = 4096
@@ -407,9 +408,8 @@ CUPYX = {
 
 def assertion(name: str) -> Function:
     """`numpy.testing` is slow to import, so it is loaded at the first call."""
-    return _on_host(
-        f"cupy.testing.{name}", lambda *a, **k: getattr(np.testing, name)(*a, **k), True
-    )
+    test = _on_host(name, lambda *a, **k: getattr(np.testing, name)(*a, **k), True)
+    return named(f"cupy.testing.{name}", lambda *a, **k: tested(test, *a, **k))
 
 
 for _name in names.METHODS.split():
