@@ -200,7 +200,7 @@ def test_a_registered_mmap_is_watched(tmp_path):
         "np.nditer(p)",
         "import shelve; shelve.Shelf({})['key'] = p",
         "ctypes.CFUNCTYPE(None, ctypes.c_void_p)(keep)(p.ctypes.data)",
-        "exec('p[0] = 1')",
+        "import ast; exec(compile(ast.parse('p[0] = 1'), '<tree>', 'exec'))",
         "s = difflib.SequenceMatcher(None, plain, []); "
         "cp.cuda.runtime.hostRegister(plain.ctypes.data, 64, 0); s.ratio()",
     ],

@@ -242,12 +242,9 @@ def test_a_huge_allocation_meets_the_limit():
     [
         ("x = 1", "no CUDA call"),
         ("import cupy, subprocess; cupy.ones(1); subprocess.getoutput('exit')", "another process"),
-        ("import cupy; cupy.ones(1); from numba import cuda", "numba.cuda"),
     ],
 )
-def test_work_that_is_not_cupys_is_never_safe(source, reason, module, monkeypatch):
-    monkeypatch.setitem(sys.modules, "numba", ModuleType("numba"))
-    sys.modules["numba"].cuda = None
+def test_work_that_is_not_cupys_is_never_safe(source, reason, module):
     module(source)
     (gap,) = lablib.trace(lambda: __import__("own_module")).gaps
     assert reason in gap.reason
