@@ -132,6 +132,8 @@ class Clocks:
         past = self._threads.setdefault(self._thread, [(0, shared)])
         if past[-1][1] is not self.host:
             past.append((index, self.host))
+        if thread != self._thread:
+            self._promised_over = self._padded(shared)
         self._thread = thread
         self.host = self._padded(self._threads.setdefault(thread, [(0, shared)])[-1][1])
         for other, calls in after:

@@ -23,6 +23,8 @@ class Dialect(NamedTuple):
     wait_stream: str = ""
     current_stream: str = ""
     per_thread_stream: str = ""
+    foreign_stream: str = ""
+    """A stream of CuPy's as PyTorch's, or the reverse."""
     default_kind: str = ""
     new_pool: str = ""
     using_pool: str = ""
@@ -45,6 +47,7 @@ CUPY = Dialect(
     wait_stream="{stream}.wait_event({other}.record())",
     current_stream="<cupy>.cuda.get_current_stream()",
     per_thread_stream="<cupy>.cuda.Stream.ptds",
+    foreign_stream="<cupy>.cuda.Stream.from_external({stream})",
     new_pool="<cupy>.cuda.MemoryPool()",
     using_pool="<cupy>.cuda.using_allocator({pool}.malloc)",
 )
@@ -78,6 +81,7 @@ TORCH = Dialect(
     current_stream="<torch.cuda>.current_stream()",
     using_stream="<torch.cuda>.stream({stream})",
     record_stream="{array}.record_stream({stream})",
+    foreign_stream="<torch.cuda>.get_stream_from_external({stream}.ptr)",
     new_pinned="<torch>.empty_like({array}, pin_memory=True)",
     pinned_copy="{array}.clone().pin_memory()",
     copy_into="{array}.copy_({value})",

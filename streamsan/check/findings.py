@@ -183,7 +183,11 @@ class Explainer:
 
     def _pool_rule(self, accesses: Sequence[Access]) -> Rule:
         on_device = self._program.memory_of(accesses[0].buffer) is Memory.DEVICE
-        if not self._calls[accesses[0].call].api.startswith("torch."):
+        lease = self._program.allocations[accesses[0].buffer.allocation].lease
+        is_torchs = self._calls[accesses[0].call].api.startswith("torch.")
+        if on_device and lease:  # The block may be used by the other library.
+            is_torchs = lease.stream is not None
+        if not is_torchs:
             return DEVICE_POOL_REUSE if on_device else POOL_REUSE
         if is_replayed_late(self._program, accesses):
             return GRAPH_MEMORY

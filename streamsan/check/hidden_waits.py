@@ -38,6 +38,7 @@ _REASONS = (
      "{api} waits for {stream} after its copy, unless it is given non_blocking=True."),
     (r"load: torch.*\.(cpu|save|load|numpy|type|type_as)",
      "{api} waits for {stream} after its copy."),
+    (r"cupy\.(as)?array", "{api} waits for {stream}, which the array's interface names."),
     (r"upload: .*", "{api} uploads from the CPU, and waits for {stream}."),
     (r"", "{api} needs a value from the GPU to go on, so it waits for {stream}."),
 )
@@ -86,7 +87,7 @@ def _is_slow_upload(program: Program, call: Call, registered: set[int]) -> bool:
 
 
 def _reason(program: Program, call: Call, previous: Call) -> str:
-    stream, words = stream_name(program, call.stream), vocabulary(program)
+    stream, words = stream_name(program, call.stream), vocabulary(program, call.api)
     if call.op in FREES:
         function = call.row.function
         return f"{words.library} calls {function}, which is seen to wait for every stream."

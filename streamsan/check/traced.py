@@ -109,7 +109,10 @@ def underneath(program: Program, accesses: Sequence[Access]) -> str:
         sentences.append(_dropped(program, min(allocations)))
     queued = [call for call in calls if call.row.queued]
     in_default_stream = [call for call in queued if call.stream == DEFAULT_STREAM]
-    if program.uses_torch and in_default_stream and len(in_default_stream) < len(queued):
+    in_side_stream = [
+        c for c in queued if c.stream != DEFAULT_STREAM and c.api.startswith("torch.")
+    ]
+    if in_default_stream and in_side_stream:
         if not is_reuse:
             sentences.append("PyTorch's side streams are non-blocking.")
         if any(call.thread for call in in_default_stream):

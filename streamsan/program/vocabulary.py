@@ -19,5 +19,5 @@ _CUPY = Vocabulary("CuPy", "array", "pool", "a graph or a pointer", "blocking or
 _TORCH = Vocabulary("PyTorch", "tensor", "allocator", "a graph", "even with non_blocking=True")
 
 
-def vocabulary(program: CallList) -> Vocabulary:
-    return _TORCH if program.uses_torch else _CUPY
+def vocabulary(program: CallList, api: str = "") -> Vocabulary:
+    return _TORCH if api.startswith("torch.") or (program.uses_torch and not api) else _CUPY

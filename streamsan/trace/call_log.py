@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from threading import get_ident
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -71,7 +70,6 @@ class CallLog:
         """Is called before the code gets a time or another figure that the trace makes up."""
         self.snapshots: Snapshots | None = None
         """Only a run that is made for its values has these."""
-        self._thread = get_ident()
         self._cpu_calls: dict[tuple[str, int, int, int], int] = {}
         """The CPU's accesses since the last CUDA call, which a later one may be merged with."""
         self._host_function: dict[str, dict[Use, None]] | None = None
@@ -101,8 +99,6 @@ class CallLog:
             fields["inside"] = inside
         if self.thread_fields:
             fields |= self.thread_fields()
-        if get_ident() != self._thread and not (self.thread_fields and api[:6] in ("", "torch.")):
-            self.not_followed("This runs in another thread, and CuPy's threads are not followed.")
         if self._host_function is not None:
             self.not_followed("A host function must not make CUDA calls.")
         if len(self.calls) >= self.max_calls:
@@ -164,8 +160,10 @@ class CallLog:
 
     def note_reshaped(self, source: Block, first_call: int) -> None:
         """A function that avoids a copy where the layout allows has just been called."""
-        if source.has_cpu_layout and len(self.calls) > first_call and self.calls[-1].reads:
-            self.maybe_views.append(len(self.calls) - 1)
+        made = range(first_call, len(self.calls)) if source.has_cpu_layout else ()
+        own = [i for i in made if self.is_ordered_after(self.calls[i].thread or 0, i)]
+        if own and self.calls[own[-1]].reads:
+            self.maybe_views.append(own[-1])
 
     def poll(self, stream: int | None = None, event: int | None = None) -> bool:
         """Whether a query says that a stream's or an event's work is done."""

@@ -4,6 +4,7 @@ Work is done at once, in program order, and written to the log. While a stream i
 work is kept instead, and done at each launch of the graph.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -95,14 +96,18 @@ class Gpu:
 
     def __init__(self, log: Log) -> None:
         self.log = log
+        self.lock, self.thread = threading.RLock(), threading.local()
         self.tamper: Tamper | None = None
         self.watches_results = False
+        self.lend: Callable[[Block], None] = lambda block: None
+        """Is called before an array is laid over a block that another library may own."""
         self.captures: dict[int, Graph] = {}
         self.allocated = 0
         self.untimed: set[int] = set()
         self.host_functions = HostFunctions(log)
         self._captured_events: dict[int, tuple[Graph, set[int]]] = {}
-        self._recorded: set[int] = set()
+        self._recorded: dict[int, int] = {}
+        """For each event, the call that last recorded it."""
         self.handles: dict[tuple[str, int], Any] = {("stream", n): 0 for n in (0, LEGACY)}
         self._destroyed: dict[tuple[Site, bool], list[int]] = defaultdict(list)
         self._replayed: dict[str, Any] = {}
@@ -117,8 +122,8 @@ class Gpu:
         return pointer
 
     def find(self, sort: str, pointer: int) -> Any:
-        if (sort, pointer) == ("stream", PER_THREAD) and (sort, pointer) not in self.handles:
-            self.handles[sort, pointer] = self.new_stream(False, "per-thread default stream")
+        if (sort, pointer) == ("stream", PER_THREAD):
+            return self._per_thread_stream()
         if (sort, pointer) not in self.handles:
             if sort == "event" and ("stream", pointer) in self.handles:
                 raise TypeError(NEEDS_EVENT.format(record="record"))
@@ -126,6 +131,14 @@ class Gpu:
                 raise TypeError(NEEDS_STREAM)
             self.log.stop(f"This {sort} has been destroyed, or was not made in this trace.")
         return self.handles[sort, pointer]
+
+    def _per_thread_stream(self) -> Any:
+        if not hasattr(self.thread, "own_stream"):
+            name = "per-thread default stream"
+            if others := sum(stream.name.startswith(name) for stream in self.log.streams):
+                name += f" {others + 1}"
+            self.thread.own_stream = self.new_stream(False, name)
+        return self.thread.own_stream
 
     def destroy(self, sort: str, pointer: int) -> None:
         number = self.find(sort, pointer)
@@ -158,7 +171,7 @@ class Gpu:
             graph.events.setdefault(event, self.new_event("an event of the graph"))
             self._keep(graph, stream, lambda stream, events: self.record(events[event], stream))
         else:
-            self._recorded.add(event)
+            self._recorded[event] = len(self.log.calls)
             self.log.add("event_record", stream, event=event, **self._replayed)
 
     def wait_event(self, stream: int, event: int) -> None:
@@ -171,7 +184,18 @@ class Gpu:
         elif graph or self._capture_of(stream):
             self.log.stop("A wait for an event across the edge of a capture is not followed.")
         else:
+            self._note_unordered_record(event)
             self.log.add("stream_wait_event", stream, event=event, **self._replayed)
+
+    def _note_unordered_record(self, event: int) -> None:
+        """A wait for an event that has not been recorded yet does nothing."""
+        if event not in self._recorded or self._replayed or self.log.finished:
+            return
+        index = self._recorded[event]
+        if not self.log.is_ordered_after(self.log.calls[index].thread or 0, index):
+            self.log.not_followed(
+                "Another thread records this event, and nothing says that it has done so yet."
+            )
 
     def synchronize(self, stream: int | None = None, hidden: bool = False) -> None:
         """The CPU waits for a stream, or for the whole device."""
@@ -187,6 +211,7 @@ class Gpu:
         if event in self._captured_events:
             raise CUDARuntimeError("cudaErrorCapturedEvent")
         self.note_if_strict()
+        self._note_unordered_record(event)
         self.log.add(op, event=event)
 
     def stream_done(self, stream: int) -> bool:
@@ -201,7 +226,7 @@ class Gpu:
         return done
 
     def elapsed_ms(self, start: int, end: int) -> float:
-        if not self._recorded >= {start, end} or self.untimed & {start, end}:
+        if not self._recorded.keys() >= {start, end} or self.untimed & {start, end}:
             raise CUDARuntimeError("cudaErrorInvalidResourceHandle")
         if any(self.log.completion.pending(event=event) for event in (start, end)):
             self.log.not_followed(

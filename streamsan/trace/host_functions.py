@@ -26,6 +26,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsan.program.calls import HOST_WAITS
 from streamsan.program.model import Gap, Site
 from streamsan.program.origin import nested_codes
 from streamsan.program.packages import acts_unseen, is_own, is_own_module, names_in
@@ -154,10 +155,7 @@ class HostFunctions:
         if self._is_inside:
             self._shared |= {thing, *(thing.parents if isinstance(thing, Path) else ())}
             return
-        is_pending = self._log.completion.is_pending
-        if any(
-            thing in each.shared and is_pending(each.stream, each.call) for each in self.pending
-        ):
+        if any(thing in each.shared and self._is_pending(each) for each in self.pending):
             self._log.not_followed(
                 f"This uses {getattr(thing, 'name', thing)}, and so does a host function that may "
                 "not have run yet. Wait for its stream first."
@@ -197,9 +195,18 @@ class HostFunctions:
                         "that may not have run yet. Wait for its stream first."
                     )
 
+    def _is_pending(self, queued: _Queued) -> bool:
+        """Leaves a gap if it may be over only by the chance of another thread's wait."""
+        if self._log.completion.is_pending(queued.stream, queued.call):
+            return True
+        calls = self._log.calls[queued.call :]
+        if any(c.op in HOST_WAITS and (c.thread or 0) != (calls[0].thread or 0) for c in calls):
+            reason = "Another thread waits for the GPU while this host function is pending."
+            self._log.gaps[Gap(reason, calls[0].site)] = None
+        return False
+
     def _look_for_changes(self) -> None:
-        is_pending = self._log.completion.is_pending
-        self.pending[:] = [each for each in self.pending if is_pending(each.stream, each.call)]
+        self.pending[:] = filter(self._is_pending, self.pending)
         for each in self.pending:
             now = each.state.contents()
             if any(now.get(place) != mark for place, mark in each.contents.items()):

@@ -147,6 +147,8 @@ class MemoryLog(CallLog):
         """Forgets host memory whose owner has gone. That is a call only if it is registered."""
         self.host.remove(block)
         self.files.registered.pop(block, None)
+        if block.memory is Memory.DEVICE:
+            self._long_freed[block.address] = block
         if block.registered:
             self.add("release", target=span(block).region)
             block.registered = ()

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsan.program.model import Gap, Program, Site
 from streamsan.trace import cupy as stand_ins
-from streamsan.trace import effects, hooks, host, segments
+from streamsan.trace import effects, hooks, host, segments, threads
 from streamsan.trace.current import Options
 from streamsan.trace.imports import Imports
 from streamsan.trace.instrumenting import Instrumenter
@@ -58,6 +58,7 @@ class Session(Undo):
         outside.guard.on_event = self._on_event
         self._log.watching = hooks.watching
         segments.install(self._log, self)
+        threads.install(gpu, self.set)
         self._torch.install()
         if snapshots:
             self._log.snapshots = snapshots

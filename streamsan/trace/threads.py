@@ -3,6 +3,7 @@
 A vector clock says, for each thread, how many calls the log had when that thread last handed over.
 """
 
+import asyncio
 import queue
 import sys
 import threading
@@ -10,24 +11,39 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures.thread import _threads_queues, _WorkItem
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, wraps
 from itertools import count
 from traceback import extract_tb, walk_stack
+from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from streamsan.program.model import Gap, Site
+from streamsan.program.model import Gap, Region, Site
 from streamsan.program.packages import TRACER
 from streamsan.trace import hooks
+from streamsan.trace.completion import Completion
+from streamsan.trace.device import Gpu
 from streamsan.trace.gaps import NotFollowed
+from streamsan.trace.host_functions import HostFunctions
 from streamsan.trace.log import Log
+from streamsan.trace.memory import AddressSpace
+from streamsan.trace.pools import Pool
 from streamsan.trace.syntax import tree_of
 
 Clock = dict[int, int]
 Hook = Callable[..., object] | None
-Following = Callable[[], AbstractContextManager[None]]
+Patch = Callable[[Any, str, Any], None]
+
+following_torch: Callable[[], AbstractContextManager[None]] | None = None
+"""Follows the current thread's operators. It is set once PyTorch has been patched."""
+_SAME_WORKER = (
+    "This follows an earlier task's work only because one worker took both. Another worker has "
+    "another per-thread default stream."
+)
+_SHARED_BY_THREADS = (*Log.__mro__, Gpu, Pool, AddressSpace, Completion, HostFunctions)
 _followed: WeakSet[threading.Thread] = WeakSet()
+"""The threads in which PyTorch's operators are seen."""
 _submitted: WeakSet[futures.Future[Any]] = WeakSet()
 
 
@@ -68,7 +84,7 @@ class Isolated(threading.Thread):
 
 
 def untraced_threads(is_user: Callable[[str], bool]) -> list[str]:
-    """The other threads that are running the user's code, and were not started in any trace."""
+    """The other threads that are running the user's code, and whose operators are not seen."""
     frames = sys._current_frames()
     return [
         thread.name
@@ -86,19 +102,28 @@ class _ThreadState(threading.local):
         """What the thread has come to know since its last call."""
         self.locks: list[object] = []
         """The locks that the thread holds."""
+        self.is_followed = not self.number
+        self.offers_choice = False
+        """Whether the executor that the thread last gave a task has several workers."""
+        self.first_call: int | None = None
+        """Where the current task began, if another worker could have taken it."""
+        self.pending: dict[int, set[tuple[Region, bool]]] = defaultdict(set)
+        """By block, what such tasks have left in its default stream, and whether that writes."""
 
 
 class Threads:
     """The clocks of a run's threads, and of the carriers by which they hand things over."""
 
-    def __init__(self, log: Log) -> None:
-        self._log, self._own = log, _ThreadState(count())
+    def __init__(self, gpu: Gpu, patch: Patch) -> None:
+        self._gpu, self._patch = gpu, patch
+        self._log, self._own = gpu.log, _ThreadState(count())
         self._clocks: WeakKeyDictionary[object, Clock] = WeakKeyDictionary()
         self._fifos: WeakKeyDictionary[object, dict[object, deque[Clock]]] = WeakKeyDictionary()
         self._are_several = False
         self._signals: WeakSet[object] = WeakSet()
         self._looks: dict[tuple[str, int], bool] = {}
         self._joined: WeakSet[object] = WeakSet()
+        self._for_any_worker: WeakSet[object] = WeakSet()
         self._started_at: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
 
     def fields(self) -> dict[str, Any]:
@@ -106,10 +131,23 @@ class Threads:
         own = self._own
         if not (self._are_several or own.number):
             return {}
+        if not own.is_followed:
+            self._log.not_followed("This runs in a thread that was started before the trace.")
         for lock in own.locks:
             self.receive(lock)
-        self._are_several, unreported, own.unreported = True, own.unreported, {}
+        self._note_several()
+        unreported, own.unreported = own.unreported, {}
         return {"thread": own.number, "after": tuple(unreported.items())}
+
+    def _note_several(self) -> None:
+        """From now on, each public method of what the threads share takes the run's lock."""
+        if self._are_several or self._log.finished:
+            return
+        self._are_several = True
+        for kind in _SHARED_BY_THREADS:
+            for name, method in list(vars(kind).items()):
+                if isinstance(method, FunctionType) and not name.startswith("_"):
+                    self._patch(kind, name, _holding(self._gpu.lock, method))
 
     def _clock(self) -> Clock:
         return self._own.known | {self._own.number: len(self._log.calls)}
@@ -140,27 +178,59 @@ class Threads:
         own.unreported |= unreported
 
     def start(self, thread: object) -> None:
-        self._are_several, self._started_at[thread] = True, self._log.site()
+        self._note_several()
+        self._started_at[thread] = self._log.site()
         self.send(thread)
 
-    def followed(self, method: Any, following: Following) -> Any:
+    def followed(self, method: Any) -> Any:
         """A method that runs a whole thread, or a task of an executor, as a part of the trace."""
 
         def run(task: object, *args: Any) -> None:
             self.receive(task)
-            if isinstance(task, threading.Thread):
+            self._own.is_followed = True
+            if task in self._for_any_worker:
+                self._begin_task()
+            if following_torch and isinstance(task, threading.Thread):
                 _followed.add(task)
             self._log.sites.called.site = self._started_at.get(task)
             try:
-                with following():
+                with following_torch() if following_torch else nullcontext():
                     method(task, *args)
             finally:
                 self.send(task)
 
         return run
 
+    def _begin_task(self) -> None:
+        own, log = self._own, self._log
+        own.first_call = len(log.calls)
+        if own.pending and not log.completion.is_pending(
+            self._gpu.thread.own_stream, len(log.calls)
+        ):
+            own.pending.clear()
+
+    def end_task(self, *_: object) -> None:
+        """Leaves a gap if only its worker's default stream orders a task after an earlier one."""
+        own, stream = self._own, getattr(self._gpu.thread, "own_stream", None)
+        first, own.first_call = own.first_call, None
+        if first is None or stream is None:
+            return
+        calls = [call for call in self._log.calls[first:] if call.stream == stream]
+        uses = [(c.site, r, r in c.writes) for c in calls for r in (*c.reads, *c.writes)]
+        for site, region, writes in uses:
+            earlier = own.pending[region.allocation]
+            if any(region.overlaps(other) for other, wrote in earlier if writes or wrote):
+                self._log.gaps[Gap(_SAME_WORKER, site)] = None
+        for _site, region, writes in uses:
+            own.pending[region.allocation].add((region, writes))
+
+    def choose(self, executor: Any, *_: object) -> None:
+        self._own.offers_choice = executor._max_workers > 1
+
     def submit(self, item: object, future: futures.Future[Any]) -> None:
         _submitted.add(future)
+        if self._own.offers_choice:
+            self._for_any_worker.add(item)
         self.start(item)
 
     def send(self, carrier: object, *_: object) -> None:
@@ -251,15 +321,15 @@ class _Lock:
     __enter__, __exit__ = acquire, release
 
 
-def install(log: Log, patch: Callable[[Any, str, Any], None], following: Following) -> None:
-    """Has a run follow threads. Each enters `following` while it works for the traced code."""
-    threads = Threads(log)
+def install(gpu: Gpu, patch: Patch) -> None:
+    """Has a run follow threads, whichever library they use."""
+    log, threads = gpu.log, Threads(gpu, patch)
     log.thread_fields, log.is_ordered_after = threads.fields, threads.is_ordered_after
     for kind, names, before, after in _hand_overs(threads):
         for name in names.split():
             patch(kind, name, _with_hooks(kind, name, before, after))
     for kind, name in ((threading.Thread, "_bootstrap_inner"), (_WorkItem, "run")):
-        patch(kind, name, threads.followed(vars(kind)[name], following))
+        patch(kind, name, threads.followed(vars(kind)[name]))
     for kind, name, is_limited, late in _POLLING_METHODS:
         patch(kind, name, _as_poll(threads, getattr(kind, name), is_limited, late))
     patch(threading, "excepthook", partial(_note_crash, log, threading.excepthook))
@@ -267,13 +337,20 @@ def install(log: Log, patch: Callable[[Any, str, Any], None], following: Followi
         hooks.known[id(function)] = stand_in
 
 
+def _holding(lock: AbstractContextManager[Any], method: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return method(*args, **kwargs)
+
+    return call
+
+
 def _hand_overs(threads: Threads) -> list[tuple[Any, str, Hook, Hook]]:
     """The methods by which threads hand over, with the hooks that come before and after them."""
-    from asyncio import Handle  # It is slow to load, and CuPy's traces do not need it.
 
     def unless_timed(hook: Callable[..., object]) -> Hook:
         """Only the loop's own thread sets timers."""
-        return lambda handle, *_: type(handle) is Handle and hook(handle)
+        return lambda handle, *_: type(handle) is asyncio.Handle and hook(handle)
 
     send, receive = threads.send, threads.receive
     queues = queue.Queue, queue.LifoQueue, queue.PriorityQueue
@@ -295,10 +372,12 @@ def _hand_overs(threads: Threads) -> list[tuple[Any, str, Hook, Hook]]:
         (queue.Queue, "task_done", send, None),
         (queue.Queue, "join", None, receive),
         (futures.Future, "set_result set_exception", send, None),
+        (futures.Future, "set_result set_exception", threads.end_task, None),
+        (futures.ThreadPoolExecutor, "submit", threads.choose, None),
         (futures.Future, "result exception done", None, receive),
         (_WorkItem, "__init__", threads.submit, None),
-        (Handle, "__init__", unless_timed(send), None),
-        (Handle, "_run", unless_timed(receive), None),
+        (asyncio.Handle, "__init__", unless_timed(send), None),
+        (asyncio.Handle, "_run", unless_timed(receive), None),
     ]
 
 
@@ -307,7 +386,7 @@ def _with_hooks(kind: type, name: str, before: Hook, after: Hook) -> Any:
     method, is_lock = vars(kind)[name], issubclass(kind, threading.Semaphore | threading.Condition)
 
     @wraps(method)
-    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+    def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
         if is_lock and caller in sys.stdlib_module_names:  # It takes its locks in a chance order.
             return method(self, *args, **kwargs)
@@ -380,7 +459,7 @@ def _thread_stand_ins(threads: Threads) -> dict[Any, Any]:
 
 def _asyncio_stand_ins(log: Log) -> dict[Any, Any]:
     """A wait with a time limit is a poll of the GPU. If that says "not yet", the limit is 0."""
-    from asyncio import timeout, wait, wait_for
+    timeout, wait, wait_for = asyncio.timeout, asyncio.wait, asyncio.wait_for
 
     def limit(seconds: float | None) -> float | None:
         work = log.completion.pending()

@@ -73,6 +73,10 @@ class Pair:
         stream = self._second_stream(change, line)
         if stream == awaited:
             raise NoEdit
+        theirs, ours = self.code.dialect(self.first), self.code.dialect(self.second)
+        if theirs.foreign_stream not in ("", ours.foreign_stream):
+            awaited = spell(change, line, ours, "foreign_stream", stream=awaited)
+            return spell(change, line, ours, "wait_stream", stream=stream, other=awaited)
         return self.spell(change, line, "wait_stream", stream=stream, other=awaited)
 
     def _second_stream(self, change: Change, line: SourceLine) -> str:

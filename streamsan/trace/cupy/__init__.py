@@ -50,6 +50,7 @@ def modules(log: Log) -> dict[str, ModuleType]:
         "cupy": {
             **functions.CUPY,
             **_pick(kernels, "RawKernel RawModule ElementwiseKernel ReductionKernel"),
+            **dict.fromkeys(("from_dlpack", "fromDlpack"), ndarray._from_dlpack),
             "__version__": VERSION,
             "is_available": cuda["is_available"],
             "get_array_module": get_array_module,

@@ -14,6 +14,7 @@ import numpy as np
 from streamsan.program.calls import Memory
 from streamsan.trace import leftovers, unknowns
 from streamsan.trace.cupy import state
+from streamsan.trace.cupy.exchange import Exchanged
 from streamsan.trace.cupy.memory import (
     BaseMemory,
     MemoryPointer,
@@ -25,7 +26,6 @@ from streamsan.trace.cupy.state import Unfollowed, named
 from streamsan.trace.cupy.streams import Device, number_of
 from streamsan.trace.host import read_all
 from streamsan.trace.memory import Array, Use, address_of, elements, owner_of, picked
-from streamsan.trace.naming import Traced
 from streamsan.trace.snapshots import unwritten
 
 SCALARS = (int, float, complex, np.generic)
@@ -42,7 +42,7 @@ _MOST_PICKED = 1 << 18
 _PRODUCTS = {np.matmul, np.dot, np.ndarray.dot}
 
 
-class ndarray(Traced):
+class ndarray(Exchanged):
     __slots__ = ("__weakref__", "_memory", "_use", "_values", "base")
     __array_priority__ = 100
     __hash__ = None  # type: ignore[assignment]
@@ -126,6 +126,7 @@ class ndarray(Traced):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index, arrays = _index(key)
+        value = self._shared(value)
         if arrays:
             self._scatter(operator.setitem, index, value)
             return
@@ -504,12 +505,10 @@ def array(
     *,
     blocking: bool = False,
 ) -> Any:
-    order = (order or "K").upper()
+    obj, order = ndarray._shared(obj), (order or "K").upper()
     if isinstance(obj, ndarray):
         result = obj.astype(obj.dtype if dtype is None else dtype, order, copy=bool(copy))
         return result[(None,) * (ndmin - obj.ndim)] if ndmin > obj.ndim else result
-    if hasattr(obj, "__cuda_array_interface__"):
-        state.now.log.stop("An array of another GPU library is not followed.")
     parts = _arrays_in(obj)
     if any(isinstance(part, ndarray) for part in parts):
         result = compute(np.array, (obj, dtype), {"ndmin": ndmin})
@@ -566,10 +565,9 @@ def elementwise(function: np.ufunc, *args: Any, out: Any = None, **kwargs: Any) 
     if len(args) > function.nin:
         args, out = args[: function.nin], args[function.nin :]
     targets = () if out is None else out if type(out) is tuple else (out,)
+    args, targets = tuple(map(ndarray._shared, args)), tuple(map(ndarray._shared, targets))
     for value in args + targets:
         if not isinstance(value, OPERANDS):
-            if hasattr(value, "__cuda_array_interface__"):
-                state.now.log.stop("An array of another GPU library is not followed.")
             raise TypeError(f"Unsupported type {type(value)}")
     if "where" in kwargs:
         raise TypeError(f"Wrong arguments {kwargs.keys()}")
@@ -647,10 +645,7 @@ _OPERATORS: dict[str, np.ufunc] = {
     "abs": np.absolute, "invert": np.invert, "lt": np.less, "le": np.less_equal, "eq": np.equal,
     "ne": np.not_equal, "gt": np.greater, "ge": np.greater_equal,
 }
-_NOT_FOLLOWED = (
-    "__cuda_array_interface__", "__dlpack__", "__dlpack_device__", "toDlpack", "cstruct", "mdspan",
-    "flat", "reduced_view", "dump", "dumps",
-)
+_NOT_FOLLOWED = ("cstruct", "mdspan", "flat", "reduced_view", "dump", "dumps")
 _DOWNLOADS = (
     "item", "tolist", "tobytes", "tofile", "__int__", "__float__", "__complex__", "__repr__",
     "__str__", "__format__",

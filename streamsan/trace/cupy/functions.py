@@ -149,7 +149,7 @@ def _uploaded(name: str, function: Function) -> Function:
 
 
 def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: Any = None, **blocking: bool) -> Any:
-    if isinstance(a, ndarray):
+    if isinstance(a := ndarray._shared(a), ndarray):
         return a.get(stream, order, out, **blocking)
     host = np.asarray(a, order=order)
     if out is not None or not (isinstance(a, np.ndarray) and np.may_share_memory(host, a)):

@@ -197,6 +197,7 @@ class ElementwiseKernel(_TypedKernel):
         self.operation, self._options = operation, options
 
     def __call__(self, *args: Any, size: int = -1, stream: Any = None, block_size: int = 0) -> Any:
+        args = tuple(map(ndarray._shared, args))
         shape = self._shape(args)
         outputs = self._launch(
             args, shape if size < 0 else size, stream, f"{self.operation}{self._options}"
@@ -222,6 +223,7 @@ class ReductionKernel(_TypedKernel):
         keepdims: bool = False,
         stream: Any = None,
     ) -> Any:
+        args = tuple(map(ndarray._shared, args))
         shape = self._shape(args[: self.nin])
         reduced = np.broadcast_to(False, shape).any(axis, keepdims=keepdims).shape
         return self._launch(args if out is None else (*args, out), reduced, stream, self._code)[0]

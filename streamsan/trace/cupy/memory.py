@@ -12,7 +12,7 @@ from typing import Any
 from streamsan.program import calls
 from streamsan.trace.cupy import state
 from streamsan.trace.cupy.state import named
-from streamsan.trace.cupy.streams import Device, get_current_stream, number_of
+from streamsan.trace.cupy.streams import Device, arena_of, get_current_stream, number_of
 from streamsan.trace.memory import CAPACITY, Block, Use, span
 from streamsan.trace.pools import Pool
 
@@ -72,6 +72,7 @@ class MemoryAsync(BaseMemory):
 class UnownedMemory(BaseMemory):
     def __init__(self, ptr: int, size: int, owner: object, device_id: int = -1) -> None:
         block, region = state.now.log.pointer(int(ptr))
+        state.now.lend(block)
         self._owner = owner
         self._own(block, size, region.lo)
 
@@ -203,7 +204,7 @@ class _Pool:
         self._limit = 0
 
     def free_all_blocks(self, stream: Any = None) -> None:
-        self._pool.release(list(self._pool.arenas) if stream is None else [stream.ptr])
+        self._pool.release(list(self._pool.arenas) if stream is None else [arena_of(stream)])
 
     def __del__(self) -> None:
         if not self._pool._log.finished:
@@ -226,7 +227,7 @@ class MemoryPool(_Pool):
         rounded = -(-size // _UNIT) * _UNIT
         if self._limit and self.used_bytes() + rounded > self._limit:
             raise OutOfMemoryError(f"Out of memory allocating {rounded:,} bytes.")
-        return MemoryPointer(PooledMemory(self._pool, size, get_current_stream().ptr, rounded), 0)
+        return MemoryPointer(PooledMemory(self._pool, size, arena_of(), rounded), 0)
 
     def used_bytes(self) -> int:
         return self._pool.used_bytes
@@ -311,7 +312,7 @@ def workspace() -> list[Use]:
     pool = getattr(allocator, "__self__", None)
     if type(pool) is MemoryPool:
         is_captured = bool(state.now.captures) and number_of() in state.now.captures
-        return pool._pool.workspace(get_current_stream().ptr, is_captured)
+        return pool._pool.workspace(arena_of(), is_captured)
     if allocator in (_malloc, malloc_async, in_registers) or isinstance(pool, MemoryAsyncPool):
         return []
     memory = allocator(_UNIT).mem
@@ -347,9 +348,9 @@ def set_pinned_memory_allocator(allocator: Any = None) -> None:
 
 @contextmanager
 def using_allocator(allocator: Any = None) -> Iterator[None]:
-    before = get_allocator()
-    set_allocator(allocator)
+    thread = state.now.thread
+    before, thread.allocator = getattr(thread, "allocator", None), allocator or _malloc
     try:
         yield
     finally:
-        set_allocator(before)
+        thread.allocator = before

@@ -1,7 +1,6 @@
 """What CuPy keeps between calls. Each trace starts with a new state."""
 
 import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -14,18 +13,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class CupyState(Gpu):
-    """The GPU, with the streams, allocators and generator that CuPy has chosen on it."""
+    """The GPU, with the streams, allocators and generator that CuPy has chosen on it.
+
+    In `thread`, `stream` is the current stream, and `stack` those of the open `with` blocks.
+    """
 
     def __init__(self, log: Log) -> None:
         super().__init__(log)
         log.sites.libraries[Path(__file__).parent] = "cupy"
-        self.thread = threading.local()
-        """`stream` is the current stream, and `stack` those of the open `with` blocks."""
-        self.allocator: Any = None
+        self._allocator: Any = None
         self.pinned_allocator: Any = None
         self.pool: Any = None
         self.pinned_pool: Any = None
         self.random: Any = None
+
+    @property
+    def allocator(self) -> Any:
+        """The one that this thread has chosen with `using_allocator`, or else the process's."""
+        return getattr(self.thread, "allocator", None) or self._allocator
+
+    @allocator.setter
+    def allocator(self, allocator: Any) -> None:
+        self._allocator = allocator
 
 
 now = CupyState(Log("no run", lambda file: False))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -60,9 +60,22 @@ def get_current_stream(device_id: int = -1) -> Any:
         return thread.stream
 
 
+def pointer_of(stream: Any = None) -> Any:
+    """A stream's pointer. If the null stream is current, work goes to the thread's default one."""
+    if stream is not None:
+        return stream.ptr
+    return get_current_stream().ptr or state.now.thread.stack[0].ptr
+
+
+def arena_of(stream: Any = None) -> Hashable:
+    """Where a pool keeps a stream's blocks. Each thread's default stream has its own place."""
+    pointer = pointer_of(stream)
+    return (pointer, number_of(stream)) if pointer == device.PER_THREAD else pointer
+
+
 def number_of(stream: Any = None) -> int:
     """The log's number for a stream, or for the current one."""
-    pointer = (get_current_stream() if stream is None else stream).ptr
+    pointer = pointer_of(stream)
     return pointer and state.now.find("stream", pointer)  # type: ignore[no-any-return]
 
 

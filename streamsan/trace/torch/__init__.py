@@ -20,6 +20,7 @@ from streamsan.trace.gaps import WrongTorch
 from streamsan.trace.torch import (
     autograd,
     cuda,
+    exchange,
     functions,
     loading,
     names,
@@ -53,10 +54,10 @@ def install(gpu: Gpu, patch: state.Patch, undo: ExitStack) -> None:
         """A handler in a table is called by the function mode, which notes failures itself."""
         patch(owner, name, hook if isinstance(owner, dict) else versions.guarded(hook))
 
-    for part in (functions, cuda, autograd, training, loading, parallel, unfollowed):
+    for part in (functions, exchange, cuda, autograd, training, loading, parallel, unfollowed):
         part.install(patch_guarded)
     state.now.untraced_threads = threads.untraced_threads(log.sites.is_user)
-    threads.install(log, patch, following)
+    patch(threads, "following_torch", following)
     undo.callback(setattr, _device, "CURRENT_DEVICE", _device.CURRENT_DEVICE)
     patch(torch, "_GLOBAL_DEVICE_CONTEXT", type(torch._GLOBAL_DEVICE_CONTEXT)())
 

@@ -14,7 +14,7 @@ from torch.utils._device import DeviceContext, _device_constructors
 
 from streamsan.trace import effects, hooks, host, indirect, versions
 from streamsan.trace.memory import span
-from streamsan.trace.torch import operators, state
+from streamsan.trace.torch import exchange, operators, state
 from streamsan.trace.torch.state import (
     CUDA,
     DEVICE,
@@ -124,7 +124,7 @@ def _from_data(func: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
         like, *args = args  # type: ignore[assignment]
         func, kwargs["dtype"] = torch.tensor, kwargs.get("dtype") or like.dtype
         device = like.device if device is None else device
-    data = args[0] if args else kwargs.get("data", kwargs.get("obj"))
+    data = exchange.shared(args[0] if args else kwargs.get("data", kwargs.get("obj")))
     pin, needs_grad = kwargs.pop("pin_memory", False), kwargs.pop("requires_grad", False)
     device = _default_device() if device is None else device
     if isinstance(data, Tensor):
@@ -132,8 +132,6 @@ def _from_data(func: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
         copy = func is torch.tensor or bool(kwargs.get("copy"))
         result = moved(data.detach() if func is torch.tensor else data, device, dtype, copy=copy)
     else:
-        if hasattr(type(data), "__cuda_array_interface__"):
-            state.refuse("A tensor on another library's device memory")
         _read_items(data)
         with setting(given=(), waits=False):
             result = func(
@@ -316,12 +314,6 @@ def _pointer(func: Any, tensor: Any) -> Any:
     return func(tensor)
 
 
-def _shared(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    if on_device(tensor) or is_pinned(tensor):
-        state.refuse("Handing a tensor's memory to another library")
-    return func(tensor, *args, **kwargs)
-
-
 def _with_devices(func: Any, *args: Any, **kwargs: Any) -> Any:
     """A number means a GPU, which a CPU build does not know."""
     if args and type(args[0]) is int:
@@ -351,7 +343,6 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.is_pinned: lambda func, tensor, device=None: is_pinned(tensor),
     Tensor.get_device: lambda func, tensor: 0 if on_device(tensor) else func(tensor),
     Tensor.data_ptr: _pointer,
-    Tensor.__dlpack__: _shared,
     torch.nn.functional.one_hot: _one_hot,
     **dict.fromkeys(
         (torch.quantile, torch.nanquantile, Tensor.quantile, Tensor.nanquantile), _without_waits
@@ -368,12 +359,6 @@ def _record_stream(tensor: Any, stream: Any) -> None:
     owner, number = state.now.owner(tensor), stream._number
     if owner and owner.block.lease and owner.block.lease.stream != number:
         owner.record_stream(number)
-
-
-def _array_interface(tensor: Any) -> None:
-    if on_device(tensor):
-        state.refuse("Handing a tensor's memory to another library")
-    raise AttributeError("A CPU tensor has no __cuda_array_interface__.")
 
 
 def _as_array(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -439,11 +424,9 @@ def install(patch: Patch) -> None:
             hooks.known[id(kind)] = partial(_new_of_type, kind)
     patch(torch, "set_default_tensor_type", _set_default_type)
     hooks.known[id(isinstance)] = _is_instance
-    hooks.known[id(torch.to_dlpack)] = partial(_shared, torch.to_dlpack)
     for name, value in {"device": CUDA, "is_cuda": True, "is_cpu": False}.items():
         patch(Tensor, name, _attribute(Base, name, on_device, value))
     patch(Tensor, "record_stream", _record_stream)
-    patch(Tensor, "__cuda_array_interface__", property(_array_interface))
     storage = torch.UntypedStorage
     patch(storage, "device", _attribute(torch._C.StorageBase, "device", _is_on_device, CUDA))
     patch(storage, "resize_", _resize_storage)

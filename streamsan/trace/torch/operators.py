@@ -303,6 +303,7 @@ def _read_cpu_operands(plan: Plan, on_cpu: list[tuple[Any, bool]]) -> None:
 
 def _fetch_value(reads: list[Any], read: list[Use]) -> None:
     """Logs a first kernel, and the CPU's wait for the value that it leaves."""
+    _note_values_used(reads)
     if all(tensor.numel() for tensor in reads) and _waits():
         now, stream = state.now, state.now.thread.stream
         now.gpu.queue("launch", stream, read, workspace=now.workspace(stream))
@@ -390,6 +391,8 @@ def _picked(plan: Plan, args: Sequence[Any], tensors: list[Any]) -> list[Any]:
     can_matter = len(now.log.streams) > 1 or not on_device(whole)
     if not can_matter or now.gpu.captures or index.numel() > _MOST_INDICES or _is_mask(index):
         return tensors
+    if any(use.block.unknown for use in uses([index])):
+        return tensors
     rows = np.unique(index.numpy() % max(whole.size(axis), 1))
     runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
     if not rows.size or len(runs) > _MOST_RUNS:
@@ -444,7 +447,14 @@ def read(tensor: Any, into: Memory = PAGEABLE) -> None:
             state.note_if_left_over([tensor])
             log_cpu([tensor], [])
         elif tensor.numel():
+            _note_values_used([tensor])
             download(state.now.use(tensor), into)
+
+
+def _note_values_used(tensors: Sequence[Any]) -> None:
+    """They may come from a kernel of CuPy's that could not be run."""
+    for use in uses(tensors):
+        state.now.log.values_reach_cpu(use.block)
 
 
 def download(source: Use | None, into: Memory = PINNED) -> None:
@@ -585,6 +595,7 @@ def _scalar(op: Any, tensor: Any) -> Any:
     if not on_device(tensor) or _waits():
         read(tensor, PINNED)
     elif state.now.thread.waits:
+        _note_values_used([tensor])
         state.now.gpu.queue("launch", state.now.thread.stream, uses([tensor]))
     return op(tensor)
 
@@ -645,6 +656,7 @@ def _wait_last(op: Any, *args: Any, **kwargs: Any) -> Any:
         return run(op, args, kwargs, fetches=True)
     result = run(op, args, kwargs)
     if on_device(args[0]) and args[0].numel():
+        _note_values_used(args[:1])
         download(None)
     return result
 

@@ -73,7 +73,7 @@ class Owner(weakref.ref):  # type: ignore[type-arg]
     """The allocator withholds the dropped block until these have done their queued work."""
     last: tuple[Any, Use] | None
     kept: Any
-    """For a graph, bytes to work on once the storage is gone."""
+    """For a graph or another library's array, bytes to work on once the storage is gone."""
 
     def record_stream(self, stream: int) -> None:
         if stream not in self.streams:
@@ -88,16 +88,26 @@ class Owner(weakref.ref):  # type: ignore[type-arg]
         storage = self.storage()
         if storage is None or not self.block.size:
             return np.zeros(self.block.size, np.uint8)
-        layout = {"data": (_address(storage), False), "shape": (self.block.size,), "typestr": "|u1"}
-        return np.asarray(SimpleNamespace(__array_interface__=layout))
+        return _bytes_at(_address(storage), self.block.size, self.kept)
+
+
+def _bytes_at(address: int, size: int, held: object) -> Array:
+    """An array on these bytes, which keeps `held` alive."""
+    layout = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__=layout, held=held))
+
+
+def _storage_on(array: Array) -> Any:
+    with plainly(), torch._C._DisableTorchDispatch():
+        return torch.from_numpy(array).untyped_storage()
 
 
 class TorchState:
     def __init__(self, gpu: Gpu, is_measured: bool = False) -> None:
-        self.gpu, self.log = gpu, gpu.log
+        self.gpu, self.log, gpu.lend = gpu, gpu.log, self._lend
         self.is_measured = is_measured
         """Whether this version of PyTorch is the one whose calls were recorded on a GPU."""
-        self.thread, self.lock = ThreadState(), threading.RLock()
+        self.thread, self.lock = ThreadState(), gpu.lock
         self.owners: dict[int, Owner] = {}
         self.pools = {memory: Pool(self.log, memory) for memory in (DEVICE, PINNED)}
         self.graph_pools: dict[int, Hashable] = {}
@@ -148,6 +158,32 @@ class TorchState:
         if memory is not DEVICE and size and self.log.snapshots:
             self.log.snapshots.found(block)
         return owner
+
+    def borrow(self, block: Block, lender: object) -> Any:
+        """A storage on a block that stays its lender's. So `record_stream` does nothing for it."""
+        self._lend(block)
+        values = block.bytes()
+        storage = _storage_on(_bytes_at(block.address, block.size, (values, lender)))
+        owner = Owner(storage, self._forget)
+        owner.key, owner.streams, owner.last, owner.kept = storage._cdata, (), None, None
+        owner.block, self.owners[owner.key] = block, owner
+        return storage
+
+    def _lend(self, block: Block) -> None:
+        """Lets a tensor's bytes outlive it, so that an array which is left on them does no harm.
+
+        Its storage can then no longer be resized.
+        """
+        owner = getattr(block.owner, "__self__", None)
+        storage: Any = owner() if isinstance(owner, Owner) and block.memory is DEVICE else None
+        if owner and hasattr(storage, "_swap_data_ptr_") and storage.resizable():
+            owner.kept = torch.UntypedStorage(0, device="cpu")
+            owner.kept._swap_data_ptr_(storage)
+            storage._swap_data_ptr_(_storage_on(_bytes_at(block.address, block.size, owner.kept)))
+
+    def _forget(self, owner: Owner) -> None:
+        if self.owners.get(owner.key) is owner:
+            del self.owners[owner.key]
 
     def _arena(self, stream: int, is_small: bool) -> tuple[int, bool, Hashable]:
         capture = self.gpu.captures.get(stream)
@@ -200,14 +236,14 @@ class TorchState:
     def drop(self, owner: Owner) -> None:
         log, block = self.log, owner.block
         with self.lock:
-            if self.owners.get(owner.key) is owner:
-                del self.owners[owner.key]
+            self._forget(owner)
             if not block.in_graph:
                 block.owner = None
             if log.finished or not block.size or (block.lease and block.lease.drop):
                 return
             if block.address:
                 log.release(block)
+            if block.memory is not DEVICE:
                 block.address = 0
             if block.lease:
                 self.pools[block.memory].drop(block, owner.arena, owner.streams)

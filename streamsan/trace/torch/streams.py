@@ -74,6 +74,12 @@ class Stream(_OfOneRun):
         self.stream_id, self.priority, self._outer = self._number, priority, list[int]()
 
     @property
+    def _number(self) -> int:
+        """An external stream may have been destroyed, or be another one in each thread."""
+        pointer = state.now.streams.get(number := super()._number)
+        return state.now.gpu.find("stream", pointer) if pointer else number
+
+    @property
     def cuda_stream(self) -> int:
         now, number = state.now, self._number
         if number not in now.streams:
@@ -143,12 +149,18 @@ class ExternalStream(Stream):
                 "ExternalStream(0) is a new stream in some versions of PyTorch, and the default "
                 "stream in others. Use torch.cuda.get_stream_from_external."
             )
-        number = state.now.gpu.find("stream", stream_ptr) if stream_ptr else None
-        super().__init__(device, stream_id=number, **options)
+        super().__init__(device, stream_id=_external(stream_ptr) if stream_ptr else None, **options)
+
+
+def _external(pointer: int) -> int:
+    """The number of a stream that another library may have made. It keeps its pointer."""
+    number: int = state.now.gpu.find("stream", pointer)
+    state.now.streams[number] = number and pointer
+    return number
 
 
 def get_stream_from_external(data_ptr: int, device: Any = None) -> Stream:
-    return Stream(device, stream_id=state.now.gpu.find("stream", data_ptr))
+    return Stream(device, stream_id=_external(data_ptr))
 
 
 def current_stream(device: Any = None) -> Stream:
@@ -185,7 +197,6 @@ class Event(_OfOneRun):
 
     device = None
     _real = torch.cuda.Event
-    _recorded_by: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -202,35 +213,24 @@ class Event(_OfOneRun):
         if interprocess:
             state.now.log.not_followed("What another process does with an event is not followed.")
         self._timed = bool(enable_timing)
-        with state.now.lock:
-            self._take(state.now.gpu.new_event())
+        self._take(state.now.gpu.new_event())
 
     def _traced(self) -> Handle | None:
         return self._log.events[self._own_number]
 
     def record(self, stream: Stream | None = None) -> None:
         self.device = CUDA
-        log, calls = state.now.log, len(state.now.log.calls)
         state.now.gpu.record(self._number, (stream or current_stream())._number)
-        if len(log.calls) > calls:
-            self._recorded_by = log.calls[-1].thread or 0, len(log.calls) - 1
-
-    def _is_recorded(self) -> bool:
-        if self._recorded_by and not state.now.log.is_ordered_after(*self._recorded_by):
-            state.now.log.not_followed(
-                "Another thread records this event, and nothing says that it has done so yet."
-            )
-        return bool(self.device)
 
     def wait(self, stream: Stream | None = None) -> None:
-        if self._is_recorded():
+        if self.device:
             state.now.gpu.wait_event((stream or current_stream())._number, self._number)
 
     def query(self) -> bool:
-        return not self._is_recorded() or state.now.gpu.event_done(self._number)
+        return not self.device or state.now.gpu.event_done(self._number)
 
     def synchronize(self) -> None:
-        if self._is_recorded():
+        if self.device:
             state.now.gpu.synchronize_event(self._number)
 
     def elapsed_time(self, end_event: Event) -> float:
@@ -293,8 +293,7 @@ class CUDAGraph(_OfOneRun):
             state.now.log.not_followed(
                 "A tensor that a graph uses is gone, so check_input_liveness may raise an error."
             )
-        with state.now.lock:
-            state.now.gpu.launch_graph(self._graph, state.now.thread.stream)
+        state.now.gpu.launch_graph(self._graph, state.now.thread.stream)
 
     def pool(self) -> Hashable:
         return self._pool
