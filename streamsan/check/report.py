@@ -135,6 +135,8 @@ class Report:
         if self._has_more:
             parts.append(f"Only the first {MAX_FINDINGS} findings are shown.")
         parts += _describe_gaps(self.gaps)
+        if kernel := self.program.made_up:
+            parts.append(made_up_note(kernel))
         if self.accepted:
             parts.append("\n".join(["Accepted by comments:", *map(_accepted, self.accepted)]))
         if self._waits:
@@ -192,6 +194,13 @@ class Report:
         if not finding.game.has_wrong_read:
             return heading
         return f"{heading}\n{textwrap.indent(wrapped(finding.example.text), '      ')}"
+
+
+def made_up_note(kernel: Site) -> str:
+    return wrapped(
+        f"The kernel at {where(kernel)} cannot be run without a GPU. Any values that were shown "
+        "from it are made up, and any tests of them were taken to pass."
+    )
 
 
 def _describe_gaps(gaps: list[Gap]) -> Iterator[str]:

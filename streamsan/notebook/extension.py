@@ -10,7 +10,7 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
-from streamsan.check.report import Report
+from streamsan.check.report import Report, made_up_note
 from streamsan.errors import BadType, LabError
 from streamsan.notebook.cells import Cells
 from streamsan.notebook.history import History
@@ -19,7 +19,7 @@ from streamsan.play.page import in_words
 from streamsan.play.text import as_html
 from streamsan.program.model import Gap, Program
 from streamsan.program.origin import Retrace
-from streamsan.trace import hooks, host, unfreed
+from streamsan.trace import hooks, host, unfreed, unknowns
 from streamsan.trace.current import DEFAULTS, only_trace
 from streamsan.trace.gaps import NotFollowed
 from streamsan.trace.limits import Limits, enforced, limits
@@ -126,6 +126,9 @@ class Extension(ExitStack):
         self._cell.calls = range(self._reported_calls, len(self._log.calls))
         self._reported_calls = self._cell.calls.stop
         program = self._program()
+        if made_up := self._log.made_up:
+            self._log.made_up = None  # So that each cell which looks at such values says so.
+            print(made_up_note(made_up))
         if not (self._cell.calls or program.gaps):
             return
         report = Report(self._history.program_of(self._cell, program), accepts_comments=True)
@@ -144,6 +147,7 @@ class Extension(ExitStack):
             program,
             gaps=tuple(gaps),
             cells=tuple(self._user.cells),
+            made_up=None,
             runs_once="is in a cell, which nobody but you may run",
             retrace=Retrace(_never_again, lambda _, wanted: self._journal.values(wanted), 0, {}),
         )
@@ -157,8 +161,8 @@ class Extension(ExitStack):
         self._log.finish()
         gone = []
         for name, value in list(variables.items()):
-            if hooks.is_stand_in(value):
-                variables[name] = on_host(value)
+            if hooks.is_stand_in(value) or unknowns.is_wrapped(value):
+                variables[name], _ = unknowns.looked_at(on_host, value)
                 if variables[name] is value and not name.startswith("_"):
                     gone.append(name)
         stand_ins = {name: variables[name] for name in gone}

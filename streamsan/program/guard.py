@@ -33,12 +33,13 @@ _ON_PATHS = {
     **dict.fromkeys(("os.mkdir", "os.symlink"), "makes"),
     "os.rename": "renames",
 }
+STARTS_A_PROCESS = "starts a process"
 _IN_WORDS = {
     "builtins": "reads its input",
     "ctypes": "calls a C library",
     "socket": "uses the network",
     "sqlite3": "opens a database",
-    "subprocess": "starts a process",
+    **dict.fromkeys(("subprocess", "os.fork", "os.forkpty", "os.system"), STARTS_A_PROCESS),
 }
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _DEVICES = (os.devnull, "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom", "/dev/random")
@@ -136,7 +137,8 @@ class Guard:
         if event == "sqlite3.connect" and args[0] == ":memory:":
             return None
         if event not in _ON_PATHS:
-            return Effect(_IN_WORDS.get(event.partition(".")[0], f"calls {event}"))
+            module_name = event.partition(".")[0]
+            return Effect(_IN_WORDS.get(event) or _IN_WORDS.get(module_name, f"calls {event}"))
         is_inside_rmtree = module == "shutil" and event in ("os.remove", "os.rmdir")
         if module == "tempfile" or isinstance(args[0], int) or (is_inside_rmtree and args[1] != -1):
             return None  # A descriptor was judged when it was opened, and so was the tree.

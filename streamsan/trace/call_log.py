@@ -139,7 +139,7 @@ class CallLog:
     def lose_values(self, kernel: Site) -> None:
         """A kernel's unknown values decide something, or get to where they are not followed."""
         self.not_followed(
-            f"What happens here depends on values from the kernel on line {kernel.line}, "
+            f"What happens here depends on values from the kernel on {kernel.place}, "
             "which cannot be run without a GPU."
         )
         self.on_lost_values()

@@ -8,7 +8,7 @@ from types import FrameType
 
 import psutil
 
-from streamsan.program.guard import Effect, Guard
+from streamsan.program.guard import STARTS_A_PROCESS, Effect, Guard
 from streamsan.program.packages import acts_unseen
 from streamsan.trace.backups import Backups
 from streamsan.trace.log import Log
@@ -143,12 +143,19 @@ class Outside:
     def _still_open(self) -> str:
         effects = self.guard.effects
         files = _open_files() if effects else ()
-        return next((e.does for e in effects if not e.path or e.path in files), "")
+        return next((e.does for e in effects if e.path in files or _may_go_on(e)), "")
 
     def _stop(self, what: _MadeUp, when: str) -> None:
         if self._open_at_stop is None:
             self._open_at_stop = _open_files()
         self._log.stop(f"The run was stopped {when}. {what.value}, and must not leave the process.")
+
+
+def _may_go_on(effect: Effect) -> bool:
+    """Whether an effect that is on no file may still carry values out."""
+    if effect.does == STARTS_A_PROCESS:
+        return bool(psutil.Process().children())
+    return not effect.path
 
 
 def _uses(module: str) -> str:

@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import islice
 from types import FrameType
 
+from streamsan.program.parts import cell_of
+
 _PRINTERS = {"print", "pprint", "debug", "info", "warning", "error", "warn"}
 _PURE = """abs array asarray decode dict enumerate float fmean format int isfinite items join len
     list max mean median min percentile round sort sorted std stdev str sum tuple values zip"""
@@ -14,9 +16,10 @@ _COLLECTS = ("append", "extend", "add")
 
 
 class Tree:
-    """A file's syntax, with each node's parent."""
+    """A file's syntax, with each node's parent. A cell's globals may be used by other cells."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_cell: bool = False) -> None:
+        self._is_cell = is_cell
         try:
             self.root = ast.parse(text)
         except (SyntaxError, ValueError):
@@ -92,7 +95,7 @@ class Tree:
                 return self._readers(target)
             case ast.For(target) | ast.comprehension(target):
                 return self._readers(target)
-            case ast.Return():
+            case ast.Return() if not self._is_cell:
                 *_, scope = self.around(parent)
                 name = getattr(scope, "name", "")
                 calls = [n for n in self.nodes if isinstance(n, ast.Call)]
@@ -106,6 +109,9 @@ class Tree:
     def _readers(self, target: ast.AST) -> list[ast.AST] | None:
         """Every use of the variables that are assigned to. An attribute can be read unseen."""
         if any(isinstance(part, ast.Attribute) for part in ast.walk(target)):
+            return None
+        *_, scope = self.around(target)
+        if self._is_cell and scope is self.root:
             return None
         while isinstance(target, ast.Subscript):
             target = target.value
@@ -121,7 +127,8 @@ def last_name(node: ast.AST | None) -> str:
 
 
 def tree_of(frame: FrameType) -> Tree:
-    return _tree("".join(linecache.getlines(frame.f_code.co_filename)))
+    file = frame.f_code.co_filename
+    return _tree("".join(linecache.getlines(file)), cell_of(file) is not None)
 
 
 _tree = lru_cache(maxsize=16)(Tree)

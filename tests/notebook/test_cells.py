@@ -120,6 +120,14 @@ def test_a_gap_is_told_once_and_a_stop_ends_only_its_cell(run):
     assert "another process" in run("!true") and run("!echo") == ""
 
 
+def test_a_cell_that_shows_a_kernels_values_says_that_they_are_made_up(run):
+    run("!echo a process that has ended")
+    run("cp.ElementwiseKernel('T a', 'T b', 'b = a / 2', 'halve')(x, x);")
+    assert run("x.get()") == "" and "are made up" in run.output.stdout
+    assert run("y = x + 1") == "" and run.output.stdout == ""
+    assert "depends on values from the kernel on line 1 of cell [4]" in run("if x[0]: y = 1")
+
+
 def test_an_error_shows_the_cells_lines_alone(run):
     assert run("x.reshape(3, 3)") == ""
     assert "ValueError" in run.output.stdout and "streamsan" not in run.output.stdout

@@ -53,6 +53,8 @@ def test_an_error_ends_the_run_unless_its_cell_is_tagged(save):
 def test_both_answers_of_a_poll_are_tried(save):
     polls = "if not side.done:\n    host[0]"
     assert check(save(SET_UP, DOWNLOAD, polls)).verdict == "race"
+    in_later_cell = "if done:\n    x.set(host, stream=side)\n    host[0] = 1"
+    assert check(save(SET_UP, DOWNLOAD, "done = side.done", in_later_cell)).verdict == "race"
 
 
 def test_a_notebook_that_was_saved_on_windows_or_exported_gives_the_same(save, tmp_path):

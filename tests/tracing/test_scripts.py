@@ -10,6 +10,13 @@ from streamsan.trace.run import trace_script
 
 SCRIPTS = Path(__file__).parent / "scripts"
 FAULTS = {
+    "both_dlpack_capsule_bad": "race",
+    "cupy_kernel_self_test_bad": "race",
+    "cupy_ndimage_bad": "race",
+    "cupy_ptds_threads_bad": "race",
+    "torch_data_parallel_bad": "race",
+    "torch_exec_config_bad": "race",
+    "torch_shm_register_bad": "race",
     "cupy_callback_result_bad": "incomplete",
     "cupy_fft_plan_cache_bad": "race",
     "cupy_fuse_graph_bad": "lifetime",
@@ -40,7 +47,7 @@ OTHER_LINES = {"cupy_fft_plan_cache_bad": {17}, "cupy_fuse_graph_bad": {20, 21}}
 
 @pytest.mark.parametrize("path", sorted(SCRIPTS.glob("*.py")), ids=lambda path: path.stem)
 def test_a_script_gets_its_verdict_and_its_lines(path, capsys):
-    for package in {"torch", "safetensors"} & set(path.stem.split("_")):
+    for package in {"torch", "safetensors"} & set(path.stem.replace("both", "torch").split("_")):
         pytest.importorskip(package)
     program, error, _ = trace_script(path, [])
     report = lablib.check(program)
@@ -50,7 +57,8 @@ def test_a_script_gets_its_verdict_and_its_lines(path, capsys):
     if path.stem == "torch_external_null_bad" and not versions.is_measured():
         assert [gap.reason[:17] for gap in program.gaps] == ["ExternalStream(0)"]
         return
-    assert (error, capsys.readouterr().out, report.verdict) == (None, "ok\n", expected)
+    last_line = capsys.readouterr().out.splitlines()[-1]
+    assert (error, last_line, report.verdict) == (None, "ok", expected)
     if expected == "incomplete":
         assert {gap.site.line for gap in program.gaps} <= marked
         return
