@@ -18,8 +18,8 @@ _LIBRARIES = [
     Path(folder).resolve()
     for folder in (*map(sysconfig.get_path, ("stdlib", "platstdlib")), site.getusersitepackages())
 ]
-_AUDITED = """cuda cupy cupy_backends cupyx einops lablib numpy scipy streamsan torch tqdm
-    typing_extensions pytest _pytest"""
+_AUDITED = """cuda cupy cupy_backends cupyx einops lablib numpy nvtx scipy streamsan torch
+    tqdm typing_extensions pytest _pytest"""
 """Whatever these do outside the process raises one of Python's audit events first."""
 _NOT_AUDITED = "atexit curses dbm multiprocessing scipy.io shelve tkinter turtle"
 """The parts of those packages and of Python's library that act unseen, or after the run."""

@@ -15,7 +15,7 @@ from streamsan.trace.log import Log
 from streamsan.trace.syntax import expression_at, last_name
 
 _MEASURES = (
-    *("elapsed", "clock", "benchmark", "time_call", "memory", "mem_", "meminfo"),
+    *("elapsed", "clock", "gpu_times", "time_call", "memory", "mem_", "meminfo"),
     *("_name", "properties", "attribute", "capability", "utiliz", "power", "temperature"),
 )
 """A function with one of these in its name gives the user's line a figure that a trace made up."""

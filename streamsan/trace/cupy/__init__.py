@@ -1,8 +1,6 @@
 """Stand-ins for CuPy and cuda-bindings: NumPy computes, and a `Log` is written."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -16,16 +14,20 @@ from streamsan.trace.cupy import (
     kernels,
     memory,
     names,
+    opaque,
     plans,
+    profiler,
     runtime,
+    scipy,
+    skipping,
     state,
     streams,
 )
 from streamsan.trace.cupy.arrays import ndarray
-from streamsan.trace.cupy.state import CupyState, Unfollowed, named
+from streamsan.trace.cupy.state import CupyState
 from streamsan.trace.log import Log
 
-ROOTS = ("cupy", "cupyx", "cupy_backends", "cuda")
+ROOTS = ("cupy", "cupyx", "cupy_backends", "cuda", "nvtx")
 """The packages that are replaced, with everything beneath them."""
 VERSION = "14.2.0"
 """The CuPy whose calls are written down."""
@@ -43,8 +45,12 @@ def modules(log: Log) -> dict[str, ModuleType]:
     def get_array_module(*args: Any) -> ModuleType:
         return made["cupy"] if any(isinstance(value, ndarray) for value in args) else np
 
+    def get_scipy_module(*args: Any) -> ModuleType:
+        return import_module("scipy") if get_array_module(*args) is np else made["cupyx.scipy"]
+
     cuda = _pick(streams, names.STREAMS) | _pick(memory, names.MEMORY)
     cuda |= {"is_available": lambda: True, "get_device_id": lambda: 0}
+    cuda["MemoryHook"] = profiler.MemoryHook
     cupy_runtime = runtime.for_cupy(now)
     contents: dict[str, dict[str, Any]] = {
         "cupy": {
@@ -56,12 +62,13 @@ def modules(log: Log) -> dict[str, ModuleType]:
             "get_array_module": get_array_module,
             "get_default_memory_pool": lambda: now.pool,
             "get_default_pinned_memory_pool": lambda: now.pinned_pool,
-            "clear_memo": _nothing,
+            "clear_memo": profiler.nothing,
             "show_config": lambda **options: print(f"A stand-in for CuPy {VERSION}, with no GPU"),
             "memoize": lambda for_each_device=False: cache,
         },
         "cupy.linalg": functions.LINALG,
         "cupy.fft": functions.FFT,
+        "cupy.fft.config": plans.CONFIG,
         "cupy.random": functions.RANDOM,
         "cupy.testing": {name: functions.assertion(name) for name in names.ASSERTIONS.split()},
         "cupy.typing": {"NDArray": ndarray, "ArrayLike": Any, "DTypeLike": Any},
@@ -74,13 +81,11 @@ def modules(log: Log) -> dict[str, ModuleType]:
         **{f"cupy.cuda.{name}": cuda for name in ("stream", "graph", "device", "pinned_memory")},
         "cupy.cuda.memory": cuda | _pick(memory, "OutOfMemoryError"),
         "cupy.cuda.runtime": cupy_runtime,
-        "cupy.cuda.nvtx": dict.fromkeys(("RangePush", "RangePop", "Mark"), _nothing),
-        "cupy.cuda.profiler": dict.fromkeys(("start", "stop"), _nothing),
         "cupyx": functions.CUPYX,
-        "cupyx.profiler": {"time_range": _range, "profile": _range, "benchmark": _benchmark},
-        "cupyx.scipy": {},
-        "cupyx.scipy.fft": {"get_fft_plan": plans.get_fft_plan},
-        "cupyx.scipy.fftpack": {"get_fft_plan": plans.get_fft_plan},
+        **profiler.MODULES,
+        **opaque.MODULES,
+        "cupyx.scipy": {"get_array_module": get_scipy_module},
+        **scipy.MODULES,
         "cupy_backends": {},
         "cupy_backends.cuda": {},
         "cupy_backends.cuda.api": {},
@@ -109,61 +114,16 @@ def missing(log: Log, name: str) -> ModuleType:
 
 
 def _module(name: str, content: dict[str, Any]) -> ModuleType:
-    def unfollowed(attribute: str) -> Unfollowed:
+    def look_up(attribute: str) -> Any:
         if attribute.startswith("__") or not names.exists(name, attribute):
             raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
-        return Unfollowed(f"{name}.{attribute}")
+        find = scipy.find if name in scipy.MODULES else skipping.unfollowed
+        return find(f"{name}.{attribute}")
 
     module = ModuleType(name)
-    vars(module).update(content, __getattr__=unfollowed)
+    vars(module).update(content, __getattr__=look_up)
     return module
 
 
 def _pick(module: ModuleType, listed: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in listed.split()}
-
-
-def _nothing(*args: Any, **kwargs: Any) -> None:
-    """For calls that order nothing, such as marks for a profiler."""
-
-
-@contextmanager
-def _range(*args: Any, sync: bool = False, **kwargs: Any) -> Iterator[None]:
-    if sync:
-        state.now.synchronize()
-    yield
-    if sync:
-        state.now.synchronize()
-
-
-class _Times:
-    def __init__(self, name: str, count: int) -> None:
-        self.name = name
-        self.cpu_times, self.gpu_times = np.full(count, np.nan), np.full((1, count), np.nan)
-
-    def to_str(self, show_gpu: bool = False) -> str:
-        return f"{self.name}: a trace measures no time"
-
-    __repr__ = to_str
-
-
-def _benchmark(
-    func: Callable[..., Any],
-    args: Any = (),
-    kwargs: Any = None,
-    n_repeat: int = 10_000,
-    *,
-    name: str | None = None,
-    n_warmup: int = 10,
-    **options: Any,
-) -> _Times:
-    """Two rounds of each kind show the order. Nothing waits between the rounds that warm up."""
-    for rounds in (min(n_warmup, 2), *[1] * min(n_repeat, 2)):
-        for _ in range(rounds):
-            func(*args, **kwargs or {})
-        streams.get_current_stream().record().synchronize()
-    state.now.clock()
-    return _Times(name or getattr(func, "__name__", "function"), n_repeat)
-
-
-named("cupyx.profiler.benchmark", _benchmark)

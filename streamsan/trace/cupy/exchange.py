@@ -55,7 +55,9 @@ class Exchanged(Traced):
 
         The CPU waits for the stream that the interface names. PyTorch's names none.
         """
-        if isinstance(value, cls) or not hasattr(value, "__cuda_array_interface__"):
+        if isinstance(value, cls | state.Unfollowed) or not hasattr(
+            value, "__cuda_array_interface__"
+        ):
             return value
         gpu, interface = state.now, value.__cuda_array_interface__
         waits = int(os.environ.get("CUPY_CUDA_ARRAY_INTERFACE_SYNC", "1"))

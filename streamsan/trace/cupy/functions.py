@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamsan.program.calls import Memory
-from streamsan.trace.cupy import arrays, memory, names, plans, state
+from streamsan.trace.cupy import arrays, memory, names, plans, skipping, state
 from streamsan.trace.cupy.arrays import Kept, asarray, compute, copy_on_device, elementwise, ndarray
 from streamsan.trace.cupy.memory import alloc_pinned_memory
 from streamsan.trace.cupy.state import named
@@ -30,6 +30,8 @@ def kernel(name: str, function: Function, kept: Kept | None = None) -> Function:
     computed = function if short in names.KEEP_ORDER else partial(_in_c_order, function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if (skipped := skipping.first_result(args, kwargs)) is not None:
+            return skipped(*args, **kwargs)
         place = _place_of_out(function)
         if len(args) > place:
             keywords = list(inspect.signature(function).parameters)[place:]
@@ -48,7 +50,10 @@ def kernel(name: str, function: Function, kept: Kept | None = None) -> Function:
         first_call = len(state.now.log.calls)
         targets, options = [] if out is None else [out], defaults | kwargs
         keeps = (lambda count: plans.work_areas(short, args, kwargs)) if has_plans else kept
-        result = compute(computed, args, options, targets, waits, is_plain=is_plain, kept=keeps)
+        opaque = has_plans and plans.has_callbacks()
+        result = compute(
+            computed, args, options, targets, waits, is_plain=is_plain, kept=keeps, opaque=opaque
+        )
         if short in ("ravel", "reshape") and args and isinstance(args[0], ndarray):
             state.now.log.note_reshaped(args[0]._use.block, first_call)
         if short in names.WAITING_LAST:
@@ -107,7 +112,13 @@ class ufunc:
     def __init__(self, function: np.ufunc) -> None:
         self._function, self.nin, self.nout = function, function.nin, function.nout
         self.name = self.__name__ = function.__name__
-        self._call = named(f"cupy.{self.name}", lambda *a, **k: elementwise(function, *a, **k))
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (skipped := skipping.first_result(args, kwargs)) is not None:
+                return skipped(*args, **kwargs)
+            return elementwise(function, *args, **kwargs)
+
+        self._call = named(f"cupy.{self.name}", call)
         for method in ("reduce", "accumulate", "reduceat", "outer"):
             setattr(self, method, kernel(f"cupy.{self.name}.{method}", getattr(function, method)))
 
@@ -149,7 +160,7 @@ def _uploaded(name: str, function: Function) -> Function:
 
 
 def asnumpy(a: Any, stream: Any = None, order: Any = "C", out: Any = None, **blocking: bool) -> Any:
-    if isinstance(a := ndarray._shared(a), ndarray):
+    if isinstance(a := ndarray._shared(a), ndarray | skipping.Result):
         return a.get(stream, order, out, **blocking)
     host = np.asarray(a, order=order)
     if out is not None or not (isinstance(a, np.ndarray) and np.may_share_memory(host, a)):

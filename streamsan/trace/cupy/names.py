@@ -113,6 +113,17 @@ _FROM_A_SEED = """
 """
 FROM_A_SEED = frozenset(_FROM_A_SEED.split())
 """These distributions use no state on the GPU."""
+_WITHOUT_FFT = """
+    convolve2d correlate2d detrend fftfreq fftshift filtfilt hamming hann ifftshift lfilter
+    lfilter_zi medfilt medfilt2d order_filter rfftfreq sepfir2d sosfilt sosfilt_zi sosfiltfilt
+    upfirdn
+"""
+WITHOUT_FFT = frozenset(_WITHOUT_FFT.split())
+"""The functions of `cupyx.scipy`'s `fft` and `signal` that use no plan. Any other may."""
+MEASUREMENTS = frozenset(
+    {"maximum", "mean", "median", "minimum", "standard_deviation", "sum", "sum_labels", "variance"}
+)
+"""The functions of `cupyx.scipy.ndimage` that leave a single number on the GPU."""
 KEEP_ORDER = ("astype", "copy", "dot", "matmul")
 BY_CUBLAS = ("einsum", "inner", "tensordot")
 WAITING_LAST = ("nanmax", "nanmin", "unravel_index")
