@@ -75,7 +75,7 @@ class Sites:
                 elif str(module).startswith((*TRACER, "torch.")):
                     ours[module] = kind
                 elif not (key or called.inside) and _is_installed(str(module)):
-                    called.inside = _site_at(code.co_filename, frame.f_lineno)
+                    called.inside = _site_at(code.co_filename, _line_of(frame))
             if kind and not key:
                 inner = frame
             frame = frame.f_back
@@ -96,7 +96,7 @@ class Sites:
     def _describe(self, entry: CodeType | None) -> tuple[Site, str, list[CodeType]]:
         """The code objects are kept, so that no others can get their ids."""
         frames = self.frames()
-        places = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames] or [("", 0)]
+        places = [(frame.f_code.co_filename, _line_of(frame)) for frame in frames] or [("", 0)]
         site, *callers = (_site_at(*place) for place in places)
         callers = [caller for caller in callers if not caller.text.startswith("get_ipython().")]
         api = entry.co_qualname if entry else ""
@@ -121,13 +121,21 @@ class Sites:
     def variables(self, every: bool = False) -> Iterator[tuple[str, Any]]:
         """What the current lines mention, with its items and attributes. Callers come first."""
         for frame in reversed(self.frames()):
-            file, line, local = frame.f_code.co_filename, frame.f_lineno, locals_of(frame)
+            file, line, local = frame.f_code.co_filename, _line_of(frame), locals_of(frame)
             text = "".join(linecache.getline(file, line + i) for i in range(_LINES_OF_A_STATEMENT))
             scope = {**frame.f_globals, **local} if every else local
             words = scope if every else re.findall(r"(?<![.\w])[^\W\d]\w*", text)
             found = {word: scope.get(word, frame.f_globals.get(word)) for word in words}
             del local, scope
             yield from expressions(found)
+
+
+def _line_of(frame: FrameType) -> int:
+    """An instruction that only drops a value may have no line, and gets the last one before it."""
+    if frame.f_lineno:
+        return frame.f_lineno
+    earlier = [line for start, _, line in frame.f_code.co_lines() if line and start < frame.f_lasti]
+    return earlier[-1] if earlier else frame.f_code.co_firstlineno
 
 
 def _site_at(file: str, line: int) -> Site:

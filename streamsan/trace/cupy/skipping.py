@@ -89,6 +89,13 @@ class Result(Unfollowed):
                 log.on_lost_values()
         return self
 
+    def get(self, stream: Any = None, *args: Any, blocking: bool = True, **kwargs: Any) -> Any:
+        """Whatever the result holds, to download it is to wait."""
+        self(stream, *args, **kwargs)
+        if blocking:
+            state.now.synchronize(number_of())
+        return self
+
     def __iter__(self) -> Iterator["Result"]:  # type: ignore[override]
         """Only `a, b = result` says how many items there are."""
         frame = sys._getframe(1)
@@ -98,7 +105,7 @@ class Result(Unfollowed):
         return iter([self] * count)
 
     def __float__(self) -> float:  # type: ignore[override]
-        self()
+        self.get()
         state.now.log.on_unknown_values()
         state.now.log.on_lost_values()
         return float("nan")
