@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable
+from operator import add
 from typing import NamedTuple
 
 from streamsan.program.model import Program
+
+_MEMBER = re.compile(r"<([\w.]+)>([\w.]*)")
 
 
 class Dialect(NamedTuple):
@@ -21,6 +24,7 @@ class Dialect(NamedTuple):
     record: str = "{event}.record({stream})"
     wait_event: str = "{stream}.wait_event({event})"
     wait_stream: str = ""
+    recorded_event: str = ""
     current_stream: str = ""
     per_thread_stream: str = ""
     foreign_stream: str = ""
@@ -34,9 +38,9 @@ class Dialect(NamedTuple):
     pinned_copy: str = ""
     copy_into: str = ""
 
-    def spell(self, what: str, module: Callable[[str], str] = str, **names: str) -> str:
-        """Fill in the template `what`. `module` gives the user's name for a module."""
-        template = re.sub(r"<([\w.]+)>", lambda found: module(found[1]), getattr(self, what))
+    def spell(self, what: str, name: Callable[[str, str], str] = add, **names: str) -> str:
+        """Fill in the template `what`. `name` writes a module's member as the user would."""
+        template = _MEMBER.sub(lambda found: name(found[1], found[2]), getattr(self, what))
         return template.format(**names)
 
 
@@ -45,11 +49,14 @@ CUPY = Dialect(
     wait_for_device="<cupy>.cuda.Device().synchronize()",
     new_event="<cupy>.cuda.Event()",
     wait_stream="{stream}.wait_event({other}.record())",
+    recorded_event="{stream}.record()",
     current_stream="<cupy>.cuda.get_current_stream()",
     per_thread_stream="<cupy>.cuda.Stream.ptds",
     foreign_stream="<cupy>.cuda.Stream.from_external({stream})",
     new_pool="<cupy>.cuda.MemoryPool()",
     using_pool="<cupy>.cuda.using_allocator({pool}.malloc)",
+    new_pinned="<cupyx>.empty_like_pinned({array})",
+    copy_into="{array}[...] = {value}",
 )
 CUPY_RUNTIME = Dialect(
     default_stream="0",
@@ -78,6 +85,7 @@ TORCH = Dialect(
     wait_for_device="<torch.cuda>.synchronize()",
     new_event="<torch.cuda>.Event()",
     wait_stream="{stream}.wait_stream({other})",
+    recorded_event="{stream}.record_event()",
     current_stream="<torch.cuda>.current_stream()",
     using_stream="<torch.cuda>.stream({stream})",
     record_stream="{array}.record_stream({stream})",

@@ -112,10 +112,12 @@ REPAIRS = {
             cuda.memcpy_async(d, hs[i % 2], stream=qs[0])
         ->
         hs = [h, cuda.host_alloc(64)]
+        done = cuda.event()
         for i in range(6):
-            cuda.stream_synchronize(qs[0])
             cuda.host_write(hs[i % 2])
+            cuda.event_synchronize(done)
             cuda.memcpy_async(d, hs[i % 2], stream=qs[0])
+            cuda.event_record(done, stream=qs[0])
     """,
     "a stream with no name": """
         cuda.launch(writes=[h], stream=cuda.stream())
@@ -687,12 +689,16 @@ def test_traced_code_gets_the_same_fixes_and_keeps_its_result(name, monkeypatch)
     assert (lablib.check(fixed).verdict, fixed.value) == ("safe", [0, 1, 2, 3])
 
 
-def test_a_second_buffer_is_never_offered_untried(monkeypatch):
+def test_a_second_buffer_is_offered_untried_only_if_no_view_keeps_the_first(monkeypatch):
     monkeypatch.setattr(traced_fixer, "SECONDS", 0)
     text = "def main():" + indent(dedent(TRACED_REPAIRS["CuPy, a second buffer"][1]), "    ")
-    fix = lablib.check(lablib.trace(run_cell(text)["main"])).findings[0].fix
-    assert not fix.checked
-    assert [edit.lines for edit in fix.edits] == [("        stream.synchronize()",)]
+    viewed = text.replace("    rows =", "    view = staging[:]\n    rows =")
+    plain, with_view = (
+        lablib.check(lablib.trace(run_cell(each)["main"])).findings[0].fix
+        for each in (text, viewed.replace("set(staging", "set(view"))
+    )
+    assert not plain.checked and plain.text.startswith("Use a second buffer")
+    assert [edit.lines for edit in with_view.edits] == [("        stream.synchronize()",)]
 
 
 def test_a_line_that_races_in_many_streams_is_fixed_without_a_look_at_every_pair(monkeypatch):

@@ -26,7 +26,6 @@ ADVICE = {
     # The exercise is to add a download, and a fix adds no work.
     "00": {("error", "cuda.host_read(result)")},
     # This read is the marker's, after the return, and no line of the starter makes it.
-    "08": {("unpromised", "return results")},
     "10": {("race", "return results")},
 }
 WITHOUT_FINDINGS = {"01"}

@@ -3,6 +3,7 @@
 import pickle
 import re
 import runpy
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -79,11 +80,17 @@ def paste(printed, path):
         file.write_text("\n".join(lines))
 
 
-def follow(path):
-    """Pastes the first finding's fix until none is left, and gives what was printed."""
+def follow(path, is_the_same_untried=True):
+    """Pastes the first finding's fix until none is left, and gives what was printed.
+
+    By default, code that may not be run again must get the same fixes.
+    """
     printed = []
     while (report := check_script(path)).findings:
         printed.append(str(report.findings[0]))
+        if is_the_same_untried:
+            untried = lablib.check(replace(report.program, runs_once="is a cell")).findings[0]
+            assert untried.unchecked_fix.edits == report.findings[0].fix.edits
         paste(printed[-1], path)
         assert len(printed) < 40
     assert report.verdict == "safe", report
@@ -144,7 +151,7 @@ def test_pasted_fixes_make_random_programs_safe(tmp_path):
     pasted = 0
     for seed in range(1, 20, 2):
         (path := tmp_path / f"seed{seed}.py").write_text(random_cupy(seed).source + "program()\n")
-        pasted += len(follow(path))
+        pasted += len(follow(path, is_the_same_untried=False))
     assert pasted > 10
 
 

@@ -20,6 +20,12 @@ class Change:
         self.drafts: dict[File, Draft] = {}
         self.moves_data = False
         """Whether it gives a name another buffer, so that every read's data must be compared."""
+        self.needs_trial = False
+        """Whether the text and the calls leave a doubt that it works, which only a run can end."""
+
+    def doubt_unless(self, is_sure: object) -> None:
+        if not is_sure:
+            self.needs_trial = True
 
     def draft(self, file: File) -> Draft:
         if file not in self.drafts:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 
-from streamsan.check.fixes import rewrites, waits
+from streamsan.check.fixes import copies, events, rewrites, waits
 from streamsan.check.fixes.change import Change, NoEdit, distinct
 from streamsan.check.fixes.pair import Pair, Writer
 from streamsan.check.fixes.record_stream import record_streams
@@ -16,45 +16,58 @@ _MOST_PAIRS, _MOST_LINES = 64, 16
 _RECORDS_TRIED, _NARROW_TRIED = 2, 6
 
 _NARROW: list[Writer] = [
-    partial(rewrites.pass_blocking, only_if_futile=True),
-    rewrites.same_stream,
-    waits.record_after_work,
-    waits.existing_event,
+    partial(copies.make_blocking, only_if_futile=True),
+    partial(rewrites.same_stream, in_traced_code=False),
+    events.record_after_work,
+    events.existing_event,
     rewrites.second_buffer,
     waits.every_stream,
-    waits.new_event_if_busy,
+    waits.narrowest,
     waits.before_call,
     waits.above_block,
     waits.before_innermost_call,
-    waits.new_event,
-    rewrites.pass_blocking,
+    events.new_event,
+    waits.below_block,
+    copies.make_blocking,
+    rewrites.same_stream,
 ]
 """For the `cuda` object, CuPy and CUDA's runtime. These keep as much overlap as they can."""
 _NARROW_IN_TORCH: list[Writer] = [
-    waits.record_after_work,
-    waits.existing_event,
+    events.record_after_work,
+    events.existing_event,
     rewrites.new_buffer,
-    partial(rewrites.drop_non_blocking, only_if_futile=True),
     rewrites.upload_a_copy,
+    partial(copies.make_blocking, only_if_futile=True),
     rewrites.same_stream_in_thread,
-    waits.previous_round,
+    events.previous_round,
     waits.every_stream,
-    waits.new_event_for_cpu,
-    waits.where_taken,
+    partial(waits.narrowest, otherwise=waits.where_taken),
+    partial(waits.narrowest, otherwise=waits.above_block),
     waits.above_block,
     waits.before_call,
     partial(waits.above_block, otherwise=waits.below_block),
-    partial(waits.new_event, is_global=True),
+    events.new_event,
     waits.before_innermost_call,
-    rewrites.drop_non_blocking,
+    copies.make_blocking,
 ]
-_WIDE: list[Writer] = [waits.after_call, waits.whole_device, waits.within_statement]
+_WIDE: list[Writer] = [
+    waits.after_call,
+    waits.whole_device,
+    waits.split_statement,
+    waits.within_statement,
+]
 """These give up the overlap, and can be written almost anywhere."""
 
 
-def conflict_changes(code: UserCode, ordering: Ordering, conflict: Conflict) -> Iterator[Change]:
-    """Each change is for all the conflicts between the two lines, in both directions."""
+def conflict_changes(
+    code: UserCode, ordering: Ordering, conflict: Conflict, may_try: bool
+) -> Iterator[Change]:
+    """Each change is for all the conflicts between the two lines, in both directions.
+
+    A trial costs a run, so with `may_try` only the first few of each kind are given.
+    """
     pairs = _pairs(code, ordering, conflict)
+    most_records, most_narrow = (_RECORDS_TRIED, _NARROW_TRIED) if may_try else (None, None)
 
     def changes(writers: Iterable[Writer], recorder: Writer | None = None) -> Iterator[Change]:
         return distinct(partial(_write, pairs, writer, recorder) for writer in writers)
@@ -64,8 +77,8 @@ def conflict_changes(code: UserCode, ordering: Ordering, conflict: Conflict) -> 
         narrow = []
     if any(pair.needs_record_stream for pair in pairs):
         for recorder in (record_streams, partial(record_streams, at_other_end=True)):
-            yield from islice(changes(narrow or _WIDE, recorder), _RECORDS_TRIED)
-    yield from islice(changes(narrow), _NARROW_TRIED)
+            yield from islice(changes(narrow or _WIDE, recorder), most_records)
+    yield from islice(changes(narrow), most_narrow)
     yield from changes(_WIDE)
 
 

@@ -127,11 +127,11 @@ class Draft:
         if self._must_split(row):
             yield self._split(row)
             return
-        first, last = row[0].lineno, end(row[-1])[0]
-        indent = self._indent(row[0])
+        last, indent = end(row[-1])[0], self._indent(row[0])
         before, after = self._added(self._before, row[0]), self._added(self._after, row[-1])
         if before:
-            yield _Piece(first, first - 1, len(indent), before)
+            top = min(node.lineno for node in (row[0], *getattr(row[0], "decorator_list", ())))
+            yield _Piece(top, top - 1, len(indent), before)
         if any(statement in self._replaced for statement in row):
             yield self._rewritten(row)
         if after:

@@ -5,6 +5,7 @@ import ast
 from streamsan.check.dialects import CUPY, dialect_of
 from streamsan.check.fixes.change import Change, NoEdit
 from streamsan.check.fixes.source_line import SourceLine
+from streamsan.check.fixes.syntax import is_pure
 from streamsan.check.fixes.user_code import UserCode, spell, wrap
 from streamsan.program.elements import array_name
 from streamsan.program.model import Program
@@ -32,31 +33,53 @@ def copy_into(code: UserCode, allocation: int) -> Change:
     return change
 
 
-def keep(code: UserCode, allocation: int) -> Change:
-    """Give the array a second name, just before it is dropped."""
+def keep(code: UserCode, allocation: int, user: int) -> Change:
+    """Give the array a second name, just before it is dropped. The call `user` needs it later."""
     name, line = code.program.allocations[allocation].name, _line_dropping(code, allocation)
     if not line.sees(name):
         raise NoEdit
     change = Change(_keeping(code.program, allocation))
+    outlives_its_use = any(line.shares_names(each) for each in code.line_of(user).stack)
+    change.doubt_unless(outlives_its_use and not line.may_repeat)
     draft = change.draft(line.file)
     draft.before(line.statement, f"{line.file.unused_name('kept')} = {name}")
     return change
 
 
-def keep_all(code: UserCode, allocation: int, is_global: bool = False) -> Change:
-    """Collect in a list every array that the allocating line makes."""
-    block = code.program.allocations[allocation]
+def keep_where_made(code: UserCode, allocation: int, user: int) -> Change:
+    """Give the array to its graph, to its method's object, or else to a global variable."""
+    program = code.program
+    block = program.allocations[allocation]
     line = code.line_at(block.site)
-    if not line.targets:
+    if block.name not in line.targets:
         raise NoEdit
-    change = Change(_keeping(code.program, allocation))
-    draft = change.draft(line.file)
-    kept = line.file.unused_name("kept")
-    draft.before(line.outermost(line.scopes[-1 if is_global else 0]), f"{kept} = []")
-    targets = [block.name] if block.name in line.targets else line.targets
-    for target in targets:
-        draft.after(line.statement, f"{kept}.append({target})")
+    change = Change(_keeping(program, allocation))
+    draft, kept = change.draft(line.file), line.file.unused_name("kept")
+    capture = _capture_of(code, user)
+    if capture and capture[0].shares_function(line):
+        place, graph = capture
+        draft.after(place.statement, f"{graph}.{kept} = {block.name}")
+        return change
+    is_in_method = line.owner is not None and line.sees("self")
+    made = [each for each in program.allocations if each.site and line.leads_to(each.site)]
+    if line.loops or (not is_in_method and sum(each.name == block.name for each in made) > 1):
+        raise NoEdit  # The next array would take this one's place.
+    if len(line.scopes) > 1 and not is_in_method:
+        draft.after(line.statement, f"global {kept}")
+    draft.after(line.statement, f"{'self.' if is_in_method else ''}{kept} = {block.name}")
     return change
+
+
+def _capture_of(code: UserCode, user: int) -> tuple[SourceLine, str] | None:
+    """The `with torch.cuda.graph(graph)` that captured a call, and the code for its graph."""
+    if site := code.program.calls[user].captured:
+        for line in code.line_at(site).stack:
+            for block in line.ancestors:
+                match block:
+                    case ast.With([ast.withitem(ast.Call(func, [graph, *_]))]):
+                        if ast.unparse(func).endswith("graph") and is_pure(graph):
+                            return line.at(block), ast.unparse(graph)
+    return None
 
 
 def own_pool(code: UserCode, allocation: int) -> Change:
@@ -65,6 +88,8 @@ def own_pool(code: UserCode, allocation: int) -> Change:
     if code.program.uses_torch or hasattr(line.statements[0], "body"):
         raise NoEdit
     change = Change("Give this line a pool of its own, so that nothing else gets its blocks.")
+    is_captured = any(c.captured and line.leads_to(c.captured) for c in code.program.calls)
+    change.doubt_unless(is_captured or not line.may_repeat)
     draft, top = change.draft(line.file), line.outermost(line.scopes[-1])
     pool = line.file.unused_name("own_pool")
     new_pool = spell(change, SourceLine(line.file, top.lineno), CUPY, "new_pool")

@@ -22,11 +22,11 @@ def fault_changes(code: UserCode, fault: Fault, advice: str) -> Iterator[Change]
 def _attempts(code: UserCode, fault: Fault, advice: str) -> Iterator[Attempt]:
     access, earlier = fault.access, fault.earlier
     if fault.situation == "pool reuse":
-        dropped = min(each.buffer.allocation for each in fault.accesses)
+        use = min(fault.accesses, key=lambda each: each.buffer.allocation)
+        dropped = use.buffer.allocation
         yield partial(dropped_blocks.copy_into, code, dropped)
-        yield partial(dropped_blocks.keep, code, dropped)
-        yield partial(dropped_blocks.keep_all, code, dropped)
-        yield partial(dropped_blocks.keep_all, code, dropped, is_global=True)
+        yield partial(dropped_blocks.keep, code, dropped, use.call)
+        yield partial(dropped_blocks.keep_where_made, code, dropped, use.call)
         yield partial(dropped_blocks.own_pool, code, dropped)
     elif fault.situation == "copy arguments":
         yield partial(_default_kind, code, access.call, advice)

@@ -64,11 +64,16 @@ class Fixer:
         return self._new_fix(item)
 
     def unchecked_fix(self, item: Fault | Conflict) -> Fix | None:
-        """The best change that can be offered untried. One that moves data might lose some."""
-        for change in self._changes(item):
-            if not change.moves_data:
-                return Fix(self._printed(change), None, change.edits)
-        return None
+        """The best change that the text and the calls alone show to be right.
+
+        In a notebook, one within the cell that was running comes first: it alone is run again.
+        """
+        site = self._original.sites(item)[-1]
+        running = [s.file for s in (site, *site.callers) if s.file in self._program.cells][-1:]
+        changes = [c for c in self._changes(item, may_try=False) if not c.needs_trial]
+        within = [c for c in changes if all(edit.file in running for edit in c.edits)]
+        best = next(iter(within or changes), None)
+        return Fix(self._printed(best), None, best.edits) if best else None
 
     def advice(self, item: Fault | Conflict) -> str:
         if isinstance(item, Fault):
@@ -119,10 +124,10 @@ class Fixer:
                 return fix
         return None
 
-    def _changes(self, item: Fault | Conflict) -> Iterator[Change]:
+    def _changes(self, item: Fault | Conflict, may_try: bool = True) -> Iterator[Change]:
         if isinstance(item, Fault):
             return fault_changes(self._code, item, self.advice(item))
-        return conflict_changes(self._code, self._original.ordering, item)
+        return conflict_changes(self._code, self._original.ordering, item, may_try)
 
     def _run(self, edited: Mapping[str, Edited]) -> Program | None:
         """The program that the edited files give, or None if they give none."""
@@ -138,7 +143,7 @@ class Fixer:
 
     @cached_property
     def _code(self) -> UserCode:
-        return UserCode(self._program, self._program.text)
+        return UserCode(self._program)
 
     @cached_property
     def _rebuilder(self) -> Rebuilder:

@@ -2,14 +2,14 @@
 
 import ast
 
+from streamsan.check.clocks import is_ordered_after
 from streamsan.check.fixes.change import Change, NoEdit
 from streamsan.check.fixes.pair import Pair
 from streamsan.check.fixes.source_line import SourceLine
 from streamsan.check.fixes.user_code import UserCode, add_after, result_name, returned, spell
-from streamsan.check.model import Access
 from streamsan.program.elements import array_name
 from streamsan.program.listing import stream_name
-from streamsan.program.model import Allocation, Program
+from streamsan.program.model import Allocation
 
 _MOST_TENSORS = 16
 
@@ -22,7 +22,7 @@ def record_streams(change: Change, pair: Pair, at_other_end: bool = False) -> st
     """
     code, program, use = pair.code, pair.program, pair.conflict.first
     blamed = program.allocations[use.buffer.allocation]
-    for tensor, index in _endangered(program, use):
+    for tensor, index in _endangered(pair):
         try:
             is_made_in_block = any(line.stream_block for line in code.line_at(tensor.site).stack)
             if is_made_in_block != at_other_end:
@@ -38,29 +38,32 @@ def record_streams(change: Change, pair: Pair, at_other_end: bool = False) -> st
     )
 
 
-def _endangered(program: Program, use: Access) -> list[tuple[Allocation, int]]:
-    """The tensors that the stream of `use` works on, and that go back to the same stream as its.
+def _endangered(pair: Pair) -> list[tuple[Allocation, int]]:
+    """The first call's tensor, and the others that its stream uses and may lose in the same way.
 
     Each comes with the index of a call that uses it. Those of one line and size count as one.
     """
-    stream, blamed = program.calls[use.call].stream, program.allocations[use.buffer.allocation]
-    found = {(blamed.site, blamed.size): (blamed, use.call)}
-    for index, call in enumerate(program.calls):
-        if call.stream != stream or not call.row.queued:
+    program, stream = pair.program, pair.earlier.stream
+    blamed = program.allocations[pair.conflict.first.buffer.allocation]
+    found = {(blamed.site, blamed.size): (blamed, pair.first)}
+    for index, call in enumerate(program.calls[: pair.second]):
+        is_pending = not is_ordered_after(pair.ordering.started[pair.second], stream, index)
+        if call.stream != stream or not call.row.queued or not is_pending:
             continue
         for buffer in call.buffers:
             tensor = program.allocations[buffer.allocation]
-            if _home(program, tensor) == _home(program, blamed) and len(found) < _MOST_TENSORS:
+            if _is_unguarded(pair, tensor, blamed) and len(found) < _MOST_TENSORS:
                 found.setdefault((tensor.site, tensor.size), (tensor, index))
     return list(found.values())
 
 
-def _home(program: Program, tensor: Allocation) -> int | None:
-    """The stream that gets a tensor's block back, if anything is allocated after that."""
+def _is_unguarded(pair: Pair, tensor: Allocation, blamed: Allocation) -> bool:
+    """Whether a block goes back where the blamed one does, is reused, and has no record_stream."""
     lease = tensor.lease
-    if lease and lease.drop and lease.drop.next_allocation < len(program.allocations):
-        return lease.stream
-    return None
+    if not (lease and lease.drop and blamed.lease and lease.stream == blamed.lease.stream):
+        return False
+    is_recorded = any(stream == pair.earlier.stream for stream, _ in lease.drop.awaited)
+    return not is_recorded and lease.drop.next_allocation < len(pair.program.allocations)
 
 
 def _record_where_made(change: Change, code: UserCode, tensor: Allocation, use: int) -> None:
@@ -71,7 +74,9 @@ def _record_where_made(change: Change, code: UserCode, tensor: Allocation, use: 
     def record(array: str) -> str:
         return spell(change, line, code.dialect(use), "record_stream", array=array, stream=stream)
 
-    for target in line.targets or [result_name(line)]:
+    targets = [tensor.name] if tensor.name in line.targets else line.targets
+    change.doubt_unless(len(targets) < 2)
+    for target in targets or [result_name(line)]:
         if tensors := _tensors_in(line, target, tensor):
             each = line.file.unused_name("tensor")
             add_after(change, line, anchor, f"for {each} in {tensors}:\n    {record(each)}")

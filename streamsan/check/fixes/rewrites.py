@@ -1,61 +1,20 @@
-"""Writers that order a pair of calls by changing their arguments, streams or buffers."""
+"""Writers that order a pair of calls by changing their streams or buffers."""
 
 import ast
 import math
+import re
+from functools import partial
 from itertools import islice
 
 from streamsan.check.fixes.change import Change, NoEdit
 from streamsan.check.fixes.pair import Pair
 from streamsan.check.fixes.source_line import SourceLine, function_name
-from streamsan.check.fixes.syntax import File, end, start
-from streamsan.check.fixes.user_code import on_self, wrap
-from streamsan.check.traced import api_name
+from streamsan.check.fixes.syntax import assigned_in
+from streamsan.check.fixes.user_code import first_statement, on_self, wrap
+from streamsan.check.model import Verdict
 from streamsan.program.calls import FREES, Memory
 from streamsan.program.listing import stream_name
 from streamsan.program.model import DEFAULT_STREAM
-
-_TAKE_BLOCKING = ("ndarray.get", "cupy.asnumpy", "cupy.array", "cupy.asarray")
-
-
-def pass_blocking(change: Change, pair: Pair, only_if_futile: bool = False) -> str:
-    """Make a copy of CuPy's wait. `blocking=False` is futile if the copy overlaps with nothing."""
-    line, api = pair.first_line, pair.earlier.api
-    call = line.call_of(api)
-    if call is None or api not in _TAKE_BLOCKING:
-        raise NoEdit
-    given = next((keyword.value for keyword in call.keywords if keyword.arg == "blocking"), None)
-    if only_if_futile and not (given and pair.is_needed_at_once):
-        raise NoEdit
-    if given:
-        change.draft(line.file).replace(given, "True")
-    else:
-        opening = line.file.segment(call).removesuffix(")").rstrip().rstrip(",")
-        change.draft(line.file).replace(call, f"{opening}, blocking=True)")
-    return f"Pass blocking=True, so that {api} waits for its copy."
-
-
-def drop_non_blocking(change: Change, pair: Pair, only_if_futile: bool = False) -> str:
-    """Make a copy of PyTorch's wait. `non_blocking` is futile if the copy overlaps with nothing."""
-    line = pair.first_line
-    is_pageable = Memory.PAGEABLE in map(pair.program.memory_of, pair.earlier.buffers)
-    is_futile = pair.is_needed_at_once or (pair.on_cpu and is_pageable)
-    given = [(call, k) for call in line.calls for k in call.keywords if k.arg == "non_blocking"]
-    if not given or (only_if_futile and not is_futile):
-        raise NoEdit
-    replaced_up_to = (0, 0)
-    for call, keyword in sorted(given, key=lambda found: start(found[0])):
-        if start(call) >= replaced_up_to:
-            change.draft(line.file).replace(call, _without_keyword(line.file, call, keyword))
-            replaced_up_to = end(call)
-    return f"Drop non_blocking, so that {api_name(pair.earlier)} waits for its copy."
-
-
-def _without_keyword(file: File, call: ast.Call, keyword: ast.keyword) -> str:
-    before = file.between(start(call), (keyword.lineno, keyword.col_offset))
-    after = file.between(end(keyword.value), end(call))
-    if after.startswith(","):
-        return before + after.removeprefix(",").lstrip()
-    return before.rstrip().rstrip(",") + after
 
 
 def new_buffer(change: Change, pair: Pair) -> str:
@@ -64,7 +23,7 @@ def new_buffer(change: Change, pair: Pair) -> str:
     name = _refilled_buffer(pair, line)
     allocate = pair.spell(change, line, "new_pinned", array=name)
     change.draft(line.file).before(line.statement, f"{name} = {allocate}")
-    change.moves_data = True
+    _note_renaming(change, pair, line, name)
     return "Fill a new pinned buffer each time. PyTorch keeps the old one until its copy is over."
 
 
@@ -72,23 +31,50 @@ def second_buffer(change: Change, pair: Pair) -> str:
     """Let two pinned buffers take turns, each with an event, in a loop that refills one."""
     use, refill = pair.common_lines
     name = _refilled_buffer(pair, refill)
-    loop = next((loop for loop in refill.loops if loop in use.loops), None)
-    if loop is None or not name.isidentifier() or len(refill.statements) > 1:
+    if len(refill.statements) > 1:
         raise NoEdit
-    allocate = _allocating_code(pair, refill, name)
-    spare = refill.file.unused_name(name)
-    event, spare_event = islice(refill.file.unused_names("done"), 2)
-    new_event = pair.spell(change, refill, "new_event")
-
     draft = change.draft(refill.file)
-    draft.before(refill.loops[-1], f"{spare} = {allocate}")
-    draft.before(refill.loops[-1], f"{event}, {spare_event} = {new_event}, {new_event}")
-    draft.before(loop.body[0], f"{name}, {spare} = {spare}, {name}")
-    draft.before(loop.body[0], f"{event}, {spare_event} = {spare_event}, {event}")
-    draft.before(refill.statement, pair.wait_for_event(change, refill, event))
-    draft.after(use.statement, pair.record(change, use, event))
-    change.moves_data = True
+    if any(loop in use.loops for loop in refill.loops):
+        place, add = refill, partial(draft.before, refill.loops[-1])
+    elif maker := pair.line_making_attribute:
+        place, add = maker, partial(draft.after, maker.statement)
+    else:
+        raise NoEdit
+    owner, dot, stem = name.rpartition(".")
+    spare = owner + dot + refill.file.unused_name(stem)
+    event, spare_event = (owner + dot + n for n in islice(refill.file.unused_names("done"), 2))
+    new_event = pair.spell(change, place, "new_event")
+
+    add(f"{spare} = {_allocating_code(change, pair, place, name)}")
+    add(f"{event}, {spare_event} = {new_event}, {new_event}")
+    draft.before(refill.statement, f"{name}, {spare} = {spare}, {name}")
+    draft.before(refill.statement, f"{event}, {spare_event} = {spare_event}, {event}")
+    pair.add_before(change, refill, pair.wait_for_event(change, refill, event))
+    pair.add_after(change, use, pair.record(change, use, event))
+    _note_renaming(change, pair, refill, name)
     return "Use a second buffer, so that the rounds take turns and still overlap."
+
+
+def _note_renaming(change: Change, pair: Pair, refill: SourceLine, name: str) -> None:
+    """A name may take another buffer if the refill reads none of it, and no alias uses it later."""
+    change.moves_data = True
+    is_own = name.startswith("self.") or len(refill.scopes) == 1
+    change.doubt_unless(is_own or refill.function_binding(name) is refill.scopes[0])
+    change.doubt_unless(pair.conflict.verdict is not Verdict.LIFETIME)
+    allocation, calls = pair.conflict.second.buffer.allocation, pair.program.calls
+    first_refill = next(index for index, call in enumerate(calls) if refill.leads_to(call.site))
+    users = set()
+    for call in calls[first_refill:]:
+        if any(buffer.allocation == allocation for buffer in call.buffers):
+            users.add(call.site)
+            is_read = any(buffer.allocation == allocation for buffer in call.reads)
+            change.doubt_unless(not (is_read and refill.leads_to(call.site)))
+    for site in users:
+        lines = [line for line in pair.code.line_at(site).stack if line.reads(name)]
+        if name.startswith("self."):
+            change.doubt_unless(any(line.owner is refill.owner for line in lines))
+        else:
+            change.doubt_unless(any(line.shares_names(refill) for line in lines))
 
 
 def _refilled_buffer(pair: Pair, line: SourceLine) -> str:
@@ -106,22 +92,26 @@ def _refilled_buffer(pair: Pair, line: SourceLine) -> str:
     raise NoEdit
 
 
-def _allocating_code(pair: Pair, line: SourceLine, name: str) -> str:
-    """The expression that made the buffer. If the user frees it, a second one would leak."""
+def _allocating_code(change: Change, pair: Pair, line: SourceLine, name: str) -> str:
+    """The code for another such buffer. If the user frees the first, a second one would leak."""
     allocation = pair.conflict.second.buffer.allocation
     frees = (call for call in pair.program.calls if call.op in FREES)
-    if any(free.subject.allocation == allocation for free in frees):
+    is_freed = any(free.subject.allocation == allocation for free in frees)
+    if is_freed or (line.loops and name in assigned_in(line.loops[-1])):
         raise NoEdit
     for maker in pair.code.line_allocating(allocation).stack:
-        is_before_loop = maker.shares_function(line) and line.loops[-1] not in maker.loops
-        if is_before_loop and name in maker.values:
-            return ast.unparse(maker.values[name])
-    raise NoEdit
+        if maker.shares_names(line) and name in maker.values:
+            code = ast.unparse(maker.values[name])
+            if not pair.program.traced or re.match(r"[\w.]*(empty|zeros)_pinned\(", code):
+                return code
+    return pair.spell(change, line, "new_pinned", array=name)
 
 
 def upload_a_copy(change: Change, pair: Pair) -> str:
     """Upload a copy of a buffer, in a loop that changes a part of it, or changes it in place."""
-    if not (pair.conflict.first.verb == "reads" and pair.on_cpu and pair.repeats):
+    source = pair.conflict.first
+    is_pinned = pair.program.memory_of(source.buffer) is not Memory.PAGEABLE
+    if not (source.verb == "reads" and is_pinned and pair.on_cpu and pair.repeats):
         raise NoEdit
     line = pair.first_line
     operand = line.operand(pair.earlier.api)
@@ -130,8 +120,10 @@ def upload_a_copy(change: Change, pair: Pair) -> str:
     return "Upload a copy, so that the CPU can change the original without waiting."
 
 
-def same_stream(change: Change, pair: Pair) -> str:
+def same_stream(change: Change, pair: Pair, in_traced_code: bool = True) -> str:
     """Move the second call to the first's stream, if no other line uses its own stream."""
+    if pair.program.traced and not in_traced_code:
+        raise NoEdit
     line, later = pair.second_line, pair.later
     given = line.stream_given(function_name(later))
     if not (isinstance(given, ast.Name) and isinstance(given.ctx, ast.Load)):
@@ -156,7 +148,7 @@ def same_stream_in_thread(change: Change, pair: Pair) -> str:
     is_in_new_thread = pair.later.thread and pair.later.thread != pair.earlier.thread
     if not (is_in_new_thread and isinstance(function, ast.FunctionDef)):
         raise NoEdit
-    body = function.body if ast.get_docstring(function) is None else function.body[1:]
+    body = function.body[function.body.index(first_statement(function)) :]
     stream = pair.code.stream(change, worker, pair.first)
     wrap(change, worker, body, pair.spell(change, worker, "using_stream", stream=stream))
     return f"Make {stream} the current stream in the thread too."

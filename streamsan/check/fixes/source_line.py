@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 
 from streamsan.check.fixes.change import NoEdit
-from streamsan.check.fixes.syntax import LOOPS, File, end, is_pure
+from streamsan.check.fixes.syntax import LOOPS, REPEATING, File, end, has_node, is_pure
 from streamsan.program.calls import CALLS
-from streamsan.program.model import Call
+from streamsan.program.model import Call, Site
 
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.Module
 _MAKE_CURRENT = ("stream", "StreamContext")
@@ -95,6 +96,31 @@ class SourceLine:
 
     def shares_function(self, other: SourceLine) -> bool:
         return self.scopes[0] is other.scopes[0]
+
+    def shares_names(self, other: SourceLine) -> bool:
+        """Whether both are in one function, or at the top of cells of one notebook."""
+        in_cells = all(line.file.cells and len(line.scopes) == 1 for line in (self, other))
+        return in_cells or self.shares_function(other)
+
+    def function_binding(self, name: str) -> ast.AST | None:
+        """The function whose variable a name is here, or None for a global."""
+        return next((scope for scope in self.scopes[:-1] if name in _bound_in(scope)), None)
+
+    def leads_to(self, site: Site) -> bool:
+        """Whether a call with this site is made while the line's statement runs."""
+        lines = range(self.statement.lineno, end(self.statement)[0] + 1)
+        return any(s.file == self.file.name and s.line in lines for s in (site, *site.callers))
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether it shares its line with no other statement, nor with the header of its block."""
+        is_only_one = len(self.statements) == 1
+        return is_only_one and not self.file.lead(self.statement).strip()
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether a loop or a comprehension lies on the way to the line."""
+        return any(line.loops or has_node(line.statement, REPEATING) for line in self.stack)
 
     @cached_property
     def owner(self) -> ast.ClassDef | None:
@@ -188,6 +214,10 @@ class SourceLine:
         named = [node for node in given if ast.unparse(node) == name]
         return next(iter(named or given), None)
 
+    @property
+    def stream_given_by_block(self) -> ast.expr | None:
+        return next((stream for _, stream in self._stream_contexts if is_pure(stream)), None)
+
     @cached_property
     def _stream_contexts(self) -> list[tuple[ast.With, ast.expr]]:
         """What may be a stream in each `with` around the line, innermost first."""
@@ -213,12 +243,16 @@ class SourceLine:
         return None if any(isinstance(node, LOOPS) for node in between) else block
 
     @property
+    def stream_blocks(self) -> list[ast.With]:
+        """Each `with` on the way here that may choose the stream of a line that is added here."""
+        blocks = (block for line in self.stack for block, _ in line._stream_contexts)
+        return [block for block in blocks if block is not self.statement]
+
+    @property
     def is_in_default_stream(self) -> bool:
         """Whether nothing has chosen a stream for a line that is added here."""
-        if "set_stream" in self.file.text:
-            return False
-        blocks = (block for line in self.stack for block, _ in line._stream_contexts)
-        return all(block is self.statement for block in blocks)
+        is_set = any("set_stream" in file.text for file in (self.file, *self.file.cells))
+        return not is_set and not self.stream_blocks
 
     def sees(self, expression: str) -> bool:
         """Whether this is an expression whose variables exist here."""
@@ -228,31 +262,42 @@ class SourceLine:
             return False
         return all(node.id in self._visible for node in nodes if isinstance(node, ast.Name))
 
-    def name_of_module(self, module: str) -> str | None:
-        """What this line can call a module, or None if it must be imported."""
+    def name_of(self, path: str) -> str | None:
+        """What this line can call a module or a member of one, or None if it must be imported."""
         for name, imported in self._visible.items():
-            if imported and f"{module}.".startswith(f"{imported}."):
-                return name + module.removeprefix(imported)
-        package = module.partition(".")[0]
-        is_from_another_cell = package in self.file.names and package not in self._visible
-        return module if is_from_another_cell else None
+            if imported and f"{path}.".startswith(f"{imported}."):
+                return name + path.removeprefix(imported)
+        package = path.partition(".")[0]
+        is_from_unseen_cell = package in self.file.names and package not in self._visible
+        is_imported_later = package in _bound_in(self.scopes[0])
+        return path if is_from_unseen_cell and not is_imported_later else None
 
     @cached_property
     def _visible(self) -> dict[str, str]:
         """Each visible name, with what it imports, if anything. The deepest imports come first."""
         visible: dict[str, str] = {}
-        for scope in reversed(self.scopes):
-            for node in _nodes_of(scope):
-                if isinstance(node, ast.arg):
-                    visible[node.arg] = ""
-                elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    visible.setdefault(node.id, "")
-                elif isinstance(node, ast.Import | ast.ImportFrom):
-                    package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                    for alias in node.names:
-                        name = alias.name if alias.asname else alias.name.split(".")[0]
-                        visible[alias.asname or name] = package + name
+        for scope in (*(cell.tree for cell in self.file.earlier_cells), *reversed(self.scopes)):
+            visible |= _bound_in(scope, self.number if scope is self.scopes[0] else inf)
         return dict(sorted(visible.items(), key=lambda item: -len(item[1])))
+
+
+def _bound_in(scope: ast.AST, imports_before: float = inf) -> dict[str, str]:
+    """The names that a function or a module binds, each with what it imports, if anything."""
+    bound: dict[str, str] = {}
+    outer: list[str] = []
+    for node in _nodes_of(scope):
+        if isinstance(node, ast.arg):
+            bound[node.arg] = ""
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bound.setdefault(node.id, "")
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            outer += node.names
+        elif isinstance(node, ast.Import | ast.ImportFrom) and node.lineno <= imports_before:
+            package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                name = alias.name if alias.asname else alias.name.split(".")[0]
+                bound[alias.asname or name] = package + name
+    return {name: imported for name, imported in bound.items() if name not in outer}
 
 
 def _parts(node: ast.expr) -> list[ast.expr]:

@@ -1,14 +1,20 @@
 """A source file's syntax tree, with the ways to find one's place in it."""
 
 import ast
+import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import count
 
 from streamsan.check.fixes.edits import split_lines
 
 LOOPS = (ast.For, ast.While)
-Node = ast.stmt | ast.expr
+REPEATING = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
+"""The expressions whose parts may run many times, or later."""
+PAUSING = (ast.Yield, ast.YieldFrom)
+"""The expressions at which a statement lets other code run."""
+_MAGIC = re.compile(r"^([ \t]*)((?:\w+ *= *)?[%!].*)", re.M)
+Node = ast.stmt | ast.expr | ast.keyword
 Point = tuple[int, int]
 """A line, and a column in bytes of UTF-8, as `ast` counts them."""
 
@@ -28,30 +34,58 @@ def is_pure(node: ast.AST) -> bool:
     )
 
 
+def has_node(node: ast.AST, kinds: type | tuple[type, ...]) -> bool:
+    return any(isinstance(part, kinds) for part in ast.walk(node))
+
+
+def assigned_in(node: ast.AST) -> set[str]:
+    """The variables, attributes and items that are assigned anywhere in a node."""
+    parts = (p for p in ast.walk(node) if isinstance(getattr(p, "ctx", None), ast.Store))
+    return {ast.unparse(part) for part in parts}
+
+
 class File:
+    """A file, or a notebook's cell. `cells` are then all of them, in the order of running."""
+
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = name, text
+        self.tree = _tree(text)
+        self.cells: list[File] = []
         self.lines = split_lines(text)
         self.parents: dict[ast.AST, ast.AST] = {}
         self.blocks: dict[ast.stmt, list[ast.stmt]] = {}
         """For each statement, the list of statements that it is one of."""
-        for node in ast.walk(ast.parse(text)):
+        for node in ast.walk(self.tree):
             self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
             for part in ("body", "orelse", "finalbody"):
                 if isinstance(block := getattr(node, part, None), list):
                     self.blocks.update(dict.fromkeys(block, block))
 
+    @property
+    def earlier_cells(self) -> list["File"]:
+        return self.cells[: self.cells.index(self)] if self.cells else []
+
     @cached_property
     def names(self) -> set[object]:
-        """Every name that the file uses, other than those of keyword arguments."""
-        parts = ("id", "arg", "name", "asname")
-        nodes = (node for node in self.parents if not isinstance(node, ast.keyword))
-        return {getattr(node, part, None) for node in nodes for part in parts}
+        """Every variable that the file uses or imports, and every attribute that it assigns."""
+        names: set[object] = set()
+        for node in self.parents:
+            match node:
+                case ast.alias(name, asname):
+                    names.add(asname or name)
+                case ast.Attribute(_, name, ast.Store()):
+                    names.add(name)
+                case ast.keyword():
+                    pass
+                case _:
+                    names.update(getattr(node, part, None) for part in ("id", "arg", "name"))
+        return names
 
     def unused_names(self, stem: str) -> Iterator[str]:
-        """stem, stem2, stem3 and so on, less any name that the file already uses."""
+        """stem, stem2, stem3 and so on, less any name that the file or another cell uses."""
+        used = self.names.union(*(cell.names for cell in self.cells))
         names = (f"{stem}{number}" if number > 1 else stem for number in count(1))
-        return (name for name in names if name not in self.names)
+        return (name for name in names if name not in used)
 
     def unused_name(self, stem: str) -> str:
         return next(self.unused_names(stem))
@@ -80,7 +114,14 @@ class File:
         return node
 
 
-@lru_cache(maxsize=8)
+def _tree(text: str) -> ast.Module:
+    """If the text is not plain Python, each of IPython's magics stands as a name of its length."""
+    try:
+        return ast.parse(text)
+    except SyntaxError:
+        return ast.parse(_MAGIC.sub(lambda line: line[1] + "_" * len(line[2].encode()), text))
+
+
 def parse(name: str, text: str) -> File | None:
     try:
         return File(name, text) if text else None

@@ -11,7 +11,7 @@ from itertools import product
 from streamsan.check.fixes.draft import NEW
 from streamsan.check.model import Conflict, Fault, Verdict
 from streamsan.check.ordering import Ordering
-from streamsan.program.calls import FREES, HOST_WORK, QUEUED, WORK
+from streamsan.program.calls import FREES, HOST_WORK, QUEUED, WORK, Memory
 from streamsan.program.model import Call, Program, Site
 from streamsan.program.origin import Edited
 from streamsan.program.spans import Spans
@@ -90,14 +90,24 @@ def is_fixed(item: Fault | Conflict, old: Version, new: Version) -> bool:
         ran = bool(sites) or same_data(old.program, new.program)
         return ran and _keeps_lifetimes(item, old, new)
 
-    both_lines_ran = {new.stack(site) for site in sites} == target
-    if not both_lines_ran:
+    missing = target - {new.stack(site) for site in sites}
+    if missing and not _is_no_longer_watched(item, missing, old, new):
         return False
     for one, other in product(sites, sites):
         if {new.stack(one), new.stack(other)} == target and any(new.ordering.between(one, other)):
             return False
     # More order on the same streams makes no conflict, though it may uncover one.
     return new.queued >= old.queued or new.conflicts <= old.conflicts
+
+
+def _is_no_longer_watched(
+    conflict: Conflict, missing: frozenset[Stack], old: Version, new: Version
+) -> bool:
+    """Whether a line is missing because the CPU's use of a finished download is not logged."""
+    later = old.program.calls[conflict.second.call]
+    is_pageable = old.program.memory_of(conflict.second.buffer) is Memory.PAGEABLE
+    is_by_cpu = not later.row.queued and missing == {old.stack(later.site)}
+    return is_pageable and is_by_cpu and new.queued >= old.queued
 
 
 def _keeps_lifetimes(fault: Fault, old: Version, new: Version) -> bool:

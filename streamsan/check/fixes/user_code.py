@@ -1,14 +1,15 @@
 """Where in the user's code each call was made, and what the user would write at that line."""
 
 import ast
+import re
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 
 from streamsan.check.dialects import CUPY, NOTATION, Dialect, dialect_of
 from streamsan.check.fixes.change import Change, NoEdit
 from streamsan.check.fixes.source_line import SourceLine, function_name
-from streamsan.check.fixes.syntax import parse
+from streamsan.check.fixes.syntax import File, parse
 from streamsan.program.calls import Action
 from streamsan.program.model import DEFAULT_STREAM, Program, Site
 
@@ -16,8 +17,13 @@ from streamsan.program.model import DEFAULT_STREAM, Program, Site
 class UserCode:
     """Leads from a program's calls, given by their indices, to its source."""
 
-    def __init__(self, program: Program, text_of: Callable[[str], str]) -> None:
-        self.program, self._calls, self._text_of = program, program.calls, text_of
+    def __init__(self, program: Program) -> None:
+        self.program, self._calls = program, program.calls
+        self._file = cache(lambda name: parse(name, program.text(name)))
+        by_last_run = reversed(dict.fromkeys(reversed(program.cells)))
+        cells: list[File] = [cell for name in by_last_run if (cell := self._file(name))]
+        for cell in cells:
+            cell.cells = cells
         self._stream_makers = {call.stream: call for call in self._calls if call.op == "stream"}
         self._streams_at: dict[Site, set[int]] = defaultdict(set)
         for call in self._calls:
@@ -30,7 +36,7 @@ class UserCode:
             raise NoEdit
         line = None
         for each in (*reversed(site.callers), site):
-            file = parse(each.file, self._text_of(each.file))
+            file = self._file(each.file)
             is_unchanged = file is not None and file.has_line(each.line, each.text)
             line = SourceLine(file, each.line, line) if file and is_unchanged else None
         if line is None:
@@ -60,10 +66,12 @@ class UserCode:
         """The dialect of the library that made a call's stream."""
         call = self._calls[index]
         api = self._stream_makers.get(call.stream, call).api
-        return dialect_of(self.program, api, self._text_of(call.site.file))
+        return dialect_of(self.program, api, self.program.text(call.site.file))
 
-    def stream(self, change: Change, line: SourceLine, index: int, at_call: bool = False) -> str:
-        """An expression for a call's stream, to be written at `line`.
+    def stream(
+        self, change: Change, line: SourceLine, index: int, at_call: bool = False, until: int = 0
+    ) -> str:
+        """An expression for a call's stream, to be written at `line`, and run by the call `until`.
 
         `at_call` says that this is the call's own line, or one that led to it. There the user's
         own expression is right even if its value differs from round to round.
@@ -73,17 +81,41 @@ class UserCode:
         if call.stream == DEFAULT_STREAM:
             is_current = self.program.uses_torch and line.is_in_default_stream
             return spelled("current_stream" if is_current else "default_stream")
+        change.doubt_unless(not self._loses_its_name(call.stream, index, until))
         has_one_stream = self.has_one_stream(index)
         if (at_call or has_one_stream) and (written := self._stream_as_written(line, index)):
             return written
         name = self._stream_name(line, call.stream)
         if name == "per-thread default stream":
             return spelled("per_thread_stream")
+        own = self.line_of(index)
         if line.sees(name) and (has_one_stream or not at_call):
+            change.doubt_unless(self._means_the_same(name, line, index))
             return name
         if at_call or dialect is CUPY:
+            is_given = own.stream_given(function_name(call)) is not own.stream_given_by_block
+            change.doubt_unless(at_call and not is_given)
+            change.doubt_unless(line.stream_blocks == own.stream_blocks)
             return spelled("current_stream")
         raise NoEdit
+
+    def _loses_its_name(self, stream: int, first: int, last: int) -> bool:
+        """Whether another stream of the same name appears between two calls."""
+        streams = self.program.streams
+        others = {call.stream for call in self._calls[first : last + 1]} - {stream}
+        return any(streams[other].name == streams[stream].name for other in others)
+
+    def _means_the_same(self, name: str, line: SourceLine, index: int) -> bool:
+        """Whether a stream's name is the variable that it was where the stream was made or used."""
+        lines = self.line_of(index).stack
+        with suppress(NoEdit):
+            lines += self.line_making(self._calls[index].stream).stack
+        variable = re.split(r"\W", name)[0]
+        if variable == "self":
+            return any(each.owner is line.owner for each in lines)
+        function = line.function_binding(variable)
+        naming = (each for each in lines if each.sees(variable))
+        return any(each.function_binding(variable) is function for each in naming)
 
     def _stream_as_written(self, line: SourceLine, index: int) -> str | None:
         """The expression that chose a call's stream, if it means the same at `line`."""
@@ -95,7 +127,7 @@ class UserCode:
                 if self.dialect(index) is CUPY:
                     text = text.removesuffix(".ptr")
                 is_same_attribute = text.startswith("self.") and own.owner is line.owner
-                return text if own.shares_function(line) or is_same_attribute else None
+                return text if own.shares_names(line) or is_same_attribute else None
         return None
 
     def _stream_name(self, line: SourceLine, stream: int) -> str:
@@ -118,21 +150,35 @@ def spell(change: Change, line: SourceLine, dialect: Dialect, what: str, **names
     if not getattr(dialect, what):
         raise NoEdit
     if dialect is NOTATION:
-        return dialect.spell(what, lambda _: line.cuda_object, **names)
+        return dialect.spell(what, lambda _, member: line.cuda_object + member, **names)
     return dialect.spell(what, partial(_imported, change, line), **names)
 
 
-def _imported(change: Change, line: SourceLine, module: str) -> str:
-    """The line's name for a module, which is imported first if the line has none."""
-    if name := line.name_of_module(module):
+def _imported(change: Change, line: SourceLine, module: str, member: str) -> str:
+    """The line's name for a module's member. If it has none, the module is imported first."""
+    if name := line.name_of(module + member):
         return name
     package, _, last = module.rpartition(".")
     name = line.file.unused_name(last)
     code = f"from {package} import {last}" if package else f"import {last}"
     if name != last:
         code += f" as {name}"
-    change.draft(line.file).before(line.outermost(line.scopes[0]), code)
-    return name
+    top = line.outermost(line.scopes[0])
+    body = line.file.blocks[top]
+    imports = [s for s in body[: body.index(top)] if isinstance(s, ast.Import | ast.ImportFrom)]
+    if imports:
+        change.draft(line.file).after(imports[-1], code)
+    else:
+        change.draft(line.file).before(first_statement(line.scopes[0]), code)
+    return name + member
+
+
+def first_statement(scope: ast.AST) -> ast.stmt:
+    """The first statement of a function or a module, after its docstring or a cell magic."""
+    assert isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module)
+    first, *rest = scope.body
+    is_opening = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant | ast.Name)
+    return rest[0] if is_opening and rest else first
 
 
 def add_after(change: Change, line: SourceLine, statement: ast.stmt, code: str) -> None:

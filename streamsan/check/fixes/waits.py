@@ -1,78 +1,35 @@
 """Writers that order a pair of calls by a wait. `conflict_changes` says which is tried first."""
 
 import ast
+from contextlib import suppress
+from itertools import zip_longest
 
-from streamsan.check.events import ineffective_record
+from streamsan.check.fixes import events
 from streamsan.check.fixes.change import Change, NoEdit
 from streamsan.check.fixes.pair import Pair, Writer
 from streamsan.check.fixes.source_line import SourceLine
-from streamsan.check.fixes.syntax import start
-from streamsan.check.fixes.user_code import add_after
+from streamsan.check.fixes.syntax import REPEATING, assigned_in, end, start
+from streamsan.check.fixes.user_code import result_name
 from streamsan.check.nouns import noun
 from streamsan.program.calls import WORK
 
 
-def record_after_work(change: Change, pair: Pair) -> str:
-    """Move the record of an event that the user waits for, but records before the work."""
-    index = ineffective_record(pair.program, pair.conflict.first, pair.conflict.second)
-    if index is None or index > pair.first:
-        raise NoEdit
-    record, work = pair.code.line_of(index), pair.common_lines[0]
-    statement = record.statement
-    stands_alone = len(record.statements) == 1 and isinstance(statement, ast.Expr | ast.Assign)
-    if not stands_alone or not record.shares_function(work):
-        raise NoEdit
-    draft = change.draft(work.file)
-    draft.delete(statement)
-    draft.after(work.statement, draft.code(statement))
-    return f"Record the event after the {noun(pair.program, pair.first)}, not before it."
+def narrowest(change: Change, pair: Pair, otherwise: Writer | None = None) -> str:
+    """Wait for an event where a wait for the whole stream would take in later work."""
+    for writer in (events.event_for_each_slot, events.one_round_behind):
+        with suppress(NoEdit):
+            writer(Change(), pair)  # One that fails half way must leave nothing in `change`.
+            return writer(change, pair)
+    if (pair.on_cpu or not pair.program.uses_torch) and _has_later_work(pair):
+        return events.new_event(change, pair)
+    return (otherwise or before_call)(change, pair)
 
 
-def existing_event(change: Change, pair: Pair) -> str:
-    """Wait for an event that is already recorded after the first call."""
-    line = pair.common_lines[1]
-    for call in pair.program.calls[pair.first : pair.second]:
-        if call.op == "event_record" and call.stream == pair.earlier.stream:
-            event = pair.program.events[call.event]
-            if line.sees(event):
-                wait = pair.wait_for_event(change, line, event)
-                change.draft(line.file).before(line.statement, wait)
-                return pair.wait_summary
-    raise NoEdit
-
-
-def new_event(change: Change, pair: Pair, is_global: bool = False) -> str:
-    """Record a new event after the first call, and wait for it before the second."""
-    one, other = pair.common_lines
-    scope, other_scope = (line.scopes[-1 if is_global else 0] for line in (one, other))
-    if scope is not other_scope:
-        raise NoEdit
-    draft = change.draft(one.file)
-    event = draft.new_name("done", one.statement)
-    record = pair.record(change, one, event)
-    top = min(one.outermost(scope), other.outermost(scope), key=start)
-    draft.before(top, f"{event} = {pair.spell(change, one, 'new_event')}")
-    draft.after(one.statement, record)
-    draft.before(other.statement, pair.wait_for_event(change, other, event))
-    return pair.wait_summary
-
-
-def new_event_if_busy(change: Change, pair: Pair) -> str:
-    """A new event, only if a wait for the whole stream would take in later work."""
-    for call in pair.program.calls[pair.first : pair.second]:
-        if (
-            call.op in WORK
-            and call.stream == pair.earlier.stream
-            and call.site != pair.earlier.site
-        ):
-            return new_event(change, pair)
-    raise NoEdit
-
-
-def new_event_for_cpu(change: Change, pair: Pair) -> str:
-    if not pair.on_cpu:
-        raise NoEdit
-    return new_event_if_busy(change, pair)
+def _has_later_work(pair: Pair) -> bool:
+    """Whether the first call's stream ends in work that the second line need not wait for."""
+    between = pair.program.calls[pair.first : pair.second]
+    work = [call for call in between if call.op in WORK and call.stream == pair.earlier.stream]
+    return bool(work) and not any(pair.ordering.between(work[-1].site, pair.later.site))
 
 
 def before_call(change: Change, pair: Pair) -> str:
@@ -85,8 +42,29 @@ def before_innermost_call(change: Change, pair: Pair) -> str:
 
 
 def _wait_before(change: Change, pair: Pair, line: SourceLine) -> str:
-    change.draft(line.file).before(line.statement, pair.wait_for_stream(change, line))
+    """One wait above a loop serves all its rounds, if the first call is not made in them."""
+    for loop in line.loops if pair.repeats and pair.later.thread is None else ():
+        if not _may_wait_above(pair, line.at(loop)):
+            break
+        line = line.at(loop)
+    pair.add_before(change, line, pair.wait_for_stream(change, line))
     return pair.wait_summary
+
+
+def _may_wait_above(pair: Pair, loop: SourceLine) -> bool:
+    if loop.leads_to(pair.earlier.site) or not pair.code.has_one_stream(pair.second):
+        return False
+    trial = Change()
+    try:
+        wait = ast.parse(pair.wait_for_stream(trial, loop))
+    except NoEdit:
+        return False
+    used = {ast.unparse(node) for node in ast.walk(wait) if isinstance(node, ast.expr)}
+    return (
+        pair.is_parted_by(loop)
+        and not trial.needs_trial
+        and used.isdisjoint(assigned_in(loop.statement))
+    )
 
 
 def above_block(change: Change, pair: Pair, otherwise: Writer = before_call) -> str:
@@ -99,16 +77,17 @@ def above_block(change: Change, pair: Pair, otherwise: Writer = before_call) -> 
             makes_the_stream = any(item.optional_vars for item in block.items)
             holds_both = any(block in each.ancestors for each in pair.first_line.stack)
             if not makes_the_stream and not holds_both:
-                change.draft(line.file).before(block, pair.wait_for_stream(change, line.at(block)))
-                return pair.wait_summary
+                return _wait_before(change, pair, line.at(block))
     return otherwise(change, pair)
 
 
 def below_block(change: Change, pair: Pair) -> str:
     """Wait below the first call's `with`, for a stream that has a name only in that function."""
+    if pair.on_cpu:
+        raise NoEdit
     for line in reversed(pair.first_line.stack):
         if block := line.stream_block:
-            add_after(change, line, block, pair.wait_for_stream(change, line.at(block)))
+            pair.add_after(change, line.at(block), pair.wait_for_stream(change, line.at(block)))
             return pair.wait_summary
     raise NoEdit
 
@@ -122,23 +101,10 @@ def every_stream(change: Change, pair: Pair) -> str:
         if isinstance(value, ast.List | ast.ListComp) and "stream" in ast.unparse(value).lower():
             each = line.file.unused_name("each")
             wait = pair.wait_for_stream(change, line, each)
-            change.draft(line.file).before(line.statement, f"for {each} in {target}:\n    {wait}")
+            change.doubt_unless(line.sees(target))
+            pair.add_before(change, line, f"for {each} in {target}:\n    {wait}")
             return f"Make {pair.waiter} wait for every stream of {target}."
     raise NoEdit
-
-
-def previous_round(change: Change, pair: Pair) -> str:
-    """Make each round wait for the one before, where one `with` block runs in several streams."""
-    one, other = pair.first_line, pair.second_line
-    block = one.stream_block
-    if not block or block is not other.stream_block or pair.on_cpu:
-        raise NoEdit
-    draft, event = change.draft(one.file), one.file.unused_name("done")
-    record = pair.record(change, one, event)
-    draft.before(one.outermost(one.scopes[-1]), f"{event} = {pair.spell(change, one, 'new_event')}")
-    draft.before(block.body[0], pair.wait_for_event(change, other, event))
-    add_after(change, one, block.body[-1], record)
-    return "Record an event at the end of the block, and make the next stream wait for it."
 
 
 def where_taken(change: Change, pair: Pair) -> str:
@@ -165,7 +131,7 @@ def after_call(change: Change, pair: Pair) -> str:
     line = pair.first_line
     stream = pair.code.stream(change, line, pair.first, at_call=True)
     wait = pair.spell(change, line, "wait_for_stream", stream=stream)
-    add_after(change, line, line.statement, wait)
+    pair.add_after(change, line, wait)
     return f"Wait for the {noun(pair.program, pair.first)} as soon as it is queued."
 
 
@@ -173,17 +139,49 @@ def whole_device(change: Change, pair: Pair) -> str:
     """Make the CPU wait for all streams, before each statement on the second call's line."""
     line = pair.second_line
     statements = line.statements if len(line.statements) > 1 else [line.statement]
+    change.doubt_unless(pair.is_parted_by(line) and (line.is_alone or len(statements) > 1))
     for statement in statements:
         change.draft(line.file).before(statement, pair.spell(change, line, "wait_for_device"))
     return "Wait for the whole GPU first. A wait for one stream could not be written here."
 
 
+def split_statement(change: Change, pair: Pair) -> str:
+    """Give the first call a line of its own, where one statement makes both calls."""
+    line, call = _call_within(pair)
+    statement, file = line.statement, line.file
+    holders = [n for n in ast.walk(statement) if n is not call and call in ast.walk(n)]
+    is_optional = any(isinstance(node, (*REPEATING, ast.IfExp, ast.BoolOp)) for node in holders)
+    has_others_first = any(end(other) <= start(call) for other in line.calls)
+    if is_optional or has_others_first or not line.is_alone or hasattr(statement, "body"):
+        raise NoEdit
+    draft, name = change.draft(file), result_name(line)
+    draft.before(statement, f"{name} = {file.segment(call)}")
+    draft.before(statement, pair.wait_for_stream(change, line))
+    draft.replace(call, name)
+    return pair.wait_summary
+
+
 def within_statement(change: Change, pair: Pair) -> str:
     """Wait for all streams inside an expression, such as a comprehension, that makes both calls."""
-    line = pair.second_line
     if pair.program.traced:
-        raise NoEdit
+        line, call = _call_within(pair)
+        wait = pair.spell(change, line, "wait_for_device")
+        change.draft(line.file).replace(call, f"({line.file.segment(call)}, {wait})[0]")
+        return f"Wait for the whole GPU after each {noun(pair.program, pair.first)}."
+    line = pair.second_line
     wait = pair.spell(change, line, "wait_for_device")
     for call in line.calls_of(pair.later.op):
         change.draft(line.file).replace(call, f"({wait} or {line.file.segment(call)})")
     return f"Wait for the whole GPU before each {noun(pair.program, pair.second)}."
+
+
+def _call_within(pair: Pair) -> tuple[SourceLine, ast.Call]:
+    """The innermost line that leads to both calls, and its call that leads to the first alone."""
+    stack = pair.first_line.stack
+    for line, inner in reversed(list(zip_longest(stack, stack[1:]))):
+        if line in pair.second_line.stack:
+            function = getattr(inner.scopes[0], "name", "") if inner else pair.earlier.api
+            if len(calls := line.calls_of(function)) == 1:
+                return line, calls[0]
+            break
+    raise NoEdit
