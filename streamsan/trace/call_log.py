@@ -132,8 +132,8 @@ class CallLog:
         if block.memory is not Memory.DEVICE:
             self.made_up = self.made_up or kernel
             self.on_unknown_values()
-        if block.owner and getattr(block.owner(), "base", True) is not None:
-            self.lose_values(kernel)  # The memory is not NumPy's, so others have ways to it.
+            if block.owner and getattr(block.owner(), "base", True) is not None:
+                self.lose_values(kernel)  # The memory is not NumPy's, so others have ways to it.
         block.unknown, self.has_unknown = kernel, True
 
     def lose_values(self, kernel: Site) -> None:

@@ -200,7 +200,9 @@ class _Rewriter(ast.NodeTransformer):
         first, operands = node.ops[0], [node.left, *node.comparators]
         if len(node.ops) == 1 and isinstance(first, ast.In | ast.NotIn):
             found = self._operation(node, first, "searched", *operands)
-            return found if isinstance(first, ast.In) else ast.UnaryOp(ast.Not(), found)
+            if isinstance(first, ast.In):
+                return found
+            return ast.copy_location(ast.UnaryOp(ast.Not(), found), node)
         by_value = [not isinstance(op, ast.Is | ast.IsNot) for op in node.ops]
         if by_value == [True] and not any(map(_is_literal, operands)):
             return self._operation(node, first, "compared", *operands)

@@ -25,6 +25,10 @@ class Loud:
     def __repr__(self): return self.name
 """
 PROGRAMS = {
+    "self-tests": """
+assert see(1) not in see([2]) and not see(0)
+if see(3) not in [3]: raise ValueError
+""",
     "order": """
 see({})[see(1)] = see(2) + see(3) * see(4)
 see([5])[see(0)] += see(6)
