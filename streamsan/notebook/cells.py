@@ -1,5 +1,6 @@
 """Has IPython run its cells as traced code, and the code that its magics are given too."""
 
+import ast
 import copy
 import linecache
 import re
@@ -39,6 +40,7 @@ class Cells:
         timeit = shell.find_line_magic("timeit")
         for table in shell.magics_manager.magics.values():
             session.set(table, "timeit", _twice(timeit))
+        session.set(shell, "safe_execfile", partial(_by_the_shell, shell.safe_execfile))
         formatter = shell.display_formatter
         session.set(formatter, "format", partial(_shown, formatter.format))
         for name in ("system", "getoutput"):
@@ -60,9 +62,11 @@ class Cells:
 
             def __call__(self, tree: Any, filename: str, symbol: str, **options: Any) -> CodeType:
                 super().__call__(tree, filename, symbol, **options)  # For its errors and flags.
-                file = cells._piece if filename.startswith(("<timed", "<magic")) else filename
-                # A magic may compile one tree twice, and rewriting changes it.
-                return rewritten(copy.deepcopy(tree), file, hooks, self.flags)
+                is_piece = str(filename).startswith(("<timed", "<magic"))
+                file = cells._piece if is_piece else str(filename)
+                # A magic may compile one tree twice, and rewriting changes it. %run gives a text.
+                tree = copy.deepcopy(tree) if isinstance(tree, ast.AST) else ast.parse(tree, file)
+                return rewritten(tree, file, hooks, self.flags)
 
         return Compiler
 
@@ -84,6 +88,11 @@ class Cells:
         text = edit.new if edit else "\n" * start + source
         linecache.cache[file] = 0, None, [f"{line}\n" for line in split_lines(text)], file
         return text
+
+
+def _by_the_shell(run_file: Any, *args: Any, **options: Any) -> Any:
+    """Has the shell's own compiler compile the file of `%run`."""
+    return run_file(*args, **options | {"shell_futures": True})
 
 
 def _shown(plain: Any, value: object, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """`%load_ext streamsan`: one trace that lasts from cell to cell, and reports under each."""
 
+import linecache
 import math
 import sys
 from collections.abc import Iterator
@@ -10,10 +11,12 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
+from streamsan.check.findings import Finding
 from streamsan.check.report import Report, made_up_note
+from streamsan.check.traced import both_lines, wrapped
 from streamsan.errors import BadType, LabError
 from streamsan.notebook.cells import Cells
-from streamsan.notebook.history import History
+from streamsan.notebook.history import Cell, History
 from streamsan.play.element import element, script
 from streamsan.play.page import in_words
 from streamsan.play.text import as_html
@@ -82,6 +85,7 @@ class Extension(ExitStack):
 
     def _begin(self, info: Any) -> None:
         if not self._depth:
+            linecache.checkcache()  # A module may have been edited.
             self._cells.text = info.raw_cell
             self._cell = self._history.cell(getattr(info, "cell_id", None), info.raw_cell)
 
@@ -131,18 +135,40 @@ class Extension(ExitStack):
             print(made_up_note(made_up))
         if not (self._cell.calls or program.gaps):
             return
-        report = Report(self._history.program_of(self._cell, program), accepts_comments=True)
+        report = self._report(program)
         self._history.note_finding(a.call for each in report.findings for a in each.accesses)
         if report.findings or report.gaps or report.accepted:
             display(_output(report), raw=True)
 
+    def _report(self, program: Program) -> Report:
+        """A fault that depends on where the later cells lie is only mentioned."""
+        cell, history = self._cell, self._history
+
+        def without(cells: list[Cell]) -> Report:
+            return Report(history.program_of(cell, program, cells), accepts_comments=True)
+
+        later = history.later_than(cell)
+        if_below = without(later)
+        if_above = without([each for each in later if each.had_finding]) if later else if_below
+        if if_below.findings and not if_above.findings:
+            print(_depends_on_place("below", if_below.findings[0]))
+            return if_above
+        for finding in if_above.findings if not (if_below.findings or cell.had_finding) else ():
+            if len({access.buffer.allocation for access in finding.accesses}) == 1:
+                print(_depends_on_place("above", finding))
+                break
+        return if_below
+
     def _program(self) -> Program:
-        """The whole trace so far, with the gaps that have not been reported yet."""
+        """The whole trace so far, with this cell's gaps, and any others that are new."""
         program = self._log.program()
         gaps = [*program.gaps, *self._session.gaps(program, NOWHERE)]
         gaps += [Gap(_UNTRIED_POLL, site) for site in self._polls.open]
         gaps = [gap for gap in gaps if gap not in self._reported_gaps]
-        self._reported_gaps.update(gaps)
+        for of_this_cell in self._log.gaps, self._user.unseen, self._polls.open:
+            of_this_cell.clear()
+        lasting = [*self._log.program().gaps, *self._session.gaps(program, NOWHERE)] if gaps else []
+        self._reported_gaps.update(lasting)
         return replace(
             program,
             gaps=tuple(gaps),
@@ -173,6 +199,15 @@ class Extension(ExitStack):
             del variables[name]
         said = "The cells are no longer checked. Their arrays and tensors are now the CPU's own."
         return said + (f" Import or make these again: {', '.join(gone)}." if gone else "")
+
+
+def _depends_on_place(side: str, finding: Finding) -> str:
+    sites = [finding.program.calls[access.call].site for access in finding.accesses]
+    return wrapped(
+        f"Some cells first ran after this one. If they lie {side} it, Run All gives the verdict "
+        f"{finding.verdict}: {finding.problem} ({both_lines(sites)}). To find out, restart the "
+        "kernel and run all cells."
+    )
 
 
 def _never_again(edited: object) -> Program:

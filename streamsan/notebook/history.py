@@ -1,9 +1,10 @@
 """Which of a notebook's calls count for a cell, when cells have been run again.
 
-A cell is checked as Run All would have it: after the latest run of each cell that came before it.
+Only the latest run of each cell counts. A kernel is not told where a cell lies, so one that first
+ran after another may be below it, or may have been inserted above.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
@@ -36,16 +37,19 @@ class History:
             same = [cell for cell in self._cells if cell.name == name]
         else:
             same = [c for c in self._cells if c.had_finding and _is_repair(c.text, text)]
-        if not same:
-            self._cells.append(Cell(name))
-        cell = (same or self._cells)[-1]
+        cell = same[-1] if same else Cell(name)
+        if not (name and same):
+            self._cells = [*(other for other in self._cells if other is not cell), cell]
         cell.text = text
         return cell
 
-    def program_of(self, cell: Cell, whole: Program) -> Program:
-        """The program without the work and the waits of earlier runs, and of later cells."""
+    def later_than(self, cell: Cell) -> list[Cell]:
+        return [each for each in self._cells[self._cells.index(cell) + 1 :] if each.calls]
+
+    def program_of(self, cell: Cell, whole: Program, left_out: Container[Cell] = ()) -> Program:
+        """The program that ends with a cell, without the work and the waits of earlier runs."""
         calls = list(whole.calls)
-        counted = [each.calls for each in self._cells[: self._cells.index(cell) + 1]]
+        counted = [each.calls for each in self._cells if each not in left_out]
         for index in set(range(len(calls))).difference(*counted):
             calls[index] = _without_effect(calls[index])
         return replace(whole, calls=tuple(calls), checked_from=cell.calls.start)

@@ -71,6 +71,17 @@ def reads(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Pending(function, *args, **kwargs)
 
 
+def plots(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Matplotlib reads each array. It gets a copy of a watched one, which it might keep."""
+
+    def detached(value: Any) -> Any:
+        is_watched = type(value) is np.ndarray and host.log.watched(value)
+        return host.read(value).copy() if is_watched else value
+
+    args, kwargs = unknowns.replaced((args, kwargs), detached)
+    return unknown(function, *args, **kwargs)
+
+
 def opens(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`copy(p)`, `dict(p)` and `items.insert(p, x)` read only their first argument."""
     return Pending(function, *map(host.read, args[:1]), *args[1:], **kwargs)
@@ -402,6 +413,7 @@ nothing: dataclasses functools sys types typing weakref: cast field fields final
     SimpleNamespace WeakValueDictionary.*
 nothing: gc inspect: *
 reads: IPython: display
+plots: matplotlib mpl_toolkits: *
 nothing: builtins: add append callable cast classmethod clear copy delattr dir discard get getattr
     globals hasattr id isinstance issubclass items keys len locals memoryview object popitem
     property release send setattr setdefault slice staticmethod super toreadonly values vars

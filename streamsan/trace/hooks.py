@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from streamsan import extensions
-from streamsan.program.packages import TRACER, names_in
+from streamsan.program.packages import TRACER, is_own, names_in
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import effects, host, indirect, texts, unknowns
 from streamsan.trace.effects import Pending
@@ -387,7 +387,9 @@ def callee(function: Any) -> Any:
     if (watcher := known.get(id(function))) is None:
         watcher = _watcher(function)
         module = names_in(sys.modules.get(module_of(function)))
-        if kind is np.ufunc or (kind in _NAMED and module.get(function.__name__) is function):
+        is_named = kind in _NAMED and module.get(function.__name__) is function
+        is_users = kind is FunctionType and is_own(function.__code__.co_filename)
+        if kind is np.ufunc or (is_named and not is_users):
             known[id(function)] = watcher
     return watcher
 

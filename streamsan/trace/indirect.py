@@ -27,6 +27,7 @@ _FOLLOWED = (*OURS, "torch", "cupy")
 _MAKE_VIEWS = ("asarray", "asanyarray", "ascontiguousarray", "shape", "size", "ndim")
 _LOOK_AT_VALUES = (
     effects.reads,
+    effects.plots,
     effects.computes,
     effects.unknown,
     effects.serializes,

@@ -57,6 +57,7 @@ class Instrumenter:
             inner = names_in(inner).get("__wrapped__", type(inner).__call__)
         while type(inner) is FunctionType:
             if self._user.has_file(inner.__code__.co_filename):
+                self._met.pop(id(inner), None)  # Its code may be new, as after %autoreload.
                 self.instrument(inner)
                 return True
             self._refuse_real_imports(inner)

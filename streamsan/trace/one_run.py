@@ -22,6 +22,7 @@ from streamsan.trace.snapshots import Snapshots
 from streamsan.trace.user_code import UserCode
 
 _NO_CUDA_CALL = "This run made no CUDA call through CuPy or PyTorch, so nothing was checked."
+_A_TEST_FAILED = "A test failed, so the rest of that test was not checked."
 NOWHERE = Site("", 0, "")
 
 
@@ -101,7 +102,10 @@ def run_once(
     elif not (polls.stubborn and _is_deliberate(error)):  # Giving up on a poll is no failure.
         is_misled = outside.has_made_up or any(isinstance(gap, Stop) for gap in gaps)
         kind = Stop if is_misled or polls.refused else Failure
-        gaps.append(kind(_what_failed(error, polls), last_site(error)))
+        is_suite = session.tests and isinstance(error, SystemExit)
+        gaps.append(
+            kind(_A_TEST_FAILED if is_suite else _what_failed(error, polls), last_site(error))
+        )
     program = replace(
         program,
         gaps=tuple(gaps),

@@ -148,7 +148,10 @@ class Outside:
     def _stop(self, what: _MadeUp, when: str) -> None:
         if self._open_at_stop is None:
             self._open_at_stop = _open_files()
-        self._log.stop(f"The run was stopped {when}. {what.value}, and must not leave the process.")
+        self._log.stop(
+            f"The run was stopped {when}. {what.value}, and must not leave the process. "
+            "Do that before they are fetched, or leave it out for the check."
+        )
 
 
 def _may_go_on(effect: Effect) -> bool:

@@ -1,5 +1,6 @@
 """Sets the process up for one run, and puts everything back after it."""
 
+import dis
 import gc
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamsan.program.model import Gap, Program, Site
+from streamsan.program.origin import nested_codes
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace import effects, hooks, host, segments, threads
 from streamsan.trace.current import Options
@@ -17,6 +19,7 @@ from streamsan.trace.instrumenting import Instrumenter
 from streamsan.trace.limits import Limits
 from streamsan.trace.log import Log
 from streamsan.trace.outside import Outside
+from streamsan.trace.sites import locals_of
 from streamsan.trace.snapshots import Snapshots, unwritten
 from streamsan.trace.torch_patches import TorchPatches
 from streamsan.trace.undo import Undo
@@ -24,7 +27,8 @@ from streamsan.trace.user_code import UserCode
 
 _OBJECTS_PER_CALL = 15
 """About how many objects the log keeps for a call. Each would bring the next collection nearer."""
-_CONSTANTS = (ModuleType, type, FunctionType, Path, str, int, float)
+_INERT = (ModuleType, type, Path, str, int, float)
+_CONSTANTS = (*_INERT, FunctionType)
 
 
 class Session(Undo):
@@ -74,13 +78,26 @@ class Session(Undo):
         self.user.unseen.setdefault(self._log.site(), f"There is no source for {what}")
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
-        """Passes an audit event on, and notes a module that a loader like pytest's runs as is."""
+        """Passes an audit event on, and notes the user's code that a library runs as it is."""
         self._log.files.on_event(event, args)
         effects.host_functions.on_event(event, args)
         if event == "exec" and isinstance(code := args[0], CodeType):
-            is_file = not code.co_filename.startswith("<")
-            if is_file and not self._imports.is_suspended and not hooks.is_rewritten(code):
+            if self._imports.is_suspended or hooks.is_rewritten(code):
+                return
+            if not code.co_filename.startswith("<"):
                 self.user.note_unseen(code)
+            elif self._uses_variables(code):
+                self._note_no_source("the text that a library runs here")
+
+    def _uses_variables(self, code: CodeType) -> bool:
+        """Whether code names a variable of the user's that may lead to memory."""
+        frames = self._log.sites.frames()[:1]
+        if not frames or code.co_filename.startswith("<frozen"):
+            return False
+        variables = frames[0].f_globals | locals_of(frames[0])
+        steps = (step for inner in nested_codes(code) for step in dis.get_instructions(inner))
+        names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        return any(not isinstance(variables[name], _INERT) for name in names & variables.keys())
 
     def drop_globals(self) -> None:
         """Drops a script's objects within its run, so that their `__del__` is guarded too."""

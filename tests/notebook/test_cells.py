@@ -83,17 +83,53 @@ def test_the_wait_of_a_cells_earlier_run_hides_nothing(run):
         assert "race" in run("host[0]\nside.synchronize()", "b")
 
 
-def test_a_cell_is_not_blamed_for_the_cells_below_it_whose_work_stays_pending(run):
-    run("host[:] = 1", "a")
-    run("x.set(host, stream=side)", "b")
-    assert run("host[:] = 1", "a") == ""
-    assert "race" in run("host[:] = 1", "c")
+def test_a_fault_that_depends_on_where_a_later_cell_lies_gets_a_note(run):
+    run("host[0]", "reads")
+    run(DOWNLOAD, "downloads")
+    assert run("host[0]", "reads") == "" and "If they lie above it" in run.output.stdout
+    assert "race" in run("host[1]", "reads too")
+    run("side.synchronize()", "waits")
+    assert run("host[1]", "reads too") == "" and "If they lie below it" in run.output.stdout
+
+
+def test_set_up_that_is_run_again_is_not_blamed_for_the_work_below_it(run):
+    run("x.set(host, stream=side)", "uploads")
+    assert run("del host\n" + SET_UP, "set-up") == "" and run.output.stdout == ""
+
+
+def test_without_names_the_same_read_is_quiet_after_a_cell_that_waits(run):
+    run(DOWNLOAD)
+    assert "race" in run("host[0]")
+    run("side.synchronize()")
+    assert run("y = host[0]") == "" and run.output.stdout == ""
+
+
+def test_a_race_within_an_earlier_cells_function_is_mended_there(run):
+    run(f"def f():\n    {DOWNLOAD[:-1]}\n    return host[0]")
+    assert "Replace line 2 of cell [3] with" in run("f()")
+
+
+def test_a_file_that_is_run_or_edited_and_reloaded_is_followed(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "reads.py").write_text("host[0]")
+    run(DOWNLOAD)
+    assert "reads.py, line 1" in run(f"%run -i {tmp_path / 'reads.py'}")
+    run("def f(host): pass\nf(host)")
+    run("f.__code__ = compile('lambda h: h[0]', '<x>', 'eval').co_consts[0]")
+    assert "no source" in run("f(host)") and "no source" in run("f(host)")
+
+
+@pytest.mark.parametrize("text", ["%prun -q host[0]", "!echo {host[0]}"])
+def test_a_text_that_a_library_runs_is_not_passed_over(run, text):
+    run(DOWNLOAD)
+    assert "no source" in run(text)
 
 
 @pytest.mark.parametrize(
     ("text", "line"),
     [
         ("host", 1),
+        ("from matplotlib.lines import Line2D\nLine2D(host, host);", 2),
         ("display([host])", 1),
         ("%%time\ny = 1\nhost.sum()", 3),
         ("%%capture\nprint(host)", 2),

@@ -9,6 +9,7 @@ import pytest
 import lablib
 from streamsan.trace.gaps import MemoryLimit
 from streamsan.trace.run import trace_script
+from tests.tracing.cases import report_of
 
 torch = pytest.importorskip("torch")
 pytestmark = [
@@ -97,3 +98,15 @@ def test_a_segment_from_outside_is_a_gap_and_is_kept(traced):
     finally:
         segment.unlink()
     assert "another process" in gap.reason
+
+
+def test_the_fix_for_an_early_use_of_a_collective_waits_for_its_work(tmp_path):
+    source = """\
+import torch, torch.distributed as dist
+dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+t = torch.ones(4, device="cuda")
+work = dist.all_reduce(t, async_op=True)
+t /= 2
+"""
+    (finding,) = report_of(tmp_path, source).findings
+    assert finding.fix.checked and finding.fix.edits[0].lines == ("work.wait()",)

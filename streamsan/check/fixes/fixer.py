@@ -165,4 +165,5 @@ class Fixer:
         if name := file_name(edit.file):
             return f" of {name}"
         first_line = self._program.text(edit.file).strip().partition("\n")[0]
-        return f" of the cell that begins `{first_line}`"
+        what = "text" if edit.file.startswith("<text") else "cell"
+        return f" of the {what} that begins `{first_line}`"

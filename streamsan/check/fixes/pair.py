@@ -120,6 +120,13 @@ class Pair:
 
     def wait_for_event(self, change: Change, line: SourceLine, event: str) -> str:
         """The code with which the second call waits for an event."""
+        between = self.program.calls[self.first : self.second]
+        records = (call for call in between if call.op == "event_record")
+        makers = (call.api for call in records if self.program.events[call.event] == event)
+        if any(api.startswith("torch.distributed.") for api in makers):  # It names a `Work`.
+            if self.on_cpu:
+                raise NoEdit
+            return f"{event}.wait()"
         if self.on_cpu:
             return self.spell(change, line, "wait_for_event", event=event)
         stream = self._second_stream(change, line)

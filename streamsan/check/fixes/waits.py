@@ -147,7 +147,7 @@ def whole_device(change: Change, pair: Pair) -> str:
 
 def split_statement(change: Change, pair: Pair) -> str:
     """Give the first call a line of its own, where one statement makes both calls."""
-    line, call = _call_within(pair)
+    line, call = _call_within(change, pair)
     statement, file = line.statement, line.file
     holders = [n for n in ast.walk(statement) if n is not call and call in ast.walk(n)]
     is_optional = any(isinstance(node, (*REPEATING, ast.IfExp, ast.BoolOp)) for node in holders)
@@ -164,7 +164,7 @@ def split_statement(change: Change, pair: Pair) -> str:
 def within_statement(change: Change, pair: Pair) -> str:
     """Wait for all streams inside an expression, such as a comprehension, that makes both calls."""
     if pair.program.traced:
-        line, call = _call_within(pair)
+        line, call = _call_within(change, pair)
         wait = pair.spell(change, line, "wait_for_device")
         change.draft(line.file).replace(call, f"({line.file.segment(call)}, {wait})[0]")
         return f"Wait for the whole GPU after each {noun(pair.program, pair.first)}."
@@ -175,13 +175,15 @@ def within_statement(change: Change, pair: Pair) -> str:
     return f"Wait for the whole GPU before each {noun(pair.program, pair.second)}."
 
 
-def _call_within(pair: Pair) -> tuple[SourceLine, ast.Call]:
+def _call_within(change: Change, pair: Pair) -> tuple[SourceLine, ast.Call]:
     """The innermost line that leads to both calls, and its call that leads to the first alone."""
     stack = pair.first_line.stack
     for line, inner in reversed(list(zip_longest(stack, stack[1:]))):
         if line in pair.second_line.stack:
             function = getattr(inner.scopes[0], "name", "") if inner else pair.earlier.api
             if len(calls := line.calls_of(function)) == 1:
+                others = pair.second_line.stack
+                change.doubt_unless(not (inner and any(map(inner.shares_function, others))))
                 return line, calls[0]
             break
     raise NoEdit

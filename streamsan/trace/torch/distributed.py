@@ -33,7 +33,7 @@ class Work:
 
     def __init__(self, is_nccl: bool, tensors: list[Any]) -> None:
         self._is_nccl, self._tensors = is_nccl, tensors
-        self.done = Event()
+        self._done = Event()
         self.is_barrier = False
 
     def __getattr__(self, name: str) -> Any:
@@ -41,18 +41,18 @@ class Work:
 
     def wait(self, timeout: Any = None) -> bool:
         """The current stream waits. The CPU does so only for NCCL's barrier, or with a timeout."""
-        self.done.wait()
+        self._done.wait()
         if self._is_nccl and (timeout or self.is_barrier):
-            self.done.synchronize()
+            self._done.synchronize()
         _lend(self._tensors, "")
         self.unfinished.discard(self)
         self._tensors = []
         return True
 
     def is_completed(self) -> bool:
-        if not (self._is_nccl and self.done.device):
+        if not (self._is_nccl and self._done.device):
             state.refuse("A poll of Gloo's work")
-        return self.done.query()
+        return self._done.query()
 
 
 class Group:
@@ -123,7 +123,7 @@ class Group:
                 for target, source in zip(writes, reads, strict=True):
                     target.copy_(source.reshape(target.shape))
         if "cuda" in sides:
-            work.done.record(stream)
+            work._done.record(stream)
             Work.unfinished.add(work)
         elif is_async:
             _lend(reads + writes, "a collective in Gloo's thread")
