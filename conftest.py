@@ -66,6 +66,7 @@ def pytest_collection_modifyitems(items):
         if sweep := item.get_closest_marker("sweep"):
             if cases_so_far[item.function] % sweep.kwargs["every"]:
                 item.add_marker("slow")
+                item.add_marker(sweep.kwargs.get("rest", "slow"))
             cases_so_far[item.function] += 1
 
 

@@ -122,9 +122,9 @@ def traced(code: Code, texts: Mapping[str, str]) -> Outcome:
     @only_trace()
     def values(program: Program, wanted: Iterable[Moment]) -> Mapping[Moment, Any]:
         """None are given if a repeat goes another way before the last of them."""
-        if journal and program.calls is first.program.calls:
+        if journal and program.calls is first_calls:
             return journal.values(wanted)
-        if program.runs_once or retrace.seconds > LONGEST_RUN_S:
+        if program.runs_once or seconds > LONGEST_RUN_S:
             return {}
         wanted = list(wanted)
         snapshots, same = Snapshots(wanted), Polls(polls.slow, polls.stubborn)
@@ -140,7 +140,8 @@ def traced(code: Code, texts: Mapping[str, str]) -> Outcome:
     with interrupts.held_back(), _showing(texts):
         first = run_once(code, code.first, Polls(), may_act=True, snapshots=journal)
         outcome, polls = _worst_run(code, first)
-    retrace = Retrace(again, values, unpaused_clock() - began, texts)
+    first_calls, seconds = first.program.calls, unpaused_clock() - began
+    retrace = Retrace(again, values, seconds, texts)
     return outcome._replace(program=replace(outcome.program, retrace=retrace))
 
 

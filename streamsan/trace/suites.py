@@ -28,10 +28,12 @@ def install(session: Session) -> None:
 
     session.set(globals(), "_session", session)
     session.set(unittest.TestCase, "run", run)
-    session.callback(os.environ.update, dict(os.environ))
+    if outer_test := os.environ.pop("PYTEST_CURRENT_TEST", None):
+        session.callback(os.environ.update, PYTEST_CURRENT_TEST=outer_test)
+    if own_options := os.environ.get("PYTEST_ADDOPTS", ""):
+        session.callback(os.environ.update, PYTEST_ADDOPTS=own_options)
     session.callback(os.environ.pop, "PYTEST_ADDOPTS", None)
-    os.environ.pop("PYTEST_CURRENT_TEST", None)
-    os.environ["PYTEST_ADDOPTS"] = f"{os.environ.get('PYTEST_ADDOPTS', '')} {_OPTIONS}"
+    os.environ["PYTEST_ADDOPTS"] = f"{own_options} {_OPTIONS}"
 
 
 def _begin_test(name: str) -> None:

@@ -95,6 +95,7 @@ def test_the_default_recording_has_every_control_edit_starter_and_solution(asked
 
 
 @pytest.mark.slow
+@pytest.mark.sweep(every=6, rest="thorough")
 def test_the_recorder_finds_every_request_without_a_recording(lab, asked):
     assert {r.key for r in asked} == set(requests_of(lab))
 

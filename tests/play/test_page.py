@@ -102,18 +102,21 @@ def test_a_safe_script_has_a_player_that_cannot_be_won(check):
 )
 def test_a_failing_script_is_listed_with_the_reason_and_never_called_safe(check, source, reason):
     status, page = check(source)
-    assert (status, list(page.source.values())) == (2, source.splitlines())
+    assert (status, list(page.source.values())) == (3, source.splitlines())
     assert reason in page.text
     assert "is safe" not in page.text
 
 
 @pytest.mark.parametrize(
-    ("source", "reason"), [(None, "cannot be read"), ("import os\nos._exit(3)", "with status 3")]
+    ("source", "reason", "expected"),
+    [(None, "cannot be read", 2), ("import os\nos._exit(7)", "with status 7", 3)],
 )
-def test_a_script_that_was_not_checked_leaves_no_older_page(check, tmp_path, source, reason):
+def test_a_script_that_was_not_checked_leaves_no_older_page(
+    check, tmp_path, source, reason, expected
+):
     (tmp_path / "page.html").write_text("An older page.")
     status, page = check(source)
-    assert (status, page.games) == (2, [])
+    assert (status, page.games) == (expected, [])
     assert reason in page.text
     assert "older" not in page.text.replace(str(tmp_path), "")
 

@@ -27,6 +27,7 @@ REPAIRS, TORCH_REPAIRS = (
     re.findall(r"^=== (.*?): (.*?)\n(.*?)(?=^===|\Z)", (HERE / name).read_text(), re.M | re.S)
     for name in ("repairs.txt", "torch_repairs.txt")
 )
+UNTRIED = "\n  (Not tried, because the code uses multiprocessing, whose effects cannot be seen.)"
 STEP = re.compile(r"  (Before|After|Replace|Delete) lines? (\d+)(?: to (\d+))?(?: of (\S+\.py))?.*")
 CHECKED = "\n  (Checked: this removes the finding.)"
 
@@ -65,9 +66,11 @@ def torch_file(tmp_path):
 
 
 def paste(printed, path):
-    assert printed.endswith(CHECKED), printed
+    is_run_once = "multiprocessing" in path.read_text()
+    ending = UNTRIED if is_run_once else CHECKED
+    assert printed.endswith(ending), printed
     steps = []
-    for line in printed.removesuffix(CHECKED).split("  Fix: ")[1].split("\n")[1:]:
+    for line in printed.removesuffix(ending).split("  Fix: ")[1].split("\n")[1:]:
         if step := STEP.fullmatch(line):
             steps.append((*step.groups(), []))
         else:

@@ -13,6 +13,8 @@ from streamsan.check.fixes.syntax import File, parse
 from streamsan.program.calls import Action
 from streamsan.program.model import DEFAULT_STREAM, Program, Site
 
+_PER_THREAD = "per-thread default stream"
+
 
 class UserCode:
     """Leads from a program's calls, given by their indices, to its source."""
@@ -82,11 +84,14 @@ class UserCode:
             is_current = self.program.uses_torch and line.is_in_default_stream
             return spelled("current_stream" if is_current else "default_stream")
         change.doubt_unless(not self._loses_its_name(call.stream, index, until))
+        name = self._stream_name(line, call.stream)
+        per_thread = [each.name for each in self.program.streams if _PER_THREAD in each.name]
+        if name in per_thread and len(per_thread) > 1 and not at_call:
+            raise NoEdit  # In another thread, the same words name another stream.
         has_one_stream = self.has_one_stream(index)
         if (at_call or has_one_stream) and (written := self._stream_as_written(line, index)):
             return written
-        name = self._stream_name(line, call.stream)
-        if name == "per-thread default stream":
+        if name == _PER_THREAD:
             return spelled("per_thread_stream")
         own = self.line_of(index)
         if line.sees(name) and (has_one_stream or not at_call):
