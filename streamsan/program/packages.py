@@ -18,6 +18,8 @@ _LIBRARIES = [
     Path(folder).resolve()
     for folder in (*map(sysconfig.get_path, ("stdlib", "platstdlib")), site.getusersitepackages())
 ]
+_HOSTS = ("torch/_tensor.py", "IPython/core/interactiveshell.py", "_pytest/python.py")
+"""A file of each package that runs the user's code."""
 _AUDITED = """cuda cupy cupy_backends cupyx einops lablib numpy nvtx scipy streamsan torch
     tqdm typing_extensions pytest _pytest"""
 """Whatever these do outside the process raises one of Python's audit events first."""
@@ -37,14 +39,14 @@ def is_own(file: str) -> bool:
     if any(path.is_relative_to(_ROOT / package) for package in OURS):
         return path.is_relative_to(_ROOT / "lablib" / "course")
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    is_installed |= any(map(_has_torch, path.parents))
+    is_installed |= any(map(_holds_a_host, path.parents))
     return not is_installed and not any(map(path.is_relative_to, _LIBRARIES))
 
 
 @cache
-def _has_torch(folder: Path) -> bool:
-    """Whether a folder holds PyTorch. `pip install --target` may give it any name."""
-    return os.path.exists(folder / "torch" / "_tensor.py")  # noqa: PTH110
+def _holds_a_host(folder: Path) -> bool:
+    """Whether a folder holds one of `_HOSTS`. `pip install --target` may give it any name."""
+    return any(os.path.exists(folder / file) for file in _HOSTS)  # noqa: PTH110
 
 
 def names_in(value: object) -> dict[str, Any]:
