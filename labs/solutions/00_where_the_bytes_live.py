@@ -5,6 +5,25 @@ from lablib import Cuda, MiB
 from lablib.course.places import lesson
 
 
+def doubled(a, work):
+    """The wait comes after `work()`, so the CPU does its job while the GPU works."""
+    import cupy as cp
+    import cupyx
+
+    from lablib import gpu
+
+    result = cupyx.zeros_pinned(a.shape, a.dtype)
+    stream = cp.cuda.Stream()
+    with stream:
+        x = cp.asarray(a)
+        gpu.busy(5, stream)
+        x *= 2
+        x.get(out=result, blocking=False)
+    work()
+    stream.synchronize()
+    return result
+
+
 @lablib.program
 def first_program(cuda: Cuda):
     """A copy each way. The blocking download also waits for the kernel."""
@@ -37,5 +56,9 @@ def weighted_sum(a, b, work):
     return y.get(stream=right)
 
 
-marks = [lesson.first_program.mark(first_program()), lesson.join_streams.mark(weighted_sum)]
+marks = [
+    lesson.wait_for_download.mark(doubled),
+    lesson.first_program.mark(first_program()),
+    lesson.join_streams.mark(weighted_sum),
+]
 print(*marks, sep="\n\n")

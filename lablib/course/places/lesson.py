@@ -8,7 +8,14 @@ from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
 from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.recordings.result import Result
-from streamsan.units import MiB
+from streamsan.units import MiB, format_ms
+
+
+def _slow_line(times: Result) -> tuple[int, str]:
+    ms = [times[f"{line}_ms"] for line in ("upload", "launch", "download")]
+    upload, launch, download = map(format_ms, ms)
+    evidence = f"The upload took {upload}, the launch {launch}, and the download {download}."
+    return ms.index(max(ms)), evidence
 
 
 def _reachable(rows: Result) -> tuple[int, str]:
@@ -28,11 +35,30 @@ def _kernel_read(result: Result) -> tuple[int, str]:
     return option, f"Synchronizing gave {first}, the next call {second}."
 
 
+_LAUNCH_RETURNS = (
+    "A launch only asks the GPU to run the kernel. Python does not wait, and goes straight on to "
+    "its next line. The download comes after the kernel, and `x.get()` cannot return until it has "
+    "the bytes. So that line spends nearly all its time waiting for the kernel, not copying."
+)
+slow_line = Question(
+    "Python uploads 1,000 numbers, launches a 50 ms kernel, and downloads the numbers. "
+    "In which of those three lines does Python spend the most time?",
+    ["the upload", "the kernel launch", "the download"],
+    _slow_line,
+    {
+        "the download": _LAUNCH_RETURNS,
+        None: "That is unusual: see 'If your result differs', at the end of the lab. On most "
+        f"machines the download takes longest.\n\n{_LAUNCH_RETURNS}",
+    },
+    name="places.slow_line",
+    experiment=as_written("00", "time_three_lines()"),
+)
+
 _ALL_PINNED_IS_MAPPED = (
-    "Old tutorials keep pinned and mapped memory apart. But on a 64-bit system the CPU and the GPU "
-    "share one address space, and the driver maps all memory from `cudaHostAlloc` into the GPU, "
-    "whether or not the flag asks for it. The two words now name a *use*: pinned memory is what "
-    "you copy from, and mapped memory is what a kernel reads in place."
+    "Old tutorials keep pinned and mapped memory apart. But on a 64-bit system, the driver gives "
+    "the GPU an address for all memory from `cudaHostAlloc`, with or without the flag. So today "
+    "the two words name two uses of the same memory. We say *pinned* when we copy it, and "
+    "*mapped* when a kernel uses it in place."
 )
 reachable = Question(
     "Of pageable, pinned, mapped and device memory, how many kinds can the GPU address?",
@@ -56,9 +82,10 @@ cpu_read = Question(
     ["it gets the right byte", "it gets some other byte", "the process crashes"],
     _cpu_read,
     {
-        "the process crashes": "The driver reserves those addresses in the process, so that "
-        "nothing else can take them, and that is all. No memory stands behind them for the CPU. "
-        "On Linux, the process's map shows such a range as `---p`: no reading, and no writing.",
+        "the process crashes": "The bytes are on the GPU, where the CPU cannot reach them. The "
+        "driver only reserves their addresses in your process, so that nothing else takes them. "
+        "No memory stands behind those addresses for the CPU. So the operating system ends the "
+        "process, as it would for any bad pointer.",
         None: "This system lets the CPU read at that address, which CUDA does not promise. Usually "
         "the driver only reserves the addresses of device memory. No memory stands behind them "
         "for the CPU, and the read kills the process.",
@@ -68,9 +95,10 @@ cpu_read = Question(
 )
 
 _STICKY = (
-    "The launch itself raises nothing, because the kernel has not run yet. A fault surfaces in "
-    "some later call, and it is *sticky*: the process's CUDA *context*, all its state on the GPU, "
-    "is ruined, and only a new process gets a new one."
+    "The launch itself reports no error, because the kernel has not run yet. The error shows up "
+    "in a later call. It is *sticky*, which means that the calls after that one fail too. The "
+    "fault has ruined the process's CUDA *context*, which is all of its state on the GPU. To get "
+    "a new context, start a new process."
 )
 kernel_read = Question(
     "A kernel is given the address of a NumPy array. What happens?",
@@ -93,6 +121,12 @@ kernel_read = Question(
 )
 
 
+wait_for_download = TracedExercise(
+    "wait for the download",
+    inputs=lambda case: (sample(case, 1000 + case), cpu_work),
+    expected=lambda a, work: 2 * a,
+    overlaps=[Overlap("kernel", "CPU work")],
+)
 first_program = Exercise(
     "put the bytes within reach",
     Rubric(
