@@ -23,8 +23,8 @@ from tests.courses import marks_in, requests_of
 
 # For each lab, the verdict and the second line of each finding that gets only advice.
 ADVICE = {
-    # The exercise is to add a download, and a fix adds no work.
-    "00": {("error", "cuda.host_read(result)")},
+    # One exercise is to add a download, and a fix adds no work. The race is with the marker's read.
+    "00": {("error", "cuda.host_read(result)"), ("race", "return result")},
     # This read is the marker's, after the return, and no line of the starter makes it.
     "10": {("race", "return results")},
 }
