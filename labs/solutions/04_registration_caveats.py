@@ -5,6 +5,24 @@ from lablib import Cuda, MiB
 from lablib.course.registration import lesson
 
 
+def doubled_rows(table, work):
+    """Each row has its own device pointer, and is in use until its kernel has finished."""
+    import cupy as cp
+    from cupy.cuda import runtime
+
+    from lablib import gpu
+
+    doubled = []
+    for row in table:
+        runtime.hostRegister(row.ctypes.data, row.nbytes, 0)
+        pointer = runtime.pointerGetAttributes(row.ctypes.data).devicePointer
+        doubled.append(gpu.device_array(pointer, row.nbytes).view(cp.float32) * 2)
+        work()
+        cp.cuda.get_current_stream().synchronize()
+        runtime.hostUnregister(row.ctypes.data)
+    return doubled
+
+
 @lablib.program
 def let_go(cuda: Cuda):
     """Wait, unregister, release. Unregistering is seen to wait, but does not promise to."""
@@ -20,23 +38,5 @@ def let_go(cuda: Cuda):
     cuda.release(pages)
 
 
-def doubled_rows(table, work):
-    """Each row has its own device pointer, and is in use until its kernel has finished."""
-    import cupy as cp
-    from cuda.bindings import runtime as rt
-
-    from lablib import gpu
-
-    doubled = []
-    for row in table:
-        gpu.check(rt.cudaHostRegister(row.ctypes.data, row.nbytes, rt.cudaHostRegisterMapped))
-        alias = gpu.check(rt.cudaHostGetDevicePointer(row.ctypes.data, 0))
-        doubled.append(gpu.device_array(alias, row.nbytes).view(cp.float32) * 2)
-        work()
-        cp.cuda.get_current_stream().synchronize()
-        gpu.check(rt.cudaHostUnregister(row.ctypes.data))
-    return doubled
-
-
-marks = [lesson.let_go.mark(let_go()), lesson.row_by_row.mark(doubled_rows)]
+marks = [lesson.row_by_row.mark(doubled_rows), lesson.let_go.mark(let_go())]
 print(*marks, sep="\n\n")

@@ -32,8 +32,8 @@ def _remapped(result: Result) -> tuple[int, str]:
 
 
 _PAGES_TO_WRITE = (
-    "Unless you pass the flag `ReadOnly`, which not every device has, it appears that the driver "
-    "asks Linux for pages that the GPU may *write*, for as long as it likes.\n\n"
+    "It appears that the driver asks Linux for pages that the GPU may *write* at any time. The "
+    "exception is the flag `ReadOnly`, which not every device has.\n\n"
     "- **Read-only** pages cannot be given on those terms.\n"
     "- **Private** pages can. Linux first makes your own copy of each, so writes never reach the "
     "file.\n"
@@ -46,8 +46,8 @@ on_disk = Question(
     ["it accepts", "it refuses"],
     _on_disk,
     {
-        "it refuses": "A status like this names no cause, and so the legend grew that files cannot "
-        f"be pinned. {_PAGES_TO_WRITE}",
+        "it refuses": "The status names no cause, so many people conclude that files cannot be "
+        f"pinned. They can. {_PAGES_TO_WRITE}",
         "it accepts": "This Linux, or this file system, allows it. Others refuse, and a file on "
         f"disk may miss the GPU's writes, so do not count on it. {_PAGES_TO_WRITE}",
     },
@@ -60,10 +60,9 @@ lock_limit = Question(
     ["it succeeds", "it fails"],
     _limit,
     {
-        "it succeeds": "If `MAP_LOCKED` fails where registering succeeds, the limit is in force, "
-        "and it appears that the driver pins by a route of its own that the limit does not count. "
-        "So when a registration is refused, look at the mapping and the flag before you raise any "
-        "limit.",
+        "it succeeds": "If `MAP_LOCKED` failed, the limit was in force. It appears that the driver "
+        "pins memory in a way that the limit does not count. So when a registration is refused, "
+        "look at the mapping and the flag before you raise any limit.",
         "it fails": "This driver may count what it pins against the limit on locked memory, so try "
         "a higher `ulimit -l`. Others pin by a route of their own that the limit does not count. "
         "With those, the cause of a refusal is in the mapping or the flag.",
@@ -73,23 +72,22 @@ lock_limit = Question(
 )
 
 _HOLDS_THE_OLD_PAGES = (
-    "files registrations by address, and holds on to the *physical* pages. Unmapping does not tell "
-    "it anything. From then on the CPU and the GPU mean different memory by the same pointer, and "
-    "every call succeeds. Unregister first, and they agree."
+    "remembers which pages it pinned for each registered address. Freeing the array tells it "
+    "nothing. So an upload from that address still reads the old pages, and reports no error."
 )
 remapped = Question(
-    "Registered memory is replaced by new pages at the same address, with no unregistering. "
-    "What does an upload from that address deliver?",
+    "A registered array of ones is freed, but never unregistered. A new array of twos gets the "
+    "same address. What does an upload of the new array deliver?",
     ["the new bytes", "the old bytes", "an error"],
     _remapped,
     {
-        "the old bytes": "The documents say only that registered memory must be unregistered. This "
-        f"result suggests why: the driver {_HOLDS_THE_OLD_PAGES}",
-        None: "This system noticed that the pages had changed, which CUDA does not promise. "
-        f"Elsewhere it appears that the driver {_HOLDS_THE_OLD_PAGES}",
+        "the old bytes": "The GPU got the contents of an array that no longer exists. It appears "
+        f"that CUDA {_HOLDS_THE_OLD_PAGES}",
+        None: "Either the new array got another address, or this system noticed the change. "
+        f"Neither is promised. On other systems it appears that CUDA {_HOLDS_THE_OLD_PAGES}",
     },
     name="registration.remapped",
-    experiment=lambda: experiments.remap_while_registered(unregister_first=False),
+    experiment=as_written("04", "upload_twos(size=64 * MiB, unregister=False)"),
 )
 
 
