@@ -3,18 +3,13 @@
 from lablib.course.resize import lesson
 
 
-def next_capacity(capacity, needed):
-    """A factor keeps the copying in proportion. Doubling would leave too much idle."""
-    return max(needed, capacity * 3 // 2)
-
-
 def append(first, second, work):
     """Only the copy waits for the doubling, and from then on the data are in the grown buffer."""
     import cupy as cp
 
     from lablib import gpu
 
-    main, side = cp.cuda.Stream(non_blocking=True), cp.cuda.Stream(non_blocking=True)
+    main, side = cp.cuda.Stream(), cp.cuda.Stream()
     with main:
         buffer = cp.asarray(first)
         gpu.busy(5, main)
@@ -29,5 +24,10 @@ def append(first, second, work):
         return grown.get()
 
 
-marks = [lesson.policy.mark(next_capacity), lesson.grow_in_use.mark(append)]
+def next_capacity(capacity, needed):
+    """A factor keeps the copying in proportion. Doubling would leave too much idle."""
+    return max(needed, capacity * 3 // 2)
+
+
+marks = [lesson.grow_in_use.mark(append), lesson.policy.mark(next_capacity)]
 print(*marks, sep="\n\n")

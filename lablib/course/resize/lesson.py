@@ -34,11 +34,10 @@ def _reserved(log: Result) -> tuple[int, str]:
 
 
 _ROOM_FOR_BOTH = (
-    "The old and the new buffer must both exist while the bytes are copied. The size of the step "
-    "hardly matters: to add a single byte, you need room for everything twice, and allocations are "
-    "rounded up. So a buffer that fills more than half of the GPU's own RAM cannot grow by copy "
-    "within it. Either the allocation fails, or the driver spills into host RAM, as it can on "
-    "Windows, and kernels then read across the link."
+    "The array did not grow where it was. Its bytes were copied into a new buffer, and the old and "
+    "the new buffer must both exist during that copy. So an array that fills more than half of "
+    "the GPU's memory cannot grow this way. You get an out-of-memory error. (On Windows, CUDA may "
+    "put the buffer in the CPU's memory instead, which makes kernels slow.)"
 )
 peak = Question(
     "A device buffer of 128 MiB grows by 16 MiB. How much GPU memory does that take at its peak?",
@@ -51,12 +50,12 @@ peak = Question(
         f"{_ROOM_FOR_BOTH}",
     },
     name="resize.peak",
-    experiment=as_written("06", "resize(size=128 * MiB, extra=16 * MiB)"),
+    experiment=as_written("06", "concatenate(size=128 * MiB, extra=16 * MiB)"),
 )
 
 _REUSED_ADDRESS = (
-    "An allocator likes to reuse an address, and then the old pointer is valid again, for somebody "
-    "else's data. The damage shows up far from its cause."
+    "Allocators often reuse a freed address. The old pointer then works again, but it points at "
+    "somebody else's data. The damage shows up far from its cause."
 )
 dangling = Question(
     "After a resize, other code allocates a buffer. Then something writes through the old "
@@ -64,10 +63,9 @@ dangling = Question(
     ["an error", "nothing that matters", "the other code's buffer is overwritten"],
     _dangling,
     {
-        "the other code's buffer is overwritten": "An error would have been the kind outcome. "
-        f"{_REUSED_ADDRESS}",
-        "an error": "That is the kind outcome, and it was luck: the freed range had not been "
-        f"handed out again. {_REUSED_ADDRESS}",
+        "the other code's buffer is overwritten": f"No error warned you. {_REUSED_ADDRESS}",
+        "an error": "You were lucky to get an error: the freed addresses had not been handed out "
+        f"again. {_REUSED_ADDRESS}",
         "nothing that matters": "That was luck: the write raised no error, and missed the other "
         f"code's buffer. {_REUSED_ADDRESS}",
     },
@@ -76,8 +74,8 @@ dangling = Question(
 )
 
 _ONLY_ADDRESSES = (
-    "Reserving takes only addresses, so reserve as many as you might ever need. Creating takes the "
-    "memory, which has no address until it is mapped, and cannot be used until access is set."
+    "Reserving takes only addresses, so reserve as many as you might ever need. Memory is taken "
+    "when you create a piece. Kernels can use the piece once you have mapped it and set access."
 )
 reserved = Question(
     "cuMemAddressReserve reserves 256 MiB. How much GPU memory does that take?",
