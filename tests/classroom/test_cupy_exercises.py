@@ -53,11 +53,11 @@ EDITS = [
     ("03", "arrived.synchronize()", "while not arrived.done: pass", None),
     ("04", "cp.cuda.get_current_stream().synchronize()", "pass", "only by luck"),
     ("04", "work()", f"{SYNC}; work()", "overlap"),
-    ("04", "gpu.check(rt.cudaHostUnregister(row.ctypes.data))", "pass", "may pin"),
-    ("04", "gpu.check(rt.cudaHostUn", "len(doubled) < 4 and (rt.cudaHostUn", "nothing registered"),
-    ("04", "gpu.device_array(alias, row.nbytes)", "cp.asarray(row)", "no copy"),
+    ("04", "runtime.hostUnregister(row.ctypes.data)", "pass", "may pin"),
+    ("04", "runtime.hostUn", "len(doubled) < 4 and runtime.hostUn", "nothing registered"),
+    ("04", "gpu.device_array(pointer, row.nbytes)", "cp.asarray(row)", "no copy"),
     ("04", "in table:", "in map(__import__('numpy').copy, table):", "no copy"),
-    ("04", "cp.cuda.get_current_stream().synchronize()", "rt.cudaDeviceSynchronize()", None),
+    ("04", "cp.cuda.get_current_stream().synchronize()", "runtime.deviceSynchronize()", None),
     ("05", "read[i % 2].synchronize()", "pass", "race"),
     ("05", "read[i % 2].synchronize()", SYNC, "overlap"),
     ("05", "read[i % 2].record()", "read[1 - i % 2].record()", "overlap"),
@@ -183,7 +183,8 @@ def solution(number):
 @pytest.mark.parametrize("number", EXERCISES)
 @pytest.mark.sweep(every=4)
 def test_the_starter_fails_for_the_labs_own_reason_and_the_solution_passes(hint, number):
-    starter = [cell for cell in SHIPPED.lab(number).cells if "exercise" in cell.tags][-1]
+    header = f"def {EXERCISES[number][1]}("
+    (starter,) = [cell for cell in SHIPPED.lab(number).cells if header in cell.source]
     assert EXERCISES[number][2] in hint(number, definition(number, starter.source))
     assert hint(number, solution(number)) is None
 

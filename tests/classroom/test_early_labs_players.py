@@ -13,13 +13,13 @@ WINS = [
     ("02", "next_batch", "CPU, CPU, CPU, stream", "read [7 7 7 ...] from source"),
     ("03", "shortcut", "CPU, CPU, CPU, CPU", "read [1 1 1 ...] from mapped"),
     ("03", "shortcut", "CPU, CPU, default stream, CPU, CPU", "read [1 1 1 ...] from mapped"),
-    ("04", "borrow", "CPU, CPU, CPU, default stream", "has unregistered it"),
+    ("04", "double_registered", "CPU, CPU, CPU, default stream", "has unregistered it"),
 ]
 REPAIRS = [
     ("00", "tenfold", "CPU, writer, CPU, CPU, CPU, CPU, CPU", "reader", "makes reader wait"),
     ("02", "next_batch", "CPU, CPU", "CPU", "waits for the upload"),
     ("03", "shortcut", "CPU, CPU, CPU, default stream", "CPU", "waits for the download"),
-    ("04", "borrow", "CPU, CPU", "CPU", "waits for the kernel"),
+    ("04", "double_registered", "CPU, CPU", "CPU", "waits for the kernel"),
 ]
 
 

@@ -42,6 +42,7 @@ DEFAULT = "default stream"
     ("number", "name", "lanes", "win"),
     [
         ("05", "two_inputs", ["CPU", DEFAULT], "read [7 7 7"),
+        ("06", "double_and_grow", ["CPU", "main", "CPU", "side"], "read [3. 3. 3."),
         ("06", "resize_in_use", ["CPU", "main", "CPU", "main", "side"], "has freed it"),
         ("07", "one_slot", ["CPU", DEFAULT], "read [7 7 7"),
         ("08", "two_rounds", ["CPU", "writer", "reader"], "read [7 7 7"),

@@ -213,7 +213,7 @@ def test_with_two_cpus_the_ring_loses(pinning_slowdown, fastest, words):
 
 def spills_to_ram(request, value):
     """Device buffers lie in host RAM, and the desktop takes and frees GPU memory meanwhile."""
-    if request.name == "resize":
+    if request.name == "concatenate":
         value["peak_size"] = -2 * MiB
     if request.name == "grow_step_by_step":
         for step in value[1:]:
