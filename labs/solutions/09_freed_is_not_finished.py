@@ -4,22 +4,20 @@ from lablib.course.pools import lesson
 
 
 def sum_each(batches):
-    """A batch is dropped one turn late, once `main` has been told to wait for its reader."""
+    """The wait comes before this batch's sum, so the next upload waits only for earlier sums."""
     import cupy as cp
 
     from lablib import gpu
 
     main, side = cp.cuda.get_current_stream(), cp.cuda.Stream(non_blocking=True)
-    sums, last = [], None
+    sums = []
     for batch in batches:
         x = cp.asarray(batch)
+        main.wait_event(side.record())
         side.wait_event(main.record())
         with side:
             gpu.busy(2, side)
             sums.append(x.sum())
-        if last:
-            main.wait_event(last["summed"])
-        last = {"batch": x, "summed": side.record()}
     side.synchronize()
     return sums
 

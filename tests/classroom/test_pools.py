@@ -66,6 +66,8 @@ TWO_STREAMS = [
         ([KEPT, after_each_sum("kept.append(x)")], "four batches or more"),
         ([KEPT, after_each_sum("kept = [*kept[-1:], x]")], "The checker objects"),
         ([("x.sum()", "batch.sum()")], "The GPU must compute"),
+        ([("x = cp", "main.wait_event(side.record()); x = cp")], "No upload can overlap"),
+        ([("with side:", "main.wait_event(side.record())\n        with side:")], None),
         (TWO_STREAMS, None),
     ],
 )

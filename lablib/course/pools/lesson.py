@@ -55,31 +55,30 @@ deleted = Question(
 )
 
 _ONE_STREAM_ONLY = (
-    "A block belongs to the stream that was current when it was allocated, and the pool hands it "
-    "out again in that stream alone. Within one stream that is safe, because the new owner's work "
-    "is queued after the old owner's. But the pool does not know that `side` reads `x` too. So "
-    "`other` gets the block of `x`, and `main` fills it with -1 while the reader is still queued."
+    "`del x` does not wait for the kernel that reads `x`. CuPy keeps the array's memory for "
+    "reuse, and `other` gets that same memory. `main` fills it with -1 while `side` is still "
+    "busy. When `side` at last doubles what it takes for `x`, it finds -1 instead of 3."
 )
 side_stream = Question(
-    "x is dropped while a side stream has yet to read it, and then another array is made. "
+    "x is dropped before the stream side has read it, and then another array is made. "
     "How many trials give a wrong result?",
     NONE_SOME_ALL,
     _side_stream,
     {
         "nearly all": _ONE_STREAM_ONLY,
         None: f"{_ONE_STREAM_ONLY}\n\n"
-        "The trials that were right here were lucky. Either the pool chose another block, or this "
-        "GPU ran the reader before the fill.",
+        "The trials that were right here were lucky. Either `other` got different memory, or "
+        "this GPU ran `side` first.",
     },
     name="pools.side_stream",
     experiment=as_written("09", "drop_early(delay_ms=20)"),
 )
 
 _NO_STREAM_AT_ALL = (
-    "`set` only queues the upload of a pinned array, and keeps no reference to it. When `upload` "
-    "returns, the staging block goes back to the pinned pool. The second call gets the same block, "
-    "and the CPU fills it with twos before the first upload has begun. One stream is no protection "
-    "here, because the CPU's writes are in no stream."
+    "`set` only queues the upload, and keeps no reference to the pinned array. When `upload` "
+    "returns, that array is dropped, and its block goes back to the pinned pool. The second "
+    "call gets the same block. The CPU fills it with twos before the first upload has begun.\n\n"
+    "Using one stream does not help here, because the CPU's writes are in no stream."
 )
 first_upload = Question(
     "Two uploads are queued in one stream, each from a new pinned array: first ones, then twos. "
@@ -98,13 +97,14 @@ first_upload = Question(
 )
 
 _ONLY_ADDRESSES = (
-    "A graph stores addresses, and keeps no array alive. `x = x * 2` binds the name to the output, "
-    "so the input loses its last name and goes back to the pool. `other` can then get that block, "
-    "and the graph doubles whatever it finds there. Every step runs in order, in one stream, so "
-    "no synchronize can repair this.\n\n"
-    "Every array that a graph uses needs a reference for as long as the graph may be launched. "
-    "Temporaries count too: if you capture `a * b + c`, the product is dropped during the capture, "
-    "and every launch writes to its block. Give each step an array of your own with `out=`."
+    "A graph stores addresses, and keeps no array alive. After `x = x * 2`, the name `x` means "
+    "the output. So the input is dropped, and its block goes back to the pool. `other` gets "
+    "that block, and the graph doubles whatever it finds there. All of this happens in order, "
+    "in one stream, so no wait can repair it.\n\n"
+    "Keep every array that a graph uses for as long as you may launch the graph. That includes "
+    "temporary arrays. If you capture `a * b + c`, the product is dropped during the capture, "
+    "but every launch still writes to its block. Use `out=` to give each step an array that "
+    "you keep."
 )
 graph_input = Question(
     "x holds threes, and x = x * 2 is captured in a graph. Another array is filled with -1, and "
