@@ -60,10 +60,11 @@ def _listed(values: list[int]) -> str:
 
 
 _ONLY_PYTORCHS_WAIT = (
-    "The flag removes the wait that PyTorch adds after a copy, and nothing more. The driver still "
-    "holds the CPU for a download into pageable memory, and for a large upload from it. "
-    '`on_gpu.to("cpu")` escapes because PyTorch makes its result for you, and with the flag it '
-    "makes that tensor in pinned memory."
+    "The flag removes the wait that PyTorch adds after a copy, and nothing more. The CUDA "
+    "driver has waits of its own. It makes the CPU wait for a download into pageable memory, "
+    "and for a large upload from it.\n\n"
+    'Why does `on_gpu.to("cpu")` not wait? PyTorch makes the result for you, and with the flag '
+    "it makes that tensor in pinned memory."
 )
 waiting_transfers = Question(
     "Five transfers of 16 MiB are given non_blocking=True. Which of them still make the CPU wait?",
@@ -79,10 +80,11 @@ waiting_transfers = Question(
 )
 
 _NO_MEMORY_OF_THE_COPY = (
-    "`on_cpu` is an ordinary pinned tensor, which knows nothing of the download that is queued "
-    "for it. `item` waits only for a tensor on the GPU. On the CPU it just reads, and so do "
-    "`numpy`, `print` and arithmetic. PyTorch reuses the memory of dropped pinned tensors, so "
-    "the CPU finds whatever the previous tensor left there. This is lab 03's stale read."
+    "The download is still in the queue when the CPU reads `on_cpu`. `item` waits only for a "
+    "tensor that is on the GPU. On a CPU tensor it reads at once, and so do `numpy`, `print` "
+    "and arithmetic.\n\n"
+    "So the CPU finds whatever was in that memory before. PyTorch reuses the memory of dropped "
+    "tensors, so this is usually the previous call's value. Lab 03 calls it a stale read."
 )
 early_read = Question(
     "The CPU calls item() on the result of a non-blocking download. What does it get?",
@@ -100,11 +102,10 @@ early_read = Question(
 )
 
 _BELONGS_TO_SIDE = (
-    "PyTorch does not free a dropped tensor's memory. Its allocator keeps the block, and gives it "
-    "to the next tensor that is made in the same stream, as CuPy's pool does in lab 09.\n\n"
-    "Each batch is made in `side`. `batch = upcoming` drops the previous batch, though its kernel "
-    "is still queued in `main`, and the very next upload gets its block. Nothing makes `side` wait "
-    "for `main`, so the uploads run ahead, and overwrite batches that the model has yet to read."
+    "Each turn of the loop drops the previous batch, though the model has yet to read it. "
+    "PyTorch keeps that batch's memory for reuse, and the very next upload gets it.\n\n"
+    "`main` waits for `side`, but nothing makes `side` wait for `main`. So the uploads run "
+    "ahead, and overwrite batches before the model reads them. CuPy does the same in lab 09."
 )
 prefetched = Question(
     "The model waits for each upload, and is slower than the uploads. Which batches does it see?",
@@ -120,12 +121,14 @@ prefetched = Question(
 )
 
 _THREE_REASONS = (
-    "A line waits for one of three reasons. **Python needs a value:** `item` does, and so does "
-    "an `if` on a tensor. **PyTorch needs a shape:** the length of `x[known]` depends on the "
-    "mask, which is on the GPU. **An upload is blocking:** `labels` is pinned but lacks the flag. "
-    "The heavy lines, which run the model, the backward pass and the optimizer, only queue "
-    "kernels.\n\nOne line depends on your version. For `x[0, 0] = 1`, PyTorch 2.11 uploads the "
-    "number and waits, while 2.16 only queues a kernel."
+    "A line waits for one of three reasons.\n\n"
+    "**Python needs a value.** That is so for `item`, and for an `if` on a tensor.\n\n"
+    "**PyTorch needs a shape.** The length of `x[known]` depends on `known`, which is on the "
+    "GPU.\n\n"
+    "**An upload lacks the flag.** `labels` is pinned, but that alone is not enough.\n\n"
+    "The model, the backward pass and the optimizer only queue kernels. One line depends on "
+    "your version. For `x[0, 0] = 1`, PyTorch 2.11 uploads the number and waits, while 2.16 "
+    "only queues a kernel."
 )
 hidden = Question(
     "No line of the training loop says synchronize. How many of its lines make the CPU wait?",
