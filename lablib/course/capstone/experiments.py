@@ -8,7 +8,12 @@ from typing import Any
 from streamsan.program.builder import Cuda, program
 from streamsan.units import MiB, whole_number
 
-CHUNKS, CHUNK = 4, 8 * MiB
+CHUNKS, CHUNK = 4, 16 * MiB
+KERNEL_MS, WRITTEN = 3, MiB
+"""The programs' CPU writes only this much of a chunk, so that the kernel is the slowest stage.
+
+Writing all of it can take ten times as long as its upload, and the GPU would never hold two chunks.
+"""
 
 
 def blocking(chunks: Any) -> Any:
@@ -69,11 +74,11 @@ def pipeline(cuda: Cuda) -> None:
     uploaded, computed = cuda.event(), cuda.event()
     for i in range(CHUNKS):
         buffer = device[i % 2]
-        cuda.host_write(staging)
+        cuda.host_write(staging[:WRITTEN])
         cuda.memcpy_async(buffer, staging, stream=up)
         cuda.event_record(uploaded, stream=up)
         cuda.stream_wait_event(compute, uploaded)
-        cuda.busy(1, stream=compute)
+        cuda.busy(KERNEL_MS, stream=compute)
         cuda.launch(reads=[buffer], writes=[buffer], stream=compute)
         cuda.stream_wait_event(down, computed)
         cuda.event_record(computed, stream=compute)
@@ -82,7 +87,8 @@ def pipeline(cuda: Cuda) -> None:
 
 
 @program
-def sound_pipeline(cuda: Cuda, slots: int = 2, chunks: int = 4) -> None:
+def sound_pipeline(cuda: Cuda, slots: int = 2, chunks: int = 4, cpu_ms: float = 0) -> None:
+    """The repaired design. The CPU spends a further `cpu_ms` on preparing each chunk."""
     slots = whole_number(slots, "The number of slots", "2")
     up, compute, down = (cuda.stream(non_blocking=True) for _ in range(3))
     staging = [cuda.host_alloc(CHUNK) for _ in range(slots)]
@@ -92,12 +98,14 @@ def sound_pipeline(cuda: Cuda, slots: int = 2, chunks: int = 4) -> None:
     for i in range(chunks):
         k = i % slots
         cuda.event_synchronize(uploaded[k])
-        cuda.host_write(staging[k])
+        if cpu_ms:
+            cuda.host_work(cpu_ms)
+        cuda.host_write(staging[k][:WRITTEN])
         cuda.stream_wait_event(up, downloaded[k])
         cuda.memcpy_async(device[k], staging[k], stream=up)
         cuda.event_record(uploaded[k], stream=up)
         cuda.stream_wait_event(compute, uploaded[k])
-        cuda.busy(1, stream=compute)
+        cuda.busy(KERNEL_MS, stream=compute)
         cuda.launch(reads=[device[k]], writes=[device[k]], stream=compute)
         cuda.event_record(computed[k], stream=compute)
         cuda.stream_wait_event(down, computed[k])
@@ -112,9 +120,9 @@ def one_step_at_a_time(cuda: Cuda, chunks: int = 4) -> None:
     staging, device = cuda.host_alloc(CHUNK), cuda.malloc(CHUNK)
     results = cuda.host_alloc(chunks * CHUNK)
     for i in range(chunks):
-        cuda.host_write(staging)
+        cuda.host_write(staging[:WRITTEN])
         cuda.memcpy(device, staging)
-        cuda.busy(1)
+        cuda.busy(KERNEL_MS)
         cuda.launch(reads=[device], writes=[device])
         cuda.memcpy(results[i * CHUNK : (i + 1) * CHUNK], device)
     cuda.host_read(results)
