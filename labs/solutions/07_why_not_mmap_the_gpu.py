@@ -5,23 +5,8 @@ from lablib import Cuda, MiB
 from lablib.course.files import lesson
 
 
-@lablib.program
-def small_ring(cuda: Cuda, chunk=4 * MiB):
-    """Each slot has its own event, recorded again behind every upload from that slot."""
-    out, stream = cuda.malloc(5 * chunk), cuda.stream()
-    slots = [cuda.host_alloc(chunk) for _ in range(2)]
-    emptied = [cuda.event() for _ in range(2)]
-    cuda.busy(3, stream=stream)
-    for i in range(5):
-        cuda.event_synchronize(emptied[i % 2])
-        cuda.host_write(slots[i % 2])
-        cuda.memcpy_async(out[i * chunk : (i + 1) * chunk], slots[i % 2], stream=stream)
-        cuda.event_record(emptied[i % 2], stream=stream)
-    cuda.launch(reads=[out], stream=stream)
-
-
 def load(data):
-    """The same ring. The last chunk is short, so it takes only a part of its slot."""
+    """Two slots take turns, each with its own event. A short last chunk fills a part of one."""
     import cupy as cp
     import cupyx
 
@@ -39,5 +24,20 @@ def load(data):
     return out.get()
 
 
-marks = [lesson.small_ring.mark(small_ring()), lesson.loader.mark(load)]
+@lablib.program
+def small_ring(cuda: Cuda, chunk=4 * MiB):
+    """Each slot has its own event, recorded again behind every upload from that slot."""
+    out, stream = cuda.malloc(5 * chunk), cuda.stream()
+    slots = [cuda.host_alloc(chunk) for _ in range(2)]
+    emptied = [cuda.event() for _ in range(2)]
+    cuda.busy(3, stream=stream)
+    for i in range(5):
+        cuda.event_synchronize(emptied[i % 2])
+        cuda.host_write(slots[i % 2])
+        cuda.memcpy_async(out[i * chunk : (i + 1) * chunk], slots[i % 2], stream=stream)
+        cuda.event_record(emptied[i % 2], stream=stream)
+    cuda.launch(reads=[out], stream=stream)
+
+
+marks = [lesson.loader.mark(load), lesson.small_ring.mark(small_ring())]
 print(*marks, sep="\n\n")

@@ -28,9 +28,10 @@ def _fastest(times: Result) -> tuple[int, str]:
 
 
 _COUNT_THE_COPIES = (
-    "Count the copies. The bytes go from the page cache into a new array, from there into a pinned "
-    "buffer, and only then across the link. One CPU core makes the first two, and the halves do "
-    "not overlap."
+    "Each half hides a copy by the CPU. `np.fromfile` copies the file into a new array. "
+    "`cp.asarray` copies that array into a buffer that the GPU can reach, and only then do the "
+    "bytes cross the link.\n\nReading has a further cost: the operating system must find memory "
+    "for the new array."
 )
 slower_half = Question(
     "cp.asarray(np.fromfile(path)) loads a file that is already in the page cache. "
@@ -38,23 +39,21 @@ slower_half = Question(
     ["np.fromfile", "cp.asarray", "neither, by much"],
     _slower_half,
     {
-        "np.fromfile": f"{_COUNT_THE_COPIES} Reading also has to fault the new array's pages in, "
-        "and here that costs more than the link does.",
-        "cp.asarray": f"{_COUNT_THE_COPIES} Reading also has to fault the new array's pages in, "
-        "but here the trip across the link costs more than that.",
-        "neither, by much": f"{_COUNT_THE_COPIES} Each half is mostly one of those copies, so here "
-        "they are within a quarter of each other, and another run may swap them. Reading also has "
-        "to fault the new array's pages in, which on some machines makes it much the slower half.",
+        "np.fromfile": f"{_COUNT_THE_COPIES} Here that costs more than the link does.",
+        "cp.asarray": f"{_COUNT_THE_COPIES} Here the trip across the link costs more than that.",
+        "neither, by much": f"{_COUNT_THE_COPIES} On some machines that makes reading much the "
+        "slower half. Here the halves are within a quarter of each other, and another run may swap "
+        "them.",
     },
     name="files.slower_half",
     experiment=as_written("07", "load_the_obvious_way(size=64 * MiB)"),
 )
 
 _TWO_GOOD_ROUTES = (
-    "Registering is the only route in which the CPU copies nothing, but it pins and unpins every "
-    "page of the file, on one core. The ring does copy every byte. It spreads that over several "
-    "cores, pins its few buffers only once, and uploads while it reads. Its threads take a moment "
-    "to get going, which tells on a file this small. `lablib bench` times it on 2 GiB."
+    "Registering is the only route in which the CPU copies nothing. But one core must pin the "
+    "whole file, and unpin it afterwards.\n\nThe ring does copy every byte, but several cores "
+    "share that work. It pins its few slots only once, and it uploads while it reads. Its threads "
+    "take a moment to start, so it does better still on a larger file."
 )
 fastest = Question(
     "Which route is the fastest from the page cache to the GPU?",
