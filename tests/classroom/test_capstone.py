@@ -148,7 +148,7 @@ def test_before_and_after_opens_on_the_learners_repair_and_keeps_the_other_timel
     starter = next(cell for cell in lab.notebook.cells if "def my_pipeline" in cell.source)
     starter.source = edited(SOLVES_BOTH["two kernels"])
 
-    (explorer,) = (value for value in shell.values(lab.cells) if isinstance(value, Explorer))
+    _, explorer = (value for value in shell.values(lab.cells) if isinstance(value, Explorer))
     own, *others = (explorer.render(setting)[1].alt for setting in explorer.combinations())
 
     assert "safe" in own

@@ -20,10 +20,10 @@ def _first_chunk(result: Result) -> tuple[int, str]:
 
 
 _REFILLED_TOO_SOON = (
-    "The CPU refills the pinned buffer while uploads from it may still be queued. The value that a "
-    "chunk holds tells you when its upload really read the buffer.\n\n"
-    "On an idle GPU each upload starts at once, and may well be over before Python gets round to "
-    "the next chunk. A test of this code measures which of the two is quicker today."
+    "`set` only queues an upload. The upload reads `staging` later, when the GPU gets to it. "
+    "Meanwhile Python goes on, and writes the next chunks into that same buffer.\n\n"
+    "On an idle GPU each upload starts at once. It may well be over before Python writes the next "
+    "chunk, and then a test passes by luck."
 )
 chunks = Question(
     "Read the pipeline before you run it. What will the result of its first chunk hold?",
@@ -41,9 +41,8 @@ chunks = Question(
 )
 
 _COVERS_FOR_FAULTS = (
-    "Such an accidental wait covers for other faults, which the checker calls only *unpromised*. "
-    "Take it away to gain speed, and they become races. This is the usual story of a pipeline that "
-    '"broke when we optimised it".'
+    "An accidental wait like this can hide other faults. If you remove it to gain speed, those "
+    'faults become races. This is the usual story of a pipeline that "broke when we optimised it".'
 )
 
 
