@@ -22,7 +22,7 @@ EXERCISES = {
     "04": (row_by_row, "doubled_rows", "only by luck"),
     "05": (take_turns, "doubled_in_place", "race"),
     "06": (grow_in_use, "append", "wrong"),
-    "07": (loader, "load", "pin"),
+    "07": (loader, "load", "overlap"),
 }
 IMPORTS = """\
 import cupy as cp, cupyx, numpy as np
