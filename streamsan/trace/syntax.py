@@ -82,6 +82,8 @@ class Tree:
                 return None
             return [parent] if isinstance(parent, ast.expr) else []
         match parent:
+            case ast.comprehension(ifs=conditions) if node in conditions:
+                return [self.parents[parent]] if may_be_tested else None
             case ast.Expr() | ast.Assert() | ast.Raise():
                 return []
             case ast.Call(ast.Attribute(owner, name)) if name in _COLLECTS:
