@@ -8,6 +8,7 @@ from lablib.errors import BadValue
 from lablib.recordings.format import Machine
 from lablib.recordings.result import Result
 from lablib.samples import spread
+from lablib.views import style
 from lablib.views.picture import Drawing, Picture, view
 from lablib.views.style import HOLLOW, Bar, bars, canvas, ceiling, curve, log_axis, rates, time_axis
 from streamsan.units import KiB, MiB, format_ms, format_size, gb_per_s
@@ -98,10 +99,20 @@ def _pinning(cost: Result, size: int, scale: list[dict[str, Any]]) -> Drawing:
 
 @view
 def machines(speeds: dict[str, dict[str, tuple[str, int, list[float]]]]) -> Drawing:
-    """`speeds[measure][machine]` is a kind of memory, a size and samples, from recordings."""
-    rows = [
-        Bar(f"{measure}: {machine}", rates(size, ms), kind, f"{gb_per_s(size, median(ms)):.1f}")
-        for measure, by_machine in speeds.items()
-        for machine, (kind, size, ms) in by_machine.items()
-    ]
-    return bars("The same measurements, recorded on different machines", "GB/s", rows, left=3.7)
+    """`speeds[measure][machine]` is a kind of memory, a size and samples, from recordings.
+
+    The first line of `machine` labels its bars. All of it is written under the title.
+    """
+    rows, notes = [], {}
+    for measure, by_machine in speeds.items():
+        for machine, (kind, size, ms) in by_machine.items():
+            label, speed = f"{measure}: {machine.splitlines()[0]}", gb_per_s(size, median(ms))
+            rows.append(Bar(label, rates(size, ms), kind, f"{speed:.1f}"))
+            notes[machine] = machine.replace("\n", ": ") + ". The CPU's model is not recorded."
+    figure, alt = bars("The same measurements, recorded on different machines", "GB/s", rows, 3.7)
+    for line, note in enumerate(notes.values()):
+        style.subtitle(figure, note, line)
+    left, bottom, width, height = figure.axes[0].get_position().bounds
+    room = 0.17 * len(notes) / figure.get_figheight()
+    figure.axes[0].set_position((left, bottom, width, height - room))
+    return figure, " ".join([alt, *notes.values()])
