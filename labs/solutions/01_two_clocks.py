@@ -7,6 +7,25 @@ from lablib import Cuda, MiB
 from lablib.course.clocks import lesson
 
 
+def timed_squares(data, read_clock):
+    """Wait before each reading: first for the earlier work, and then for the timed kernel."""
+    import cupy as cp
+
+    stream = cp.cuda.get_current_stream()
+    x = cp.asarray(data) + 1
+    stream.synchronize()
+    read_clock()
+    squares = x * x
+    stream.synchronize()
+    read_clock()
+    return squares.get()
+
+
+def uploads_to_pay_off(pin_ms, pageable_ms, pinned_ms):
+    saving = pageable_ms - pinned_ms
+    return math.ceil(pin_ms / saving) if saving > 0 else None
+
+
 @lablib.program
 def stopwatch(cuda: Cuda):
     """Wait before each reading, and only for your own stream."""
@@ -21,10 +40,9 @@ def stopwatch(cuda: Cuda):
     cuda.host_work(0)
 
 
-def uploads_to_pay_off(pin_ms, pageable_ms, pinned_ms):
-    saving = pageable_ms - pinned_ms
-    return math.ceil(pin_ms / saving) if saving > 0 else None
-
-
-marks = [lesson.stopwatch.mark(stopwatch()), lesson.pay_off.mark(uploads_to_pay_off)]
+marks = [
+    lesson.timed_kernel.mark(timed_squares),
+    lesson.pay_off.mark(uploads_to_pay_off),
+    lesson.stopwatch.mark(stopwatch()),
+]
 print(*marks, sep="\n\n")

@@ -9,6 +9,7 @@ from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.steps import merged, sort_of
 from lablib.classroom.originals import as_written
 from lablib.classroom.predictions import Question
+from lablib.classroom.traced import TracedExercise, cpu_work, sample
 from lablib.course.clocks import experiments
 from lablib.recordings.result import Result
 from streamsan.check.ordering import Ordering
@@ -31,39 +32,38 @@ def _pinning(cost: Result) -> tuple[int, str]:
     return option, f"Allocating took {format_ms(pin)}, uploading {format_ms(upload)}."
 
 
-_PAGES_THAT_MOVE = (
-    "The copy engine cannot use pages that might move. So with pageable memory the CPU has to "
-    "help, and the two clocks come together."
+_ONLY_QUEUED = (
+    "The call only puts the upload into the stream, and returns. The bytes are moved afterwards by "
+    "the *copy engine*, a part of the GPU that does nothing but copy. So a clock that stops when "
+    "the call returns tells you nothing about the upload."
 )
 returns = Question(
-    "cudaMemcpyAsync uploads 128 MiB of pinned memory. How much of the copy's time has passed "
-    "when the call returns?",
+    "One call uploads 128 MiB from pinned memory. How much of the upload's time has passed when "
+    "that call returns?",
     ["under a tenth", "about half", "nearly all"],
     _share,
     {
-        "under a tenth": "The call only hands a description of the copy to the GPU's *copy "
-        "engine*, which then fetches the bytes from host memory by itself. Divide the size by the "
-        "first time, and you get a speed that no link has. Most astonishing GPU benchmarks have "
-        f"read that clock.\n\n{_PAGES_THAT_MOVE}",
+        "under a tenth": _ONLY_QUEUED,
         None: "Something held the call up here, such as a profiler or `CUDA_LAUNCH_BLOCKING=1`. "
-        "Usually it only hands a description of the copy to the GPU's *copy engine*, which then "
-        f"fetches the bytes from host memory by itself.\n\n{_PAGES_THAT_MOVE}",
+        f"On most machines it returns almost at once.\n\n{_ONLY_QUEUED}",
     },
     name="clocks.returns",
-    experiment=as_written("01", 'time_upload("pinned", size=128 * MiB)'),
+    experiment=as_written("01", "time_set(size=128 * MiB)"),
 )
 
 _PRICE_OF_PINNING = (
-    "To pin a buffer, the operating system must find and clear a physical page for every 4 KiB, "
-    "and the driver must enter each one in the GPU's page tables. Pageable memory also pays for "
-    "its pages, quietly, the first time that you touch it. Registering pages that already exist "
-    "spares that part of the price.\n\n"
-    "Pinned memory also costs everybody else, because the system can no longer swap it out. So pin "
-    "a few buffers once, and use them again and again. That is why CuPy and PyTorch keep pools of "
-    "them."
+    "Memory comes in *pages*, usually of 4 KiB. To allocate pinned memory, the operating system "
+    "must find and clear every page at once. The driver must then tell the GPU where each page "
+    "is.\n\n"
+    "Pageable memory pays for its pages too, but later, when you first touch each one. That is why "
+    "it is cheaper to register a buffer that you have already used: its pages exist.\n\n"
+    "Pinned memory also leaves less for other programs, because the system cannot move it out to "
+    "disk. So pin a few buffers once, and use them again and again. CuPy and PyTorch help with "
+    "this: they keep the pinned buffers that you drop, and hand them out again."
 )
 pinning = Question(
-    "How long does cudaHostAlloc of 64 MiB take, beside one upload from that buffer?",
+    "cudaHostAlloc allocates 64 MiB of pinned memory. How long does that take, compared with one "
+    "upload from that buffer?",
     ["much less time", "about as long", "much longer"],
     _pinning,
     {
@@ -126,6 +126,25 @@ def _hint_for_stopwatch(program: Program) -> str | None:
     return None
 
 
+def _hint_for_timed_kernel(program: Program) -> str | None:
+    calls, promised = program.calls, Ordering(program)
+    readings = [i for i, call in enumerate(calls) if call.op == "host_work"]
+    if len(readings) != 2:
+        return "Call read_clock() twice: once to start the clock, and once to stop it."
+    start, stop = readings
+    work = [i for i, call in enumerate(calls) if call.op in WORK]
+    squaring = max(i for i in work if calls[i].op == "launch")
+    if [i for i in work if start < i < stop] != [squaring]:
+        return "Between the two readings belongs the kernel that squares, and no other GPU work."
+    if promised.may_overlap(squaring, stop):
+        return "The clock stops when the kernel has been queued. It may not have run yet."
+    for index in reversed(work):
+        if index < start and promised.may_overlap(index, start):
+            line = calls[index].site.line
+            return f"The work of line {line} may still be running when the clock starts."
+    return None
+
+
 def _uploads_to_pay_off(pin_ms: float, pageable_ms: float, pinned_ms: float) -> int | None:
     saving = pageable_ms - pinned_ms
     return math.ceil(pin_ms / saving) if saving > 0 else None
@@ -148,6 +167,13 @@ _PAY_OFF = [
     ),
 ]
 
+timed_kernel = TracedExercise(
+    "time one kernel, in CuPy",
+    inputs=lambda case: (sample(case, MiB // 4), cpu_work),
+    expected=lambda data, _: (data + 1) ** 2,
+    also=_hint_for_timed_kernel,
+    all_on_gpu=True,
+)
 stopwatch = Exercise(
     "time the upload, and nothing else",
     Rubric({"busy": 2, "host_work": 2}, also=_hint_for_stopwatch),
