@@ -3,11 +3,6 @@
 from lablib.course.zero_copy import lesson
 
 
-def bytes_on_the_link(size, launches, fraction, mapped):
-    """The two are equal at 1 / fraction launches. Scattered loads waste packets, so sooner."""
-    return size * fraction * launches if mapped else size
-
-
 def doubled_in_place(batches):
     """Two slots take turns, and each has an event after the last kernel that read it."""
     import cupy as cp
@@ -26,5 +21,10 @@ def doubled_in_place(batches):
     return cp.stack(doubled).get()
 
 
-marks = [lesson.traffic.mark(bytes_on_the_link), lesson.take_turns.mark(doubled_in_place)]
+def bytes_on_the_link(size, launches, fraction, mapped):
+    """The two are equal at 1 / fraction launches. Scattered loads waste packets, so sooner."""
+    return size * fraction * launches if mapped else size
+
+
+marks = [lesson.take_turns.mark(doubled_in_place), lesson.traffic.mark(bytes_on_the_link)]
 print(*marks, sep="\n\n")

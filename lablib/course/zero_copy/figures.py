@@ -26,7 +26,8 @@ def mapped_or_copied(times: Result, dense: Result | None = None) -> Drawing:
     if point:
         winner = f"copying wins from {counted(point, 'launch', 'launches')} on"
     size, stride = format_size(times[0]["size"]), times[0]["stride"]
-    title = f"{size}, 16 bytes read in every {stride:,}: {winner}"
+    part = "all of it read" if stride == 16 else f"16 bytes read in every {stride:,}"
+    title = f"{size}, {part}: {winner}"
     figure, axes = canvas(title, top=0.75)
     mapped, copied = ([row[key] for row in times] for key in ("mapped_ms", "copied_ms"))
     curve(axes, launches, mapped, "mapped", "read in mapped memory")

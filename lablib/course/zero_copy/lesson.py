@@ -29,35 +29,34 @@ def _passes(times: Result) -> tuple[int, str]:
 
 
 _MOVES_THE_TRANSFER = (
-    "Mapped memory is never duplicated on the device, so every launch fetches it across the link "
-    "again. A copy crosses the link once, and every read after that comes from device memory, "
-    "which is many times faster. Zero-copy does not remove the transfer. It moves the transfer "
-    "into the kernel, and repeats it whenever the kernel is repeated."
+    "The GPU keeps no copy of mapped memory from one launch to the next. So each of the eight "
+    "launches fetches all the bytes across the link again. The upload crosses the link only once. "
+    "After it, the kernels read device memory, which is many times faster."
 )
 winner = Question(
-    "Eight launches each read all of 64 MiB of host data. Which is done sooner?",
+    "Eight launches each read the same 64 MiB of host data. Which way finishes sooner?",
     ["reading it in mapped memory", "they are close", "copying it to the device first"],
     _winner,
     {
         "copying it to the device first": _MOVES_THE_TRANSFER,
-        None: "Here a kernel reads host memory about as fast as it reads the copy. That happens on "
-        "an integrated GPU, which has no link to cross, and where the copy did not stay in the "
-        "GPU's own RAM: Windows can spill device buffers into host RAM.\n\n"
+        None: "Here a kernel reads host memory about as fast as it reads the copy. Your GPU may be "
+        "an integrated one, which shares the CPU's memory and has no link to cross. Or the copy "
+        "did not stay in the GPU's memory: Windows can spill device buffers into host RAM.\n\n"
         f"A card with room in its own RAM is different. {_MOVES_THE_TRANSFER}",
     },
     name="zero_copy.winner",
-    experiment=as_written("05", "race(size=64 * MiB, launches=8)"),
+    experiment=as_written("05", "read_or_copy(size=64 * MiB, launches=8)"),
 )
 
 _FRAGILE_HELP = (
-    "A cache's help is fragile. It ends when the data outgrow the cache. It also ends with the "
-    "launch, since the CPU may change the memory before the next one. A benchmark that loops "
-    "inside a kernel over a small buffer can make zero-copy look free, and the real workload will "
-    "not."
+    "Do not count on the caches. They stop helping when the data are too large for them. They also "
+    "do not help the next launch, because the CPU may have changed the memory by then. So a "
+    "benchmark that rereads a small buffer inside one kernel can make zero-copy look free, when it "
+    "is not free for your real work."
 )
 passes = Question(
     "One launch reads the same 4 MiB of mapped memory eight times. How long does that take, "
-    "beside reading it once?",
+    "compared with reading it once?",
     ["about as long", "a few times as long", "about eight times as long"],
     _passes,
     {
