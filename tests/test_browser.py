@@ -129,15 +129,15 @@ def test_with_no_kernel_a_control_gives_way_to_advice_that_brings_it_back(open_c
 
 def test_a_prediction_is_judged_by_the_question_and_explained_only_by_its_reveal(open_copy):
     notebook = open_copy("01")
-    experiment = browser.cell(notebook, "def time_upload")
-    source = source_of("01", "def time_upload")
+    experiment = browser.cell(notebook, "def time_set")
+    source = source_of("01", "def time_set")
     explanation = clocks.returns.explanation("under a tenth").split()[:5]
     explained = notebook.get_by_text(" ".join(explanation).replace("*", "").replace("`", ""))
 
     browser.run(browser.cell(notebook, "returns.ask"))
     notebook.get_by_label("under a tenth").click()
     expect(notebook).to_contain_text("Your prediction: under a tenth.")
-    browser.run(experiment, source.replace('"pinned"', '"pageable"'))
+    browser.run(experiment, source.replace("cupyx.empty_pinned", "np.empty"))
     expect(explained).to_have_count(0)
     browser.run(reveal := browser.cell(notebook, "returns.reveal"))
     expect(reveal).to_contain_text("Your edit of it gave: nearly all.")

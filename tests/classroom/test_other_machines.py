@@ -218,7 +218,7 @@ def spills_to_ram(request, value):
     if request.name == "grow_step_by_step":
         for step in value[1:]:
             step["free_size"] -= 24 * MiB
-    if request.name == "race":
+    if request.name == "read_or_copy":
         value["copied_ms"] = scaled(value["mapped_ms"], 9 / 8)
 
 

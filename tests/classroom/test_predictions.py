@@ -68,7 +68,7 @@ def test_a_typed_pick_must_name_one_option(typed):
 
 
 def test_an_edit_that_is_revealed_first_does_not_change_the_answer():
-    edited = after_running("01", ('"pinned"', '"pageable"'))[0]
+    edited = after_running("01", ("cupyx.empty_pinned", "np.empty"))[0]
     reveal = clocks.returns.ask("under a tenth").reveal(edited)
     assert (reveal.right, reveal.answer) == (True, "under a tenth")
     assert "Your edit of it gave: nearly all." in reveal.edit

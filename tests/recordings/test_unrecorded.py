@@ -25,8 +25,7 @@ def no_neighbours_and_no_hurry(monkeypatch):
 
 def edited(number, old, new):
     lab = SHIPPED.lab(number)
-    cell = next(cell for cell in lab.notebook.cells if "@lablib.exp" in cell.source)
-    assert old in cell.source
+    cell = next(c for c in lab.notebook.cells if "@lablib.exp" in c.source and old in c.source)
     cell.source = cell.source.replace(old, new)
     set_up = next(each for each in lab.cells if each.type == "code")
     return shell.values([set_up, *(each for each in lab.cells if each.source == cell.source)])[0]
@@ -40,11 +39,16 @@ def own(*lines):
 @pytest.mark.parametrize(
     ("number", "edit", "verdict", "nearest"),
     [
-        ("01", ("128 * MiB", "64 * MiB"), "safe", "time_upload(memory='pinned', size=128 MiB)"),
+        ("01", ('", size=128', '", size=64'), "safe", "time_upload(memory='pinned', size=128 MiB)"),
         ("02", ("8 * MiB", "4 * MiB"), "safe", "upload_behind_a_kernel(size=8 MiB)"),
         ("03", WAIT, "safe", "trials=1000) as it was before your edit"),
         ("03", ("size=MiB", "size=MiB, trials=100"), "race", "(size=1 MiB, trials=1000)"),
-        ("05", ("launches=8", "launches=2"), "safe", "race(size=64 MiB, launches=1)"),
+        (
+            "05",
+            ("race(size=64 * MiB, launches=8", "race(size=64 * MiB, launches=2"),
+            "safe",
+            "race(size=64 MiB, launches=1)",
+        ),
         ("08", SYNCHRONIZE, "safe", "earlier_work_ms=20) as it was before your edit"),
     ],
 )
