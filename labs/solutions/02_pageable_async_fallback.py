@@ -5,20 +5,8 @@ from lablib import Cuda, MiB
 from lablib.course.pageable import lesson
 
 
-@lablib.program
-def refill(cuda: Cuda):
-    """A buffer for each batch, so none is overwritten. Lab 07 does it with two and events."""
-    staging = [cuda.host_alloc(4 * MiB) for _ in range(3)]
-    device, stream = cuda.malloc(4 * MiB), cuda.stream()
-    for i in range(3):
-        cuda.host_write(staging[i])
-        cuda.memcpy_async(device, staging[i], stream=stream)
-        cuda.busy(1, stream=stream)
-        cuda.launch(reads=[device], stream=stream)
-
-
 def squares(batches, work):
-    """Pinned memory frees the CPU, more streams free the GPU, and the waits come last."""
+    """Download into pinned memory, give each batch a stream, and wait only after `work()`."""
     import cupy as cp
     import cupyx
 
@@ -35,5 +23,17 @@ def squares(batches, work):
     return results
 
 
-marks = [lesson.refill.mark(refill()), lesson.overlap_downloads.mark(squares)]
+@lablib.program
+def refill(cuda: Cuda):
+    """A buffer for each batch, so none is overwritten. Lab 07 does it with two and events."""
+    staging = [cuda.host_alloc(4 * MiB) for _ in range(3)]
+    device, stream = cuda.malloc(4 * MiB), cuda.stream()
+    for i in range(3):
+        cuda.host_write(staging[i])
+        cuda.memcpy_async(device, staging[i], stream=stream)
+        cuda.busy(1, stream=stream)
+        cuda.launch(reads=[device], stream=stream)
+
+
+marks = [lesson.overlap_downloads.mark(squares), lesson.refill.mark(refill())]
 print(*marks, sep="\n\n")

@@ -5,18 +5,6 @@ from lablib import Cuda, MiB
 from lablib.course.stale import lesson
 
 
-@lablib.program
-def one_wait(cuda: Cuda):
-    """Wait as late as you can: after the CPU's work, just before the read."""
-    result, mapped, stream = cuda.malloc(MiB), cuda.host_alloc(MiB, mapped=True), cuda.stream()
-    cuda.busy(2, stream=stream)
-    cuda.launch(writes=[result], stream=stream)
-    cuda.memcpy_async(cuda.device_pointer(mapped), result, kind="device_to_device", stream=stream)
-    cuda.host_work(1)
-    cuda.stream_synchronize(stream)
-    cuda.host_read(mapped)
-
-
 def medians_of_squares(batches):
     """An event marks a place in the stream, so the CPU can wait for one download alone."""
     import cupy as cp
@@ -38,5 +26,17 @@ def medians_of_squares(batches):
     return answers
 
 
-marks = [lesson.one_wait.mark(one_wait()), lesson.read_in_turn.mark(medians_of_squares)]
+@lablib.program
+def one_wait(cuda: Cuda):
+    """Wait as late as you can: after the CPU's work, just before the read."""
+    result, mapped, stream = cuda.malloc(MiB), cuda.host_alloc(MiB, mapped=True), cuda.stream()
+    cuda.busy(2, stream=stream)
+    cuda.launch(writes=[result], stream=stream)
+    cuda.memcpy_async(cuda.device_pointer(mapped), result, kind="device_to_device", stream=stream)
+    cuda.host_work(1)
+    cuda.stream_synchronize(stream)
+    cuda.host_read(mapped)
+
+
+marks = [lesson.read_in_turn.mark(medians_of_squares), lesson.one_wait.mark(one_wait())]
 print(*marks, sep="\n\n")

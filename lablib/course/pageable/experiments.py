@@ -3,9 +3,26 @@
 from typing import Any
 
 from lablib.recordings.experiments import experiment
+from streamsan.program.builder import Cuda, program
 from streamsan.units import KiB, MiB
 
 SIZES = [4 * KiB, 64 * KiB, MiB, 4 * MiB, 16 * MiB]
+
+
+@program
+def pipeline(cuda: Cuda, memory: str, streams: int) -> None:
+    """Six batches take turns in the streams. Each has an upload, a kernel and a download."""
+    batches, size = 6, 8 * MiB
+    allocate = cuda.host_alloc if memory == "pinned" else cuda.pageable
+    source, result = allocate(batches * size), allocate(batches * size)
+    device, queues = cuda.malloc(batches * size), [cuda.stream() for _ in range(streams)]
+    for i in range(batches):
+        part, stream = slice(i * size, (i + 1) * size), queues[i % streams]
+        cuda.memcpy_async(device[part], source[part], stream=stream)
+        cuda.busy(0.5, stream=stream)
+        cuda.memcpy_async(result[part], device[part], stream=stream)
+    cuda.device_synchronize()
+    cuda.host_read(result)
 
 
 @experiment(needs=["registration"])

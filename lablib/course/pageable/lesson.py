@@ -14,8 +14,10 @@ from streamsan.units import MiB, format_ms, format_size
 
 
 def _upload(result: Result) -> tuple[int, str]:
-    option = 0 if result["status"] != "cudaSuccess" else 1 + result["kernel_had_finished"]
-    return option, f"The call gave {result['status']} after {format_ms(result['call_ms'])}."
+    if "status" in result and result["status"] != "cudaSuccess":
+        return 0, f"The call gave {result['status']}."
+    option = 2 if result["kernel_had_finished"] else 1
+    return option, f"The call returned after {format_ms(result['call_ms'])}."
 
 
 def _threshold(found: Result) -> tuple[int, str]:
@@ -31,42 +33,40 @@ def _corrupt(run: Run) -> tuple[int, str]:
     return option, f"{run.wrong:,} of {run.trials:,} trials were wrong."
 
 
-_MIGHT_WAIT = "the documents say only that the call *might* be synchronous with pageable memory."
+_MIGHT_WAIT = "CUDA's documents say that an async copy *might* wait if its memory is pageable."
 upload = Question(
-    "A 20 ms kernel is running. Behind it, cudaMemcpyAsync uploads 8 MiB of a NumPy array. "
-    "What does the call do?",
+    "A 20 ms kernel is running. Behind it, an async call uploads 8 MiB from a pageable NumPy "
+    "array. What does the call do?",
     ["it fails", "it returns while the kernel runs", "it waits for the kernel"],
     _upload,
     {
-        "it waits for the kernel": 'The "async" call waited. The old manual\'s refusal '
-        f"is long gone, and nothing was reported, because nothing went wrong: {_MIGHT_WAIT}",
-        "it returns while the kernel runs": "This driver did not need to wait for this upload. The "
-        f"old manual's refusal is long gone, but another driver may wait: {_MIGHT_WAIT}",
-        "it fails": "Look up that status, because pageable memory alone is no reason for a "
-        f"refusal today: {_MIGHT_WAIT}",
+        "it waits for the kernel": 'The "async" call held Python up until the kernel was over. It '
+        f"gave no error and no warning, because it broke no rule. {_MIGHT_WAIT}",
+        "it returns while the kernel runs": "On this machine the call did not need to wait. On "
+        f"the GPUs that we measured, it waited until the kernel was over. {_MIGHT_WAIT}",
+        "it fails": "Look up that error. Pageable memory alone is no reason for the call to fail. "
+        f"{_MIGHT_WAIT}",
     },
     name="pageable.upload",
-    experiment=as_written("02", "upload_behind_a_kernel(size=8 * MiB)"),
+    experiment=as_written("02", "async_upload(pinned=False)"),
 )
 
 _STAGING = (
-    "Copies are made by the GPU's *copy engine*. It reads physical pages, and pageable memory may "
-    "move at any moment. So a driver usually keeps a few pinned **staging buffers** of its own, "
-    "and the CPU copies your bytes through them.\n\n"
-    "- An **upload that fits** is copied into staging. The call queues the transfer, and returns.\n"
-    "- An **upload that does not fit** must wait for the GPU to drain the staging buffers, and "
-    "that transfer is queued behind your kernel.\n"
-    "- A **download** ends with a CPU copy out of staging, which cannot start until the transfer "
-    "is done. So it waits at any size."
+    "The driver usually passes pageable memory through its own pinned **staging buffers**.\n\n"
+    "- An **upload that fits** is copied into them. The call queues the rest, and returns.\n"
+    "- An **upload that does not fit** needs the GPU to make room. The GPU gets to that only after "
+    "your kernel, so the call waits.\n"
+    "- A **download** ends with a copy out of the staging buffers, which the CPU makes. That "
+    "cannot start until the GPU has filled them, so the call waits at any size."
 )
 threshold = Question(
     "Which async uploads from pageable memory wait for the kernel ahead of them?",
     ["all of them", "only those above some size", "none of them"],
     _threshold,
     {
-        "only those above some size": "So the call does not simply become `cudaMemcpy`. The search "
-        "found the edge by trying the size halfway between one that returned and one that waited, "
-        f"again and again.\n\n{_STAGING}",
+        "only those above some size": "Small uploads return at once, and large ones wait. The "
+        "search found the edge by trying the size halfway between one that returned and one that "
+        f"waited, again and again.\n\n{_STAGING}",
         "all of them": "This driver waits even for the smallest upload, as the documents allow. "
         f"Others wait only above some size.\n\n{_STAGING}",
         "none of them": "This driver has room for every size that was tried, or needs no staging. "
@@ -77,7 +77,7 @@ threshold = Question(
 )
 
 _NO_STAGING_WHEN_PINNED = (
-    "With pinned memory there is no staging: the copy engine reads *your* buffer, later, when its "
+    "With pinned memory there is no staging. The GPU reads *your* buffer later, when the upload's "
     "turn comes."
 )
 overwrite = Question(
@@ -86,11 +86,11 @@ overwrite = Question(
     NONE_SOME_ALL,
     _corrupt,
     {
-        "none": "The driver took the bytes during the call, so the second write did no harm. That "
-        "is only observed: the documents do not say when a pageable source is read. The drivers "
-        "that we measured read it even ahead of earlier work in the same stream.\n\n"
-        f"{_NO_STAGING_WHEN_PINNED} So if pinning breaks this program, the optimisation did not "
-        "create the bug. It took away the luck.",
+        "none": "The driver copied the bytes into its staging buffers during the call, so the "
+        "second write did no harm. That is luck: CUDA does not promise when it reads a pageable "
+        "source. The drivers that we measured read it even before earlier work in the stream had "
+        f"run.\n\n{_NO_STAGING_WHEN_PINNED} So pinning can break this program. It does not create "
+        "the bug, but takes away the luck that hid it.",
         None: "This driver read the source after the call had returned, as the documents allow. "
         "Others take the bytes during the call, and then the same program works by luck. "
         f"{_NO_STAGING_WHEN_PINNED} So pinning takes that luck away on every machine.",

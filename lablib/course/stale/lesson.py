@@ -28,31 +28,30 @@ def _faster(clocks: Result) -> tuple[int, str]:
     return option, f"It finished in {format_ms(queued)}, and the download in {format_ms(download)}."
 
 
-_A_LOAD_NEVER_WAITS = (
-    "The copy is queued behind the kernel, and the call returns. The next line is an ordinary load "
-    "from host memory. CUDA never hears of it, so nothing can make it wait. Until the copy begins "
-    "the bytes are old, and while it runs the buffer is *part* old and *part* new. The cure is to "
-    "wait for the copy before the read."
+_READ_TOO_EARLY = (
+    "The copy call returned while the copy was still queued behind the kernel. Python went "
+    "straight on to the read. CUDA does not know about that read, so it cannot make it wait."
 )
 async_copy = Question(
-    "A kernel runs, cudaMemcpyAsync copies its result into mapped memory, and the CPU reads "
-    "there at once. How many reads see the old bytes?",
+    "A kernel is running. Behind it, a copy puts the result into mapped memory. The CPU reads "
+    "there as soon as the copy call returns. How many reads see the old bytes?",
     NONE_SOME_ALL,
     lambda result: _stale(result["stale"], result["trials"]),
     {
-        "nearly all": _A_LOAD_NEVER_WAITS,
-        None: f"{_A_LOAD_NEVER_WAITS}\n\n"
-        "The reads that were fresh here were lucky: something held the CPU up until the copy had "
+        "nearly all": _READ_TOO_EARLY,
+        None: f"{_READ_TOO_EARLY}\n\n"
+        "The reads that saw the new bytes were lucky: something held the CPU up until the copy had "
         "arrived. This is how the bug passes its tests.",
     },
     name="stale.async_copy",
-    experiment=as_written("03", "read_after_copy(size=MiB)"),
+    experiment=as_written("03", "count_stale_reads(wait=False)"),
 )
 
 _SKIPS_ITS_WAIT = (
-    "A blocking copy between two device buffers skips its wait. That is documented, and it is "
-    "harmless as long as whatever looks at those bytes is queued after it. Mapped memory "
-    "breaks the reasoning, since the CPU can look. The forum's answer called that a driver bug."
+    "`cudaMemcpy` does not wait for a copy between two device buffers. That is documented. It is "
+    "usually harmless, because only later GPU work can read those bytes, and that work is queued "
+    "behind the copy. But the CPU can read mapped memory at any time. The forum's answer called "
+    "the missing wait a driver bug."
 )
 classic = Question(
     "The classic program uses the blocking cudaMemcpy, with the kind DeviceToDevice. "
@@ -61,9 +60,8 @@ classic = Question(
     lambda run: _stale(run.wrong, run.trials),
     {
         "none": f"{_SKIPS_ITS_WAIT}\n\n"
-        "Here the bug did not bite. If the last `cudaMemcpy` is among the calls that waited, this "
-        "driver notices the host memory. The documents can be read both ways, so do not count on "
-        "it. A program that is right in a thousand trials of a thousand can be right by luck.",
+        'On this GPU every read was right. The line "Waited for the GPU" shows whether the last '
+        "copy waited. CUDA does not clearly promise that wait, so do not count on it.",
         None: f"{_SKIPS_ITS_WAIT}\n\n"
         "This driver does what the forum's did. Others notice the host memory and wait, and there "
         "the same program is right in every trial, by luck.",
@@ -74,12 +72,12 @@ classic = Question(
 
 _SAME_LINK = (
     "Whatever the copy is called, the same bytes cross the same link. The async call only "
-    "*returns* sooner. A speed beyond the link's is a symptom of the stale read: both come from "
-    "taking the call's return for the end of the work."
+    "*returns* sooner. If you stop the clock there, the copy seems faster than the link allows. "
+    "That is the same mistake as the stale read: taking the call's return for the end of the work."
 )
 faster = Question(
-    "An async DeviceToDevice copy into mapped memory races a blocking download of the same bytes. "
-    "When does the async copy finish?",
+    "We time an async DeviceToDevice copy into mapped memory, and a blocking download of the same "
+    "bytes. Compared with the download, when does the async copy finish?",
     ["much sooner", "at about the same time", "much later"],
     _faster,
     {
