@@ -86,7 +86,7 @@ overwrite = Question(
     NONE_SOME_ALL,
     _corrupt,
     {
-        "none": "The driver copied the bytes into its staging buffers during the call, so the "
+        "none": "The driver took the bytes during the call, into its staging buffers. So the "
         "second write did no harm. That is luck: CUDA does not promise when it reads a pageable "
         "source. The drivers that we measured read it even before earlier work in the stream had "
         f"run.\n\n{_NO_STAGING_WHEN_PINNED} So pinning can break this program. It does not create "
