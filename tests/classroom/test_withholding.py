@@ -222,8 +222,8 @@ def test_a_bad_setting_is_named(course, mine, capsys, settings):
 
 @pytest.mark.slow
 def test_an_edited_copy_of_a_shipped_lab_is_judged_by_its_own_experiment(tmp_path, mine):
-    cells = [c for c in SHIPPED.lab("03").notebook.cells[:8] if "lablib.play" not in c.source]
-    wait = ("# room for one more call", "gpu.check(rt.cudaStreamSynchronize(0))")
+    cells = SHIPPED.lab("03").notebook.cells[:7]
+    wait = ("wait=False", "wait=True")
     edited = [code(c.source.replace(*wait)) for c in cells if c.cell_type == "code"]
     lab = write_lab(tmp_path / "labs", *edited, name="3_mine.ipynb")
     start(mine, "--course", lab.folder)
@@ -232,7 +232,7 @@ def test_an_edited_copy_of_a_shipped_lab_is_judged_by_its_own_experiment(tmp_pat
     script = """
         import sys, pathlib
         from tests.classroom.test_withholding import Reveal, shown
-        for edit in [("", ""), ("gpu.check(rt.cudaStreamSynchronize(0))", "")]:
+        for edit in [("", ""), ("wait=True", "wait=False")]:
             (reveal,) = shown(pathlib.Path(sys.argv[1]), Reveal, edit)
             print(reveal.answer, "gave: nearly all" in reveal.edit)
     """

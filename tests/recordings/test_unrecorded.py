@@ -6,6 +6,7 @@ import pytest
 
 from lablib import MiB
 from lablib.classroom.course import SHIPPED
+from lablib.classroom.originals import as_written
 from lablib.course.stale import experiments, figures, lesson
 from lablib.recordings import preview, store
 from lablib.views.unrecorded import order_of
@@ -24,9 +25,11 @@ def no_neighbours_and_no_hurry(monkeypatch):
 
 
 def edited(number, old, new):
+    def is_wanted(source):
+        return "@lablib.exp" in source and old in source
+
     lab = SHIPPED.lab(number)
-    cell = next(cell for cell in lab.notebook.cells if "@lablib.exp" in cell.source)
-    assert old in cell.source
+    cell = next(cell for cell in lab.notebook.cells if is_wanted(cell.source))
     cell.source = cell.source.replace(old, new)
     set_up = next(each for each in lab.cells if each.type == "code")
     return shell.values([set_up, *(each for each in lab.cells if each.source == cell.source)])[0]
@@ -41,7 +44,7 @@ def own(*lines):
     ("number", "edit", "verdict", "nearest"),
     [
         ("01", ("128 * MiB", "64 * MiB"), "safe", "time_upload(memory='pinned', size=128 MiB)"),
-        ("02", ("8 * MiB", "4 * MiB"), "safe", "upload_behind_a_kernel(size=8 MiB)"),
+        ("02", ("=8 * MiB", "=4 * MiB"), "safe", "upload_behind_a_kernel(size=8 MiB)"),
         ("03", WAIT, "safe", "trials=1000) as it was before your edit"),
         ("03", ("size=MiB", "size=MiB, trials=100"), "race", "(size=1 MiB, trials=1000)"),
         ("05", ("launches=8", "launches=2"), "safe", "race(size=64 MiB, launches=1)"),
@@ -68,6 +71,8 @@ def test_a_reveal_traces_the_edit_only_when_it_is_shown(monkeypatch):
         "lablib.recordings.unrecorded.preview",
         lambda job: traced.append(job) or preview.Preview("Its verdict."),
     )
+    original = as_written("03", "read_after_copy(size=MiB)")
+    monkeypatch.setattr(lesson.async_copy, "_experiment", original)
     reveal = lesson.async_copy.reveal(edited("03", *WAIT))
     assert reveal.answer == "nearly all" and not traced
     assert "Its verdict." in repr(reveal) and "stale   1,000" in repr(reveal).split(NEAR)[1]
