@@ -16,6 +16,7 @@ from lablib.classroom.withholding import withhold
 from lablib.errors import BadValue
 
 SETTINGS = "course.toml"
+GOING_FURTHER = "## Going further"
 _LAB_NAME = re.compile(r"([0-9]+)_.*\.ipynb")
 _OUR_LESSON = re.compile(r"from lablib\.course\.\w+ import lesson")
 
@@ -46,6 +47,14 @@ class Lab:
         modules = {path.relative_to(self.folder).parts[0] for path in self.folder.glob("*/*.py")}
         modules |= {path.stem for path in self.folder.glob("*.py")}
         return cells if self.is_shipped else withhold(cells, modules)
+
+    @property
+    def main_path(self) -> list[Cell]:
+        """The cells above the heading "Going further", or all cells if there is no such heading."""
+        for index, cell in enumerate(self.cells):
+            if cell.type == "markdown" and cell.source.lstrip().startswith(GOING_FURTHER):
+                return self.cells[:index]
+        return self.cells
 
     @property
     def number(self) -> str:
