@@ -44,7 +44,7 @@ def test_the_key_follows_the_chosen_recording_and_never_measures(tmp_path, monke
     assert "Answer key for Another #GPU" in key and "recorded on Another #GPU" in key
     assert "MEASURED The smallest that waited had 3 MiB." in key
     assert shipped_gpu not in key
-    assert "def find_threshold" in printed(tmp_path / "a4" / "worksheet-01-lab.pdf")
+    assert "def find_threshold" not in printed(tmp_path / "a4" / "worksheet-01-lab.pdf")
     assert "Reading 01_lab.ipynb" in shown
 
 

@@ -212,16 +212,12 @@ def test_a_lab_with_only_a_heading_gets_a_title_and_room_for_notes(made):
 
 def test_the_checkers_answer_follows_the_code_and_the_prediction(made):
     deck = made.deck("01")
-    order = [
-        "def refill",
-        "Prediction 1",
-        "By CUDA's promises: race",
-        "How refill goes wrong: race",
-    ]
-    assert [deck.pages_with(text) for text in order] == [[2], [3], [4], [7]]
-    assert deck.pages_with("Be the GPU") == [6]
-    assert deck.pages_with("Answer 1") == [4, 5] and deck.pages_with("Example: Could read") == [4]
-    assert "nothing was measured" in deck.texts[4] and "nothing was measured" in made.key
+    once = ["def refill", "What does CUDA promise about this program?", "unpromised"]
+    assert [deck.pages_with(text)[0] for text in once] == deck.pages_with("Question 1") * 3
+    (answer,) = deck.pages_with("By CUDA's promises: race")
+    assert deck.pages_with(once[1]) == deck.pages_with("Question 1") < [answer]
+    assert deck.pages_with("How refill goes wrong: race")[0] > answer
+    assert "nothing was measured" in deck.texts[answer] and "nothing was measured" in made.key
     assert "def refill" in made.sheet("01") and "PROMISED race:" in made.key
 
 
@@ -241,17 +237,16 @@ def test_a_solution_and_its_picture_are_only_in_the_key(made, secret):
 
 def test_a_picture_waits_for_every_open_question(made):
     deck = made.deck("02")
-    order = ["Prediction 1", "Prediction 2", "Answer 2", "Answer 1", "The order of long"]
+    order = ["Question 1", "Question 2", "Answer 2", "Answer 1", "The order of long"]
     pages = [deck.pages_with(text)[0] for text in order]
     assert pages == sorted(set(pages))
 
 
-def test_each_question_has_its_own_code_wherever_that_is(made):
+def test_each_question_has_its_own_code_if_the_notebook_shows_that(made):
     deck = made.deck("02")
     assert set(deck.pages_with("step23.")) <= set(deck.pages_with("Question 1"))
-    assert deck.pages_with("cuda.busy(123)") == deck.pages_with("Question 2")
+    assert "cuda.busy(123)" not in deck and "cuda.busy(123)" not in made.sheet("02")
     assert "def never_run" in deck and "No answer" in deck
-    assert "In the module helpers" in made.sheet("02") and "It is safe" not in made.sheet("02")
 
 
 def test_text_stays_text(made):

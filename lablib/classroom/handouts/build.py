@@ -53,7 +53,7 @@ def build(labs: Sequence[Lab], out: Path, papers: Sequence[str]) -> Batch:
             show(f"Reading {lab.path.name}", done / len(labs))
             try:
                 tasks, name = tasks_of(lab), worksheet_name(lab)
-                sheet, part = worksheet(tasks), answers(tasks)
+                sheet, part = worksheet(tasks.part(on_main_path=True)), answers(tasks)
                 batch.files |= {out / p / name: typeset("worksheet", sheet, p) for p in papers}
             except LabError as error:
                 batch.failures[lab] = error
@@ -84,7 +84,7 @@ def build_decks(labs: Sequence[Lab], out: Path) -> Batch:
         for done, lab in enumerate(labs):
             show(f"Reading {lab.path.name}", done / len(labs))
             try:
-                tasks = tasks_of(lab)
+                tasks = tasks_of(lab).part(on_main_path=True)
                 slides = deck(tasks)
                 batch.files[out / deck_name(lab)] = typeset("slides", slides)
             except LabError as error:

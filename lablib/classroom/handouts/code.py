@@ -17,11 +17,7 @@ class Line(NamedTuple):
     text: str
 
 
-class Listing(NamedTuple):
-    """`module` is given for code that is not in the notebook."""
-
-    lines: list[Line]
-    module: str = ""
+Listing = list[Line]
 
 
 class HandedIn(NamedTuple):
@@ -65,18 +61,23 @@ def last_definition(name: str, sources: Sequence[str]) -> list[Line]:
     return []
 
 
-def from_module(source: str, name: str) -> list[Line]:
-    """A function without its docstring, which may tell the result."""
-    nodes = (s.node for s in statements(source) if isinstance(s.node, ast.FunctionDef))
-    hidden = {n for node in nodes if ast.get_docstring(node) for n in _extent(node.body[0])}
-    return _without_gaps([line for line in definition(source, name) if line.number not in hidden])
+def brief(source: str, only: Iterable[Statement] | None = None) -> Listing:
+    """A listing without docstrings, which take room and may tell the result."""
+    nodes = (node for each in statements(source) for node in ast.walk(each.node))
+    functions = (node for node in nodes if isinstance(node, ast.FunctionDef))
+    hidden = {n for node in functions if ast.get_docstring(node) for n in _extent(node.body[0])}
+    return _without_gaps([line for line in listing(source, only) if line.number not in hidden])
 
 
 def first_call(source: str, name: str) -> str:
-    """How the code calls the function `name`, such as `overwrite(pinned=False)`."""
+    """How the code calls or traces the function `name`, such as `overwrite(pinned=False)`."""
     nodes = (node for each in statements(source) for node in ast.walk(each.node))
-    calls = (node for node in nodes if isinstance(node, ast.Call))
-    return next((ast.unparse(call) for call in calls if ast.unparse(call.func) == name), name)
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        if ast.unparse(call.func) == name:
+            return ast.unparse(call)
+        if call.args and ast.unparse(call.args[0]) == name:
+            return ast.unparse(ast.Call(call.args[0], call.args[1:], call.keywords))
+    return name
 
 
 def marked(source: str, others: Sequence[str] = ()) -> dict[str, HandedIn]:

@@ -94,7 +94,7 @@ def _cut_up(figure: Any, room: float) -> tuple[tuple[Piece, ...], Piece | None]:
     band = Bbox.union(names).padded(_PAD) if names else None
     inches = figure.dpi_scale_trans.inverted()
     shapes = (shape.get_window_extent().transformed(inches) for shape in figure.findobj(Rectangle))
-    kept_whole = [*labels.values(), *(box for box in shapes if _LINE < box.height < 2 * _LINE)]
+    kept_whole = [*labels.values(), *(box for box in shapes if _LINE < box.height < 4 * _LINE)]
     plots = (axes.get_tightbbox().transformed(inches) for axes in figure.axes)
     kept_whole += [box for box in plots if box.height < room - _LINE]
     pieces = []
@@ -214,7 +214,7 @@ def _cuts(whole: Any, boxes: list[Any], room: float) -> Iterator[float]:
     top, room = whole.y1, room - _LINE
 
     def clearance(y: float) -> float:
-        return float(min([_LINE / 5, *(max(box.y0 - y, y - box.y1) for box in boxes)]))
+        return float(min([_PAD / 2, *(max(box.y0 - y, y - box.y1) for box in boxes)]))
 
     yield top
     while (left := top - whole.y0) > room:

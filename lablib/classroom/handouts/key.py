@@ -8,27 +8,33 @@ from lablib.classroom.handouts.tasks import Problem, Tasks
 
 
 def answers(tasks: Tasks) -> dict[str, Any]:
-    """One lab's part of the key."""
-    timelines = [shown.timeline for shown in tasks.cells if shown.timeline]
-    figures = [figure for shown in tasks.cells for figure in shown.figures]
-    return tasks.banner | {
-        "remember": tasks.remember,
-        "predictions": [prediction.printed_answer for prediction in tasks.predictions],
+    """One lab's part of the key. The main path's answers come first."""
+    main, further = tasks.part(on_main_path=True), tasks.part(on_main_path=False)
+    parts = [_part(main, tasks), _part(further, tasks)]
+    return tasks.banner | {"remember": tasks.remember, "parts": parts}
+
+
+def _part(part: Tasks, whole: Tasks) -> dict[str, Any]:
+    timelines = [shown.timeline for shown in part.cells if shown.timeline]
+    figures = [figure for shown in part.cells for figure in shown.figures]
+    return {
+        "predictions": [prediction.printed_answer for prediction in part.predictions],
         "timelines": [
             {"call": t.call, "promised": t.promised, "observed": t.observed}
             | {"figure": t.figure._asdict()}
             for t in timelines
         ],
-        "solutions": [_solution(problem, tasks.problems) for problem in tasks.problems],
+        "solutions": [_solution(problem, whole.problems) for problem in part.problems],
         "figures": [f._asdict() for f in figures if all(f != t.figure for t in timelines)],
     }
 
 
 def key(labs: list[dict[str, Any]], left_out: list[str]) -> dict[str, Any]:
     """It names the machines that its answers and figures come from, and no other."""
-    parts = [part for lab in labs for part in lab["predictions"] + lab["figures"]]
-    parts += [timeline["figure"] for lab in labs for timeline in lab["timelines"]]
-    gpus = (g for p in parts for g in re.findall(r"recorded on (.+?), driver ", p["source"]))
+    parts = [part for lab in labs for part in lab["parts"]]
+    sourced = [each for part in parts for each in part["predictions"] + part["figures"]]
+    sourced += [timeline["figure"] for part in parts for timeline in part["timelines"]]
+    gpus = (g for s in sourced for g in re.findall(r"recorded on (.+?), driver ", s["source"]))
     course = labs[0]["course"]
     return {"course": course, "gpus": [*dict.fromkeys(gpus)], "labs": labs, "left_out": left_out}
 

@@ -138,7 +138,11 @@ def _row(row: Any) -> list[list[Span]]:
 
 
 def _line(nodes: Iterable[Any]) -> list[Span]:
-    parts = [part for node in nodes for part in _spans(node, {"styles": []})]
+    return trimmed([part for node in nodes for part in _spans(node, {"styles": []})])
+
+
+def trimmed(parts: list[Span]) -> list[Span]:
+    """The spans, with the white space taken off both ends."""
     for end, trim in ((0, str.lstrip), (-1, str.rstrip)):
         while parts and "image" not in parts[end] and not parts[end]["text"].strip():
             del parts[end]

@@ -5,7 +5,6 @@ import base64
 import functools
 import inspect
 import linecache
-import sys
 import urllib.parse
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ import matplotlib.figure
 from lablib.api import Checked, Observed, Player, run
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import Lab
+from lablib.classroom.exercises import Exercise
 from lablib.classroom.handouts import code, prose
 from lablib.classroom.handouts.figures import Figure, plotted, printed
 from lablib.classroom.observer import Observer
@@ -24,7 +24,6 @@ from lablib.classroom.predictions import Question, Reveal
 from lablib.classroom.statements import statements
 from lablib.errors import LabError
 from lablib.recordings import lookup
-from lablib.recordings.experiments import Experiment
 from lablib.views.explorer import Explorer
 from lablib.views.order import order
 from lablib.views.picture import Picture
@@ -56,8 +55,8 @@ class Timeline(NamedTuple):
     figure: Figure
 
 
-class Breakable(NamedTuple):
-    """A program that the learner is to break: its code, its lanes, and a losing order's length."""
+class Played(NamedTuple):
+    """A player's program. `moves` is the length of a losing order, or 0 if there is none."""
 
     name: str
     listings: list[code.Listing]
@@ -69,19 +68,20 @@ class Breakable(NamedTuple):
 class Shown:
     """`section` is its heading, or the last one above. Questions and answers go by their names.
 
-    `imported` has the lab's own functions that it names or runs, and that lie in a module.
+    `ran` names its experiments. `wanted` has the picture of each exercise's wanted overlap.
     """
 
     cell: Cell
     section: str = ""
+    is_on_main_path: bool = True
     files: prose.Files | None = None
     questions: list[str] = field(default_factory=list)
     answers: dict[str, Answer] = field(default_factory=dict)
     figures: list[Figure] = field(default_factory=list)
     timeline: Timeline | None = None
-    breakable: Breakable | None = None
+    played: Played | None = None
     ran: set[str] = field(default_factory=set)
-    imported: dict[str, code.Listing] = field(default_factory=dict)
+    wanted: dict[str, Figure] = field(default_factory=dict)
 
     @property
     def body(self) -> list[prose.Block]:
@@ -108,7 +108,7 @@ def read(lab: Lab) -> list[Shown]:
             if cell.type == "code":
                 kernel.run(cell)
                 shown = kernel.call(_collect, cell)
-            shown.section = section
+            shown.section, shown.is_on_main_path = section, len(found) < len(lab.main_path)
             blocks = prose.blocks(cell.source) if cell.type == "markdown" else []
             for block in blocks:
                 if block["kind"] == "heading":
@@ -144,18 +144,17 @@ def _collect(observer: Observer, cell: Cell) -> Shown:
             shown.questions.append(value.name)
         elif isinstance(value, Reveal):
             shown.answers[value.question.name] = _answer(value, named)
-        elif isinstance(value, Player) and value.report.game.losing_order:
-            shown.breakable = _breakable(value.report, cell)
+        elif isinstance(value, Player):
+            shown.played = _played(value.report, cell)
         shown.figures += _figures(value)
     if "timeline" in cell.tags:
         programs = [*values, *(request.program for request in requests)]
         shown.timeline = _timeline(cell, programs, shown.figures)
-    experiments = [request for request in requests if request.program is None]
-    shown.ran = {request.name for request in experiments}
-    files = {request.name: file for request in experiments for file in request.job.lines}
-    files |= dict(filter(None, map(_own_function, named.values())))
-    shown.imported = {n: found for n, file in files.items() if (found := _imported(n, file))}
-    observer.requests.clear()
+    shown.ran = {request.name for request in requests if request.program is None}
+    if "exercise" in cell.tags:
+        for name, value in named.items():
+            if isinstance(value, Exercise) and (picture := value.wanted()):
+                shown.wanted[name.rpartition(".")[2]] = printed(picture)
     return shown
 
 
@@ -170,23 +169,6 @@ def _named(cell: Cell, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield ast.unparse(node), value
 
 
-def _own_function(value: Any) -> tuple[str, str] | None:
-    """The name and the file of an experiment, a program, or a function in the course's folder."""
-    if not isinstance(value, Experiment) and not inspect.isfunction(value):
-        return None
-    function = inspect.unwrap(value)
-    file = getattr(getattr(function, "__code__", None), "co_filename", "")
-    is_ours = isinstance(value, Experiment) or hasattr(value, "to_cuda")
-    return (function.__name__, file) if is_ours or Path(file).parent == Path.cwd() else None
-
-
-def _imported(name: str, file: str) -> code.Listing | None:
-    for title, module in list(sys.modules.items()):
-        if inspect.ismodule(module) and vars(module).get("__file__") == file:
-            return code.Listing(code.from_module(inspect.getsource(module), name), title)
-    return None
-
-
 def _answer(reveal: Reveal, named: dict[str, Any]) -> Answer:
     asked = reveal.question
     heading = "Promised" if isinstance(reveal.result, Program | Report) else reveal.heading
@@ -195,25 +177,24 @@ def _answer(reveal: Reveal, named: dict[str, Any]) -> Answer:
     return Answer(asked.text, list(asked.options), *outcome, names)
 
 
-def _breakable(report: Report, cell: Cell) -> Breakable:
+def _played(report: Report, cell: Cell) -> Played:
     """Its name has the arguments that the cell gives it, since they may decide what it does."""
     game = report.game
     name = code.first_call(cell.source, report.program.name).removesuffix("()")
     used: dict[str, set[int]] = {}
     for step in game.steps:
         used.setdefault(step.site.file, set()).add(step.site.line)
-    listings = [each for file, lines in used.items() for each in _code_around(file, lines)]
+    listings = [_code_around(file, lines) for file, lines in used.items()]
     lanes = [lane_name(game, lane) for lane in lanes_of(game.steps)]
-    return Breakable(name, listings, lanes, len(game.story[0]))
+    moves = len(game.story[0]) if game.losing_order else 0
+    return Played(name, list(filter(None, listings)), lanes, moves)
 
 
-def _code_around(file: str, lines: set[int]) -> list[code.Listing]:
-    """The statements of a cell, or the functions of a module, that hold these lines."""
+def _code_around(file: str, lines: set[int]) -> code.Listing:
+    """The statements of a cell or a module that hold these lines."""
     source = "".join(linecache.getlines(file))
     own = [each for each in statements(source) if any(n - 1 in each.lines for n in lines)]
-    imported = (_imported(name, file) for statement in own for name in sorted(statement.sets))
-    listings = list(filter(None, imported)) or [code.Listing(code.listing(source, own))]
-    return [listing for listing in listings if listing.lines]
+    return code.brief(source, own)
 
 
 def _figures(value: Any) -> Iterator[Figure]:

@@ -5,26 +5,30 @@ import itertools
 import re
 from bisect import bisect
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lablib.classroom.cells import BrokenLab, Cell
 from lablib.classroom.course import SHIPPED, Lab
 from lablib.classroom.handouts import code, prose
 from lablib.classroom.handouts.code import Line, Listing
+from lablib.classroom.handouts.figures import Figure
 from lablib.classroom.handouts.reading import Answer, Shown, read
 from lablib.classroom.statements import names_read, needed_for, statements
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """`listings` hold the code that the question is about. The cells in `whole` are in it uncut."""
+    """`listings` hold the code that the question is about. The cells in `whole` are in it uncut.
+
+    It is printed at `posed`, the first cell by which the notebook has shown both it and that code.
+    """
 
     number: int
     asked: Shown
+    posed: Shown
     revealed: Shown
     answer: Answer
-    lead_in: list[prose.Block]
     listings: list[Listing]
     whole: list[Shown]
     why: list[prose.Block]
@@ -33,7 +37,7 @@ class Prediction:
     def printed_answer(self) -> dict[str, Any]:
         """The answer, for the key and the slides."""
         names = ("question", "options", "answer", "heading", "source")
-        fields = {name: getattr(self.answer, name) for name in names}
+        fields = {name: getattr(self.answer, name) for name in names} | {"number": self.number}
         return fields | {"why": self.why, "evidence": prose.report(self.answer.evidence)}
 
 
@@ -47,6 +51,7 @@ class Problem:
     given: code.HandedIn
     solution: list[Line]
     lines: list[Line]
+    wanted: Figure | None
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,33 @@ class Tasks:
     remember: list[prose.Block]
     cells: list[Shown]
     of_solutions: list[Shown]
+
+    def part(self, on_main_path: bool) -> "Tasks":
+        """Those of the main path, or those under "Going further"."""
+        return replace(
+            self,
+            predictions=[p for p in self.predictions if p.asked.is_on_main_path == on_main_path],
+            problems=[p for p in self.problems if p.starter.is_on_main_path == on_main_path],
+            cells=[shown for shown in self.cells if shown.is_on_main_path == on_main_path],
+        )
+
+    def introduction(self, shown: Shown) -> list[prose.Block]:
+        """A cell's prose, without the lab's title and question, which the banner has."""
+        blocks = shown.body
+        for index, block in enumerate(blocks):
+            if self.question and _bold_start(block) == self.question:
+                rest = prose.trimmed(block["spans"][len(self.question) :])
+                blocks[index : index + 1] = [block | {"spans": rest}] if rest else []
+                break
+        return blocks
+
+    def leads_in(self, shown: Shown) -> bool:
+        """Whether it is the opening, a lead-in, or the prose above a player that can be won."""
+        if shown.cell.type != "markdown" or "exercise-statement" in shown.cell.tags:
+            return False
+        following = self.cells[self.cells.index(shown) + 1 :]
+        sets_a_game = any(each.played and each.played.moves for each in following[:1])
+        return sets_a_game or "lead-in" in shown.cell.tags or shown in _opening(self.cells)
 
     @property
     def placed(self) -> list[Shown]:
@@ -98,14 +130,23 @@ def _tagged(cells: list[Shown], tag: str) -> list[Shown]:
     return [shown for shown in cells if tag in shown.cell.tags]
 
 
+def _opening(cells: list[Shown]) -> list[Shown]:
+    """An untagged first cell is the opening, unless it has another use."""
+    first = [shown for shown in cells[:1] if shown.cell.type == "markdown"]
+    unused = [s for s in first if not {"exercise-statement", "remember"} & set(s.cell.tags)]
+    return _tagged(cells, "opening") or unused
+
+
 def _opening_question(cells: list[Shown]) -> list[prose.Span]:
-    """Only the bold words are printed, since the sentences after them begin to answer."""
-    for shown in _tagged(cells, "opening") or cells[:1]:
-        for block in prose.blocks(shown.cell.source) if shown.cell.type == "markdown" else []:
-            spans = block["spans"] if block["kind"] == "paragraph" else []
-            if bold := list(itertools.takewhile(lambda span: "strong" in span["styles"], spans)):
-                return [span | {"styles": span["styles"][1:]} for span in bold]
-    return []
+    blocks = (block for shown in _opening(cells) for block in prose.blocks(shown.cell.source))
+    return next(filter(None, map(_bold_start, blocks)), [])
+
+
+def _bold_start(block: prose.Block) -> list[prose.Span]:
+    """The bold words that begin a paragraph, in plain type."""
+    spans = block["spans"] if block["kind"] == "paragraph" else []
+    bold = itertools.takewhile(lambda span: "strong" in span["styles"], spans)
+    return [span | {"styles": span["styles"][1:]} for span in bold]
 
 
 def _predictions(cells: list[Shown]) -> Iterator[Prediction]:
@@ -113,7 +154,6 @@ def _predictions(cells: list[Shown]) -> Iterator[Prediction]:
     for index, shown in enumerate(cells):
         for name in [*shown.questions, *shown.answers]:
             first.setdefault(name, index)
-    last = -1
     for number, (name, asked) in enumerate(first.items(), 1):
         revealed = next((i for i in range(asked, len(cells)) if name in cells[i].answers), None)
         if revealed is None:
@@ -121,17 +161,17 @@ def _predictions(cells: list[Shown]) -> Iterator[Prediction]:
                 f"{cells[asked].cell.place}: no cell below it reveals the answer.",
                 "End a cell with the question's reveal, or tag this one 'no-handout'.",
             )
-        lead_in = [b for shown in _tagged(cells[last + 1 : asked], "lead-in") for b in shown.body]
-        answer, last = cells[revealed].answers[name], asked
-        printed = _code_behind(answer, cells[: revealed + 1], asked)
+        answer = cells[revealed].answers[name]
+        listings, whole = _code_behind(answer, cells[: revealed + 1], asked)
+        posed = max([cells[asked], *whole], key=cells.index)
         why = cells[revealed].blocks(answer.why)
-        yield Prediction(number, cells[asked], cells[revealed], answer, lead_in, *printed, why)
+        yield Prediction(number, cells[asked], posed, cells[revealed], answer, listings, whole, why)
 
 
 def _code_behind(
     answer: Answer, cells: list[Shown], asked: int
 ) -> tuple[list[Listing], list[Shown]]:
-    """The code on which the last cell's reveal depends, and the cells that it holds uncut."""
+    """The notebook's code on which the last cell's reveal depends, and its uncut cells."""
     every = [statement for shown in cells for statement in shown.cell.statements]
     reveals = [(s, on, call) for s in cells[-1].cell.statements for on, call in s.calls("reveal")]
     reveals = [each for each in reveals if each[1] in answer.asked_as] or reveals
@@ -142,24 +182,20 @@ def _code_behind(
 
     used = [shown for shown in cells if needed.intersection(shown.cell.statements)]
     whole = _tagged(used, "experiment") or _tagged(cells[asked:], "experiment")
-    nodes = (n for tree in [*given, *(s.node for s in needed)] for n in ast.walk(tree))
-    words = names | {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}
     needed.update(statement for statement, *_ in reveals)
 
-    imported = {name: each for shown in cells for name, each in shown.imported.items()}
     listings = []
     for shown in cells:
         if shown in whole:
-            listings.append(Listing(code.listing(shown.cell.source)))
+            listings.append(code.brief(shown.cell.source))
         elif own := needed.intersection(shown.cell.statements):
-            listings.append(Listing(code.listing(shown.cell.source, own)))
-    listings += [imported[name] for name in sorted(words & imported.keys())]
+            listings.append(code.brief(shown.cell.source, own))
     return [listing for listing in listings if not _is_trivial(listing)], whole
 
 
 def _is_trivial(listing: Listing) -> bool:
     """Whether it is empty, or only a call without arguments."""
-    return bool(re.fullmatch(r"(\w+\(\))?", "".join(line.text for line in listing.lines)))
+    return bool(re.fullmatch(r"((\w+ = )?[\w.]+\(\))?", "".join(line.text for line in listing)))
 
 
 def _problems(lab: Lab, cells: list[Shown]) -> Iterator[Problem]:
@@ -192,6 +228,7 @@ def _problems(lab: Lab, cells: list[Shown]) -> Iterator[Problem]:
                 given,
                 _solution(lab, exercise, given.name, span, shown.cell),
                 code.listing(shown.cell.source) or starter,
+                shown.wanted.get(exercise),
             )
             statements_above = []
             printed.add(tuple(given.lines))

@@ -56,8 +56,8 @@
   ..rows.pos().map(((name, body)) => (pad(top: 0.5mm, tag(name, fill: soft)), body)).flatten(),
 )
 
-#let prediction((index, item)) = {
-  heading(level: 2)[Prediction #(index + 1)]
+#let prediction(item) = {
+  heading(level: 2)[Prediction #item.number]
   block(item.question)
   choices(item.options, ticked: item.answer)
   let rows = (
@@ -91,14 +91,21 @@
   picture(figure, scale)
 }
 
+#let blocks-of(part, scale) = (
+  ..part.predictions.map(prediction),
+  ..part.timelines.map(item => timeline(item, scale)),
+  ..part.solutions.map(solution),
+  ..part.figures.enumerate().map(figure => measured(figure, scale)),
+)
+
+#let going-further = block(width: 100%, below: 4mm, stroke: (bottom: 1pt + accent), inset: (bottom: 2mm))[
+  #text(size: 16pt, weight: "bold")[Going further] #h(1fr) #small[In the notebook only]
+]
+
 #let pages-of(index, lab, scale) = {
-  let blocks = (
-    if index == 0 { block(below: 6mm, front) } + opening(lab),
-    ..lab.predictions.enumerate().map(prediction),
-    ..lab.timelines.map(item => timeline(item, scale)),
-    ..lab.solutions.map(solution),
-    ..lab.figures.enumerate().map(figure => measured(figure, scale)),
-  )
+  let (main, further) = lab.parts.map(part => blocks-of(part, scale))
+  if further != () { further.first() = going-further + further.first() }
+  let blocks = (if index == 0 { block(below: 6mm, front) } + opening(lab), ..main, ..further)
   paginate(blocks.map(height-of)).map(((start, end, _)) => blocks.slice(start, end))
 }
 

@@ -14,8 +14,8 @@
 // The fewest pages, and among those the most evenly filled, as (start, end, spare) for each page.
 // `shares` say how well each block can use spare height. A block that is taller than a page has
 // a page to itself, and runs on from there.
-#let paginate(heights, shares: none) = {
-  let room = page-room().height
+#let paginate(heights, shares: none, room: auto, gap: gap) = {
+  let room = if room == auto { page-room().height } else { room }
   let best = ((cost: 0, pages: ()),)
   for end in range(1, heights.len() + 1) {
     let ways = ()

@@ -1,8 +1,11 @@
-// Type never shrinks: what does not fit goes on to a further slide, under the same title.
+// Prose is at least 20 pt and code 16 pt. What does not fit goes on to a further slide.
 
 #import "common.typ": *
+#import "pages.typ": paginate
 
 #let (smallest, aside, body-size) = (16pt, 20pt, 25pt)
+#let sizes = (body-size, 22pt, aside)
+#let gap = 16pt
 #let margin = (x: 32pt, top: 24pt, bottom: 40pt)
 #let room = (width: 960pt - 2 * margin.x, height: 540pt - margin.top - margin.bottom)
 #let magnified = 16 / 9 // A figure's smallest type is 9 pt.
@@ -14,7 +17,7 @@
 #set sub(size: smallest, typographic: false)
 #set super(size: smallest, typographic: false)
 #show raw.where(block: true): set text(size: smallest)
-#show regex("\\d (KiB|MiB|GiB|ms|GB/s)\\b"): box
+#show regex("[\\d.,]*\\d (KiB|MiB|GiB|ms|GB/s)\\b"): box
 #show heading: set text(size: 28pt, fill: accent)
 #show heading: set block(spacing: 0pt)
 
@@ -31,16 +34,13 @@
   for (index, body) in bodies.pos().enumerate() {
     pagebreak(weak: true)
     let top = heading(shortened(title, 130), bookmarked: index == 0)
-    grid(columns: 100%, grid.header(pad(bottom: 22pt, top)), body)
+    grid(columns: 100%, grid.header(pad(bottom: 18pt, top)), body)
   }
 }
 
 // A short listing grows. A long one is cut at a blank line, or else into even parts.
-#let code-slides((lines, module), room) = {
-  let label = if module != "" { remark[In the module #raw(module):] }
-  let shown(lines, size: smallest, gap: 0.25em) = {
-    label + block(above: 8pt, listing(lines, size: size, numbers: smallest, gap: gap))
-  }
+#let code-slides(lines, room) = {
+  let shown(lines, size: smallest, gap: 0.25em) = listing(lines, size: size, numbers: smallest, gap: gap)
   let longest = calc.max(..lines.map(line => line.last().len()))
   for size in (20pt, 18pt).filter(size => longest * 0.61 * size < 850pt) {
     if height-of(shown(lines, size: size)) < 0.7 * room { return (shown(lines, size: size),) }
@@ -67,42 +67,85 @@
   parts
 }
 
-// Neighbours share a slide where both fit on it.
-#let packed(bodies, room) = bodies.fold((), (done, body) => {
-  if done != () and height-of(done.last() + v(14pt) + body) <= room {
-    done.last() += v(14pt) + body
-  } else { done.push(body) }
-  done
-})
+#let under(title) = room.height - height-of(heading(shortened(title, 130))) - 19pt
+#let stacked(bodies, gap: gap) = bodies.map(block.with(width: 100%, spacing: gap)).join()
 
-#let under(title) = room.height - height-of(heading(shortened(title, 130))) - 23pt
+// Prose as the pieces between which a slide may end. What introduces a block stays with it.
+#let passages(blocks) = {
+  let (done, held) = ((), ())
+  for item in blocks {
+    let items = if item.kind != "list" { (item,) } else {
+      item.items.enumerate().map(((index, each)) => {
+        item + (items: (each,), start: if item.start != none { item.start + index })
+      })
+    }
+    for item in items {
+      held.push(prose((item,)))
+      let ending = item.at("spans", default: ()).map(span => span.text).join()
+      if item.kind != "heading" and not (ending != none and ending.ends-with(":")) {
+        done.push(stacked(held))
+        held = ()
+      }
+    }
+  }
+  if held == () { done } else { done + (stacked(held),) }
+}
+
+// The fewest slides, evenly filled, in the largest type that allows so few.
+#let packed(bodies, room, sizes: sizes) = sizes.map(size => {
+  let sized = bodies.map(text.with(size: size))
+  let pages = paginate(sized.map(height-of), room: room, gap: size)
+  pages.map(((start, end, _)) => stacked(sized.slice(start, end), gap: size))
+}).sorted(key: array.len).first()
 
 #let text-slides(part) = {
   let room = under(part.title)
+  let picture = if part.wanted != none { pieces(part.wanted, magnified) } else { () }
   let code = part.code.map(each => code-slides(each, room)).flatten()
-  set text(size: 30pt) if part.title == "Remember"
-  let words = if part.prose != () { (prose(part.prose),) } else { () }
-  slides(part, ..packed(words + code, room))
+  let sizes = if part.title == "Remember" { (30pt, ..sizes) } else { sizes }
+  slides(part, ..packed(passages(part.prose) + picture + code, room, sizes: sizes))
 }
 
-#let choice-slide(part) = slides(part, {
-  set text(size: 30pt)
-  block(above: 1em, below: 1.3em, part.question)
-  for option in part.options { block(above: 0.95em, pad(left: 1em, choice(option, false))) }
-})
+// The question and its options go below the code, or else beside it. Code that is too long for
+// either begins on the slides before.
+#let question-slides(part) = {
+  let room = under(part.title)
+  let code(size, gap) = for lines in part.code {
+    block(spacing: 6pt, listing(lines, size: size, numbers: smallest, gap: gap))
+  }
+  let question = block(below: 0.8em, strong(part.question))
+  let in-a-row = question + choices(part.options)
+  let in-a-column = question + for option in part.options { block(above: 0.8em, choice(option, false)) }
+  let below(code, size, asked) = stacked((code, text(size: size, asked)))
+  let beside(code, width) = grid(columns: (1fr, width), column-gutter: gap, code, text(size: aside, in-a-column))
+  let ways = if part.code == () { (30pt, ..sizes).map(size => text(size: size, in-a-column)) } else {
+    let longest = calc.max(..part.code.join().map(line => line.last().len()))
+    let large = (20pt, 18pt).filter(size => longest * 0.61 * size < 850pt).map(size => code(size, 0.25em))
+    let (plain, tight) = (code(smallest, 0.25em), code(smallest, 0.16em))
+    (
+      ..(..large, plain).map(each => below(each, body-size, in-a-row)),
+      ..(plain, tight).map(each => below(each, aside, in-a-row)),
+      beside(plain, 250pt),
+      ..(250pt, 200pt, 160pt).map(width => beside(tight, width)),
+    )
+  }
+  let fitting = ways.find(way => height-of(way) <= room)
+  if fitting != none { return slides(part, fitting) }
+  let asked = text(size: aside, in-a-row)
+  let left = calc.max(room - height-of(asked) - aside, room / 2)
+  slides(part, ..packed(part.code.map(each => code-slides(each, left)).flatten() + (asked,), room))
+}
 
 #let answer-slides(part) = {
   let basis = if part.heading == "Promised" { "By CUDA's promises" } else { part.heading }
   let verdict = if part.answer == none [No answer] else [#basis: #part.answer]
   let told = {
-    remark(part.question)
-    let banner = text(size: 30pt, weight: "bold", verdict)
-    block(width: 100%, fill: tint, stroke: (left: 4pt + accent), inset: 16pt, spacing: 18pt, banner)
+    let banner = text(size: 1.2em, weight: "bold", verdict)
+    block(width: 100%, fill: tint, stroke: (left: 4pt + accent), inset: 12pt, below: 14pt, banner)
     prose(part.evidence)
-    if part.source != "" { v(8pt) + remark(part.source) }
+    if part.source != "" { block(above: 12pt, text(size: smallest, fill: soft, part.source)) }
   }
-  let why = if part.why != () { (block(above: 26pt, prose(part.why)),) } else { () }
-  slides(part, ..packed((told,) + why, under(part.title)))
+  slides(part, ..packed((told, ..passages(part.why)), under(part.title)))
 }
 
 // The code that a figure draws goes above it if there is room, and otherwise before it.
@@ -136,5 +179,5 @@
   text(size: 36pt, style: "italic", spans(data.question))
 }))
 
-#let kinds = (text: text-slides, choice: choice-slide, answer: answer-slides, figure: figure-slides)
+#let kinds = (text: text-slides, question: question-slides, answer: answer-slides, figure: figure-slides)
 #for part in data.parts { context kinds.at(part.kind)(part) }

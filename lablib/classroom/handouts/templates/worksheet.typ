@@ -19,10 +19,7 @@
 ))
 
 #let code(task) = {
-  for (lines, module) in task.code {
-    if module != "" { block(sticky: true, below: 1.5mm, small[In the module #raw(module):]) }
-    block(below: 1.5mm, listing(lines))
-  }
+  for lines in task.code { block(below: 1.5mm, listing(lines)) }
   if task.notation.len() > 0 { block(above: 1.8mm, small(spans(task.notation))) }
 }
 
@@ -72,24 +69,25 @@
     instructions(task.timeline)
     lanes(task.timeline, 12mm + taller)
   }
+  if task.kind == "prose" { return prose(task.prose) }
   heading(level: 2, task.title)
   if task.kind == "prediction" {
-    prose(task.prose)
-    block(strong(task.question))
     code(task)
-    block(above: 3.5mm, choices(task.options))
+    block(above: 3mm, sticky: true, strong(task.question))
+    block(above: 3mm, choices(task.options))
     let reason = (cue[Because],) + (none,) * calc.ceil((1 + extra) / 2)
     ruled(3 + extra, labels: reason + (cue[What happened],))
     timeline
   } else if task.kind == "exercise" {
     prose(task.prose)
+    if task.wanted != none { pieces(task.wanted, 0.85).join() }
     code(task)
     timeline
     if task.blanks.len() > 0 {
       let labels = task.blanks.map(strong) + (cue[Because],)
       ruled(labels.len() + extra, labels: labels)
     } else {
-      ruled(5 + extra, labels: (cue[Your code, or your changes by line number],))
+      ruled(6 + extra, labels: (cue[Your code, or your changes by line number],))
     }
   } else if task.kind == "order" {
     code(task)
@@ -107,7 +105,7 @@
   let blank(label, width) = [#small(label) #box(width: width, stroke: (bottom: hairline))]
   place(right, blank("Name", 62mm))
   banner("Worksheet", data)
-  block(above: 3mm, small[Make each prediction before you run its cell. Do the exercises after the lab.])
+  block(above: 3mm, small[Make each prediction before you run its cell. The notebook explains more between the tasks.])
   block(above: 2.5mm, below: 5mm, line(length: 100%, stroke: 1pt + accent))
 }
 
@@ -118,7 +116,7 @@
 
 // Writing code takes a larger share of a page's spare height than giving a reason does.
 #let shares = data.tasks.map(task => (
-  (prediction: 1, timeline: 0.5, order: 0.5, exercise: 1, notes: 1).at(task.kind)
+  (prose: 0.05, prediction: 1, timeline: 0.5, order: 0.5, exercise: 1, notes: 1).at(task.kind)
     + if task.kind == "exercise" and task.blanks == () { 1 } else { 0 }
     + if task.timeline != none { 0.5 } else { 0 }
 ))
