@@ -12,6 +12,9 @@ from typing import Any
 
 from lablib.api import Observed, Player, check, play, run
 from lablib.classroom.marking.guard import Caller, Function, guarded, naming
+from lablib.classroom.marking.overlap import Allowed, Overlap
+from lablib.classroom.marking.rubric import Rubric, unsafe
+from lablib.classroom.marking.wanted import as_overlap, overlap_picture
 from lablib.errors import BadType, LabError
 from lablib.views.picture import Picture, show
 from streamsan.program.model import Program
@@ -37,6 +40,15 @@ class Exercise:
                 "This answer is not a program, so it has no steps to play.", "Use mark(answer)."
             )
         return play(answer)
+
+    def wanted(self) -> Picture | None:
+        """A picture of the overlap that the exercise asks for, or None if it asks for none."""
+        overlaps = self._wanted_overlaps()
+        return overlap_picture(overlaps) if overlaps else None
+
+    def _wanted_overlaps(self) -> list[Overlap]:
+        pairs = self.hint_for.overlaps if isinstance(self.hint_for, Rubric) else ()
+        return list(map(as_overlap, pairs))
 
     def judge(self, answer: Any) -> "Mark":
         """The mark without the real run."""
@@ -74,12 +86,31 @@ class Mark:
             return self.observed.picture
         return None if self.program is None else check(self.program).picture
 
+    @property
+    def overlap(self) -> Picture | None:
+        """The wanted overlap beside the answer's own, or None if the exercise asks for none."""
+        overlaps = self.exercise._wanted_overlaps()
+        return overlap_picture(overlaps, self._allowed(), self._is_safe()) if overlaps else None
+
+    def _allowed(self) -> list[Allowed]:
+        """What the answer allows of each wanted overlap. It is empty where that is not known."""
+        rubric = self.exercise.hint_for
+        if self.program is None or self.program.gaps or not isinstance(rubric, Rubric):
+            return []
+        return rubric.allowed(self.program)
+
+    def _is_safe(self) -> bool:
+        return self.program is not None and not unsafe(self.program)
+
     def __repr__(self) -> str:
         text = f"Solved: {self.exercise.title}." if self.passed else f"Not yet. {self.hint}"
         return f"{text}\n\n{self.observed!r}" if self.observed else text
 
     def _ipython_display_(self) -> None:
-        show(repr(self), self.picture, tone="right" if self.passed else "wrong")
+        overlap, picture = self.overlap, self.picture
+        show(repr(self), overlap or picture, tone="right" if self.passed else "wrong")
+        if overlap and picture:
+            show("", picture)
 
 
 def chosen(answer: Any, offered: Iterable[str]) -> str | None:

@@ -4,7 +4,7 @@ import inspect
 import io
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -19,7 +19,7 @@ from lablib.classroom.marking.caller import last_line, own_part, unsafe_for_call
 from lablib.classroom.marking.child import describe
 from lablib.classroom.marking.computed import Disguise, Idle, without_checks
 from lablib.classroom.marking.guard import plain_exit
-from lablib.classroom.marking.overlap import Overlap, Schedule
+from lablib.classroom.marking.overlap import Allowed, Overlap, Schedule
 from lablib.classroom.marking.rubric import OVERLAP, RULES, SAFE, VALUES
 from lablib.classroom.marking.rules import too_much_pinned
 from lablib.classroom.marking.trials import (
@@ -97,12 +97,17 @@ class _Trace(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class TracedMark(Mark):
-    """`criteria` tells which demands are met. Neither it nor the hint depends on `real_run`."""
+    """`criteria` tells which demands are met. Neither it nor the hint depends on `real_run`.
 
+    `runs` has the answer's own calls in each case, if all of them could be followed.
+    """
+
+    exercise: "TracedExercise"
     criteria: dict[str, bool] = field(default_factory=dict)
     real_run: Result | None = None
     real_failure: str = ""
     lacks_torch: bool = False
+    runs: Sequence[Program] = ()
 
     @property
     def picture(self) -> Picture | None:
@@ -110,6 +115,18 @@ class TracedMark(Mark):
         if self.program and not self.criteria[SAFE] and Report(self.program).verdict == "safe":
             return None
         return super().picture
+
+    def _allowed(self) -> list[Allowed]:
+        """For each overlap, the first case that falls short of it, or else case 0."""
+        allowed: dict[int, Allowed] = {}
+        for _, number, schedule, arguments in self.exercise._demands(self.runs):
+            found = schedule.allowed(self.exercise.overlaps[number], arguments)
+            if allowed.setdefault(number, found).is_enough and not found.is_enough:
+                allowed[number] = found
+        return list(allowed.values())
+
+    def _is_safe(self) -> bool:
+        return self.criteria[SAFE]
 
     def __repr__(self) -> str:
         if self.lacks_torch:
@@ -201,22 +218,27 @@ class TracedExercise(Exercise):
         end = last_line(answer)
         slow, worst = traces[0].own, own_part(traces[0].worst, end)
         faults = (unsafe_for_caller(trace.worst, end) for trace in traces)
+        runs = [trace.own for trace in traces]
         hints = {
             VALUES: self._wrong_values(traces, wanted)
             or self._work_of_the_cpu(answer, wanted, witnesses[0]),
             SAFE: next(filter(None, faults), None),
             RULES: too_much_pinned(slow, self.pinned_limit),
-            OVERLAP: self._lost_overlap(traces),
+            OVERLAP: self._lost_overlap(runs),
         }
         if self.also and not hints[RULES]:
             hints[RULES] = hints[VALUES] or self.also(worst if self.also_if_fast else slow)
         hint = next(filter(None, hints.values()), None)
         if any(map(_has_gaps, traces)):  # What was not followed leaves the values unknown.
-            hint = hints[SAFE]
+            hint, runs = hints[SAFE], []
         shown = worst if hints[SAFE] else slow
         if self._overlaps_a("pinned write"):
             shown = _with_staging_drawn(shown)
-        return TracedMark(self, hint, None, shown, {name: hints[name] is None for name in unmet})
+        criteria = {name: hints[name] is None for name in unmet}
+        return TracedMark(self, hint, None, shown, criteria, runs=runs)
+
+    def _wanted_overlaps(self) -> list[Overlap]:
+        return list(self.overlaps)
 
     def _criteria(self) -> list[str]:
         names = [VALUES, SAFE]
@@ -276,16 +298,23 @@ class TracedExercise(Exercise):
             return self._computes_on_the_cpu(answer, case, wanted, edited | unchecked)
         return not all(right_parts(for_each_array(disguise.decoded, got), wanted))
 
-    def _lost_overlap(self, traces: list[_Trace]) -> str | None:
+    def _demands(
+        self, runs: Sequence[Program]
+    ) -> Iterator[tuple[int, int, Schedule, tuple[Any, ...]]]:
+        """Each case and the number of each overlap asked of it, with its schedule and arguments."""
         cases = [self.inputs(case) for case in range(CASES)]
-        for case, trace in enumerate(traces if self.overlaps else ()):
-            schedule, arguments = Schedule(trace.own), cases[case]
+        for case, run in enumerate(runs if self.overlaps else ()):
+            schedule, arguments = Schedule(run), cases[case]
             is_shorter = _rows(arguments) < _rows(cases[0])
-            for overlap in self.overlaps:
-                if is_shorter and not callable(overlap.times):
-                    continue  # A fixed number is for case 0, and fewer rows may not reach it.
-                if hint := schedule.hint(overlap, arguments):
-                    return f"With the arguments {described(arguments)}: {hint}" if case else hint
+            for number, overlap in enumerate(self.overlaps):
+                # A fixed number is for case 0, and fewer rows may not reach it.
+                if callable(overlap.times) or not is_shorter:
+                    yield case, number, schedule, arguments
+
+    def _lost_overlap(self, runs: Sequence[Program]) -> str | None:
+        for case, number, schedule, arguments in self._demands(runs):
+            if hint := schedule.hint(self.overlaps[number], arguments):
+                return f"With the arguments {described(arguments)}: {hint}" if case else hint
         return None
 
     def _trace(

@@ -37,7 +37,10 @@ def test_a_wait_after_every_call_fails(exercise, solution):
         for call in solution.calls
         for c in (call, *[Call("device_synchronize", call.site)] * (call.op != "busy"))
     ]
-    assert "cannot overlap" in exercise.hint_for(replace(solution, calls=tuple(calls)))
+    mark = exercise.judge(replace(solution, calls=tuple(calls)))
+    assert "cannot overlap" in mark.hint
+    assert not any(allowed.is_together for allowed in exercise.hint_for.allowed(mark.program))
+    assert all(allowed.is_together for allowed in exercise.hint_for.allowed(solution))
 
 
 @each([pair for pair in PROGRAMS if pair[0].hint_for.flows])
@@ -139,6 +142,18 @@ def test_a_program_that_cannot_be_run_still_has_a_picture(monkeypatch):
     monkeypatch.setattr("lablib.classroom.exercises.run", refuse)
     racy = without_waits(solution)
     assert exercise.mark(racy).picture.alt == lablib.check(racy).picture.alt
+
+
+def test_a_mark_shows_the_overlap_first_and_then_the_programs_own_picture(monkeypatch):
+    exercise, solution = solution_of("a ring with two slots")
+    shown = []
+    monkeypatch.setattr("lablib.classroom.exercises.show", lambda *args, **_: shown.append(args))
+    exercise.judge(without_waits(solution))._ipython_display_()
+    (text, overlap), (no_text, _) = shown
+    assert text.startswith("Not yet.") and not no_text
+    assert "While the GPU uploads one batch, the CPU should fill the next batch." in overlap.alt
+    assert "Your code allows this. Now make the code safe" in overlap.alt
+    assert Exercise("echo", lambda answer: answer).wanted() is None
 
 
 def test_the_tone_of_a_mark_tells_right_from_wrong(monkeypatch):

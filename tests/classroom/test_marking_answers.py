@@ -338,7 +338,7 @@ def earlier_work_beside_the_upload(cuda):
     cuda.release(pages)
 
 
-@answer(pageable.refill, "before it queues the other")
+@answer(pageable.refill, "before it gives the GPU the work")
 @answer(pageable.refill, "writes less", size=MiB)
 def all_batches_written_first(cuda, size=4 * MiB):
     batches, device = [cuda.host_alloc(size) for _ in range(3)], cuda.malloc(size)

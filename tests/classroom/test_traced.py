@@ -94,7 +94,7 @@ def test_right_answers_pass_however_they_are_written(edit):
         ([("stream.synchronize()\nreturn out", "return device")], {"safe"}, "checker objects"),
         ([("stream.synchronize()", "stream.done")], {"safe"}, "checker objects"),
         ([("blocking=False", "blocking=True")], {"overlap kept"}, "On line 10 the CPU waits"),
-        ([("work()", "pass")], {"overlap kept"}, "1 CPU work at least"),
+        ([("work()", "pass")], {"overlap kept"}, "at least 1 call of `work`"),
         ([("*= 2", "*= 3")], {"right values"}, "2 of the result's 2 parts"),
         ([("return out", "return out[:2]")], {"right values"}, "should give float32[3, 20000]"),
         ([("return out", "pass")], {"right values"}, "Does it return"),
@@ -277,3 +277,34 @@ def test_the_workers_job_counts_the_wrong_results(factor, wrong):
     job = request_for(mine, DOUBLE.title, DOUBLE.inputs, DOUBLE.expected).job
     value = lablib.trace(pickle.loads(job.function), **job.arguments).value
     assert (value["wrong"], value["trials"], len(value["total_ms"])) == (wrong, 10, 10)
+
+
+LATE = ("work()\nstream.synchronize()", "stream.synchronize()\nwork()")
+
+
+@pytest.mark.parametrize(
+    ("edit", "told"),
+    [
+        (("work()", "work()"), "can overlap the CPU work on line 11. Your code allows this."),
+        (("stream.synchronize()\n", ""), "Now make the code safe, and keep this overlap."),
+        (LATE, "comes before the CPU work on line 12. Your code does not allow this yet."),
+        (("work()\n", ""), "There is no CPU work. Your code does not allow this yet."),
+        (("work()", "1 / 0"), "Your steps cannot be shown yet. See the message above."),
+    ],
+)
+def test_a_mark_shows_the_wanted_overlap_beside_the_answers(edit, told):
+    alt = DOUBLE.judge(answer(edit)).overlap.alt
+    assert alt.startswith(DOUBLE.wanted().alt) and alt.endswith(told)
+
+
+def test_the_wanted_overlap_is_said_once_and_in_the_order_of_a_pipeline():
+    rules = [Overlap("pinned write", "upload", 2, True), Overlap("upload", "pinned write", 2, True)]
+    note, sentence = replace(DOUBLE, overlaps=rules).wanted().alt.splitlines()
+    assert "not a measurement" in note
+    assert sentence.endswith("While the GPU uploads one batch, the CPU should fill the next batch.")
+    assert replace(DOUBLE, overlaps=[]).wanted() is None
+
+
+def test_an_overlap_that_only_a_later_case_loses_is_shown_as_lost():
+    mark = DOUBLE.judge(answer(("work()", "len(rows) == 4 and stream.synchronize(); work()")))
+    assert mark.hint.startswith("With the arguments") and "comes before" in mark.overlap.alt

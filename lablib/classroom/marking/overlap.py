@@ -49,6 +49,26 @@ class Overlap(NamedTuple):
     by_batch: bool = False
 
 
+class Allowed(NamedTuple):
+    """How often a program allows an overlap, and one pair of its calls as an example.
+
+    If the count falls short of `times`, the pair is one that is kept apart, where there is one.
+    It has None for a step that the program lacks. `may_wait` tells that it is kept apart only if
+    a copy makes the CPU wait.
+    """
+
+    count_allowed: int
+    times: int
+    pair: tuple[int | None, int | None]
+    is_together: bool
+    program: Program
+    may_wait: bool = False
+
+    @property
+    def is_enough(self) -> bool:
+        return self.count_allowed >= self.times
+
+
 def all_but_one(rows: Sized, *_: object) -> int:
     """For `times`: one less than the rows of the answer's first argument."""
     return len(rows) - 1
@@ -94,48 +114,75 @@ class Schedule:
         is_pageable = self._program.memory_of(buffer) is Memory.PAGEABLE
         return not is_pageable or any(map(buffer.overlaps, registered))
 
-    def hint(self, wanted: Overlap, arguments: tuple[object, ...] = ()) -> str | None:
-        """A hint if too few steps can overlap. `arguments` are the answer's, for `times`."""
+    def allowed(self, wanted: Overlap, arguments: tuple[object, ...] = ()) -> Allowed:
+        """How much of an overlap the program allows. `arguments` are the answer's, for `times`."""
         one, other, given, by_batch = wanted
         times = given(*arguments) if callable(given) else given
-        pairs = [(a, b) for a, b in product(self.steps(one), self.steps(other)) if a != b]
+        steps = self.steps(one), self.steps(other)
+        pairs = [(a, b) for a, b in product(*steps) if a != b]
         rivals = [(a, b) for a, b in pairs if not by_batch or self.batches(a) != self.batches(b)]
         free = [pair for pair in rivals if self._seen.may_overlap(*pair)]
         ones, others = {a for a, _ in free}, {b for _, b in free}
         count = min(len(ones), len(others))
         if by_batch:
             count = len({batch for step in ones for batch in self.batches(step)})
-        if count >= times:
+        if count < times and (apart := self._kept_apart(pairs, ones, others)):
+            return Allowed(count, times, apart, False, self._program)
+        if examples := free or pairs:
+            is_together = self._seen.may_overlap(*examples[0])
+            return Allowed(count, times, examples[0], is_together, self._program)
+        lone = (steps[0][0], None) if steps[0] else (None, next(iter(steps[1]), None))
+        return Allowed(count, times, lone, False, self._program)
+
+    def hint(self, wanted: Overlap, arguments: tuple[object, ...] = ()) -> str | None:
+        """A hint if too few steps can overlap."""
+        allowed = self.allowed(wanted, arguments)
+        if allowed.is_enough:
             return None
+        one, other, count, times = wanted.one, wanted.other, allowed.count_allowed, allowed.times
         for kind in (one, other):
             # A line's reads count as one until the next CUDA call, so too few mean an early wait.
-            least = 1 if by_batch or kind == "CPU read" else times
+            least = 1 if wanted.by_batch or kind == "CPU read" else times
             if (found := len(self.steps(kind))) < least:
-                meaning = " That is a write by the CPU into pinned memory, for the GPU to read."
+                needed = counted(least, str(kind))
+                if kind == "CPU work":
+                    needed = f"{counted(least, 'call')} of `work`"
+                meaning = " In a pinned write, the CPU puts data into pinned memory for the GPU."
                 note = meaning if kind == "pinned write" else ""
-                return f"It takes {counted(times, str(kind))} at least, and you have {found}.{note}"
-        cause = self._cause(set(pairs).difference(free), ones, others)
-        if not count:
-            return f"No {one} can overlap any {other}. {cause}"
-        needed = f"of the {times} needed"
-        return f"Only {counted(count, str(one))} can overlap any {other}, {needed}. {cause}"
+                return f"The overlap needs at least {needed}, and you have {found}.{note}"
+        shortfall = f"No {one} can overlap any {other}."
+        if count:
+            shortfall = (
+                f"Only {counted(count, str(one))} can overlap any {other}, but {times} should."
+            )
+        a, b = allowed.pair
+        if a is None or b is None or allowed.is_together or self._must_follow(*sorted((a, b))):
+            return f"{shortfall} Two steps can overlap only if they work on different data."
+        (first, earlier), (second, later) = sorted([(a, one), (b, other)])
+        return (
+            f"{shortfall}\nThe {later} on line {self._calls[second].site.line} starts only after "
+            f"the {earlier} on line {self._calls[first].site.line} has finished.\n"
+            f"{obstacle(self._seen, first, second)}"
+        )
 
-    def _cause(self, apart: set[tuple[int, int]], ones: set[int], others: set[int]) -> str:
-        """Why a pair cannot overlap that ought to. `ones` and `others` have an overlap already."""
+    def _must_follow(self, first: int, second: int) -> bool:
+        """Whether the second call needs the first one's data. The CPU could read in parts."""
+        return first in self._lineage.needs[second] and self._sorts[second] != "host_read"
+
+    def _kept_apart(
+        self, pairs: list[tuple[int, int]], ones: set[int], others: set[int]
+    ) -> tuple[int, int] | None:
+        """A pair that ought to overlap and cannot. `ones` and `others` have an overlap already."""
         candidates = []
-        for a, b in apart:
+        for a, b in pairs:
             first, second = sorted((a, b))
-            is_needed = first in self._lineage.needs[second]
-            if self._seen.may_overlap(a, b) or (is_needed and self._sorts[second] != "host_read"):
+            if self._seen.may_overlap(a, b) or self._must_follow(first, second):
                 continue
+            is_needed = first in self._lineage.needs[second]
             is_cpu_first = self._calls[first].op in HOST_WORK
             rank = is_needed, (a in ones) + (b in others), is_cpu_first, second - first
-            candidates.append((rank, first, second))
-        if not candidates:
-            return "Which of them could work on different data?"
-        _, first, second = min(candidates)
-        lines = " and ".join(str(self._calls[index].site.line) for index in (first, second))
-        return f"Look at lines {lines}. {obstacle(self._seen, first, second)}"
+            candidates.append((rank, first, (a, b)))
+        return min(candidates)[-1] if candidates else None
 
 
 def first_wait_for(seen: Ordering, work: int) -> int:
@@ -149,14 +196,22 @@ def first_wait_for(seen: Ordering, work: int) -> int:
 def obstacle(seen: Ordering, first: int, second: int) -> str:
     """A hint at what keeps two calls from overlapping."""
     calls, stream = seen.calls, seen.calls[first].stream
+    earlier, later = calls[first].site.line, calls[second].site.line
     if calls[first].op in HOST_WORK:
-        return f"The CPU is done with line {calls[first].site.line} before it queues the other."
+        return f"The CPU finishes line {earlier} before it gives the GPU the work of line {later}."
     if (wait := first_wait_for(seen, first)) < second:
-        return f"On line {calls[wait].site.line} the CPU waits until the earlier one is over."
+        line = calls[wait].site.line
+        work = "" if line == earlier else f" the work of line {earlier}"
+        return f"On line {line} the CPU waits until the GPU has finished{work}."
     if stream == calls[second].stream:
-        return f"Both are in {stream_name(seen.program, stream)}, which runs one thing at a time."
+        name = stream_name(seen.program, stream)
+        return f"Both are in the same stream ({name}), which runs one thing at a time."
     for index in range(first, second):
         is_wait = calls[index].op == "stream_wait_event" and not seen.may_overlap(first, index)
         if is_wait and not seen.may_overlap(index, second):
-            return f"The wait on line {calls[index].site.line} puts one after the other."
-    return "The default stream and blocking streams wait for each other."
+            line = calls[index].site.line
+            return f"The wait on line {line} makes one stream wait for the other one."
+    return (
+        "Work in the default stream does not overlap work in a blocking stream. "
+        "A stream is blocking unless you create it with non_blocking=True."
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, product
 
-from lablib.classroom.marking.overlap import obstacle
+from lablib.classroom.marking.overlap import Allowed, obstacle
 from lablib.classroom.marking.rules import too_much_pinned
 from lablib.classroom.marking.steps import MOVES, Flow, Step, Steps, Work
 from streamsan.check.clocks import is_ordered_after
@@ -70,6 +70,13 @@ class Rubric:
         if self.overlaps:
             met[OVERLAP] = is_sound and attempt is not None and not any(attempt.lost_overlap())
         return met
+
+    def allowed(self, program: Program) -> list[Allowed]:
+        """What the program allows of each pair in `overlaps`, or nothing if it dropped work."""
+        work = Work(program, self.counts, self.flows, self.long_kernels)
+        if any(self._dropped_work(work)):
+            return []
+        return list(map(self._best_attempt(work).allowed, self.overlaps))
 
     def _best_attempt(self, work: Work) -> "_Attempt":
         orderings = Ordering(work.program), Ordering(work.program, Basis.SEEN)
@@ -245,14 +252,27 @@ class _Attempt:
             for index in (*ones, *others):
                 if "pageable" in self.seen.situations[index]:
                     yield (
-                        f"The copy on line {self._line(index)} can hold the CPU up, whatever "
-                        "its name. Which kind of memory is at its host end?"
+                        f"The copy on line {self._line(index)} can hold the CPU up, even with "
+                        "async in its name. Which kind of memory does it use on the host?"
                     )
             for calls in product(ones, others):
                 if not self._may_overlap(*calls):
                     both = " and ".join(map(self._name, pair))
                     cause = obstacle(self.seen, min(calls), max(calls))
-                    yield f"It is safe, but {both} cannot overlap. {cause}"
+                    yield f"It is safe, but {both} cannot overlap.\n{cause}"
+
+    def allowed(self, pair: tuple[Step, Step]) -> Allowed:
+        """Whether two steps can overlap, by the same conditions as `lost_overlap`."""
+        ones, others = (self.steps.get(step, ()) for step in pair)
+        if not ones or not others:
+            lone = next(iter(ones), None), next(iter(others), None)
+            return Allowed(0, 1, lone, False, self.work.program)
+        for calls in product(ones, others):
+            if not self._may_overlap(*calls):
+                return Allowed(0, 1, calls, False, self.work.program)
+            if any("pageable" in self.seen.situations[index] for index in calls):
+                return Allowed(0, 1, calls, False, self.work.program, may_wait=True)
+        return Allowed(1, 1, (ones[-1], others[-1]), True, self.work.program)
 
     def _may_overlap(self, one: int, other: int) -> bool:
         """A long kernel is under way from its busy call on, for what the CPU does meanwhile."""
