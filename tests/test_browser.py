@@ -158,7 +158,7 @@ def test_the_learners_own_repair_is_drawn_beside_the_recorded_ones(open_copy, pa
     own += "lesson.repair.mark(my_pipeline)"
     browser.run(answer := browser.cell(notebook, "def my_pipeline"), own)
     expect(answer).to_contain_text("Solved")
-    expect(answer.locator(PICTURE)).to_have_attribute("alt", re.compile("not a measurement"))
+    expect(answer.locator(PICTURE).last).to_have_attribute("alt", re.compile("not a measurement"))
 
     browser.run_all(page, notebook)
     assert browser.errors(notebook).all_inner_texts() == []
