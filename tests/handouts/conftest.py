@@ -148,7 +148,10 @@ def faults():
             runs = sorted(runs, key=lambda run: run.top)
             for index, run in enumerate(runs):
                 is_body = "Libertinus" in run.font and run.top < height - 30
-                if run.size < (body if is_body and run.size != smallest else smallest) - 0.1:
+                least = body if is_body and run.size != smallest else smallest
+                if "Mono" in run.font:  # A question's code may shrink, to stay on its slide.
+                    least -= 2
+                if run.size < least - 0.1:
                     yield number, "small", run
                 if min(run.left, width - run.right) < 24 or min(run.top, height - run.bottom) < 10:
                     yield number, "outside", run

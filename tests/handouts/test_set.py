@@ -84,7 +84,7 @@ def test_the_set_is_small_enough_to_ship(whole_set):
 
 @each_lab
 def test_a_worksheet_has_a_few_pages_and_nothing_is_clipped(sheet, faults):
-    assert len(sheet.pages) <= 4 and "Name" in sheet.texts[0]
+    assert len(sheet.pages) <= 5 and "Name" in sheet.texts[0]
     assert faults(sheet) == []
 
 

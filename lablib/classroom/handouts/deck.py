@@ -45,8 +45,8 @@ def _parts(shown: Shown, tasks: Tasks) -> Iterator[Part]:
     """What a cell adds to the deck, apart from its figures."""
     title = shown.section or tasks.title
     if shown.cell.type == "markdown":
-        if _is_for_a_slide(shown, tasks) and (blocks := tasks.introduction(shown)):
-            yield _text(title, blocks, [])
+        if _is_for_a_slide(shown, tasks) and tasks.introduction(shown):
+            yield _text(title, shown.body, [])
     elif not shown.figures and (listings := _own_code(shown, tasks)):
         yield _text(title, [], listings)
     for prediction in tasks.predictions:
@@ -83,7 +83,8 @@ def _own_code(shown: Shown, tasks: Tasks) -> list[Listing]:
     if not lines or shown in tasks.placed or shown.played or lines in played:
         return []
     draws_its_program = shown.figures and any("cuda." in line.text for line in lines)
-    is_chosen = {"slide", "experiment", "timeline"} & set(shown.cell.tags)
+    tags, defines = set(shown.cell.tags), any(line.text.startswith("def ") for line in lines)
+    is_chosen = "slide" in tags or (defines and {"experiment", "timeline"} & tags)
     return [lines] if draws_its_program or is_chosen else []
 
 

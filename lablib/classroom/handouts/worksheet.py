@@ -26,9 +26,11 @@ def worksheet(tasks: Tasks) -> dict[str, Any]:
         if tasks.leads_in(shown) or (is_a_slide and not items):
             lead_in += tasks.introduction(shown)
         for item in _items(shown, tasks):
-            if lead_in:
-                items.append({"kind": "prose", "prose": lead_in, "timeline": None})
-                lead_in = []
+            if lead_in and not items:  # The introduction may need a page of its own.
+                items.append(_task("prose", "", [], []) | {"prose": lead_in})
+            else:
+                item["prose"] = lead_in + item["prose"]
+            lead_in = []
             lines = [line for listing in item["code"] for line in listing]
             items.append(item | {"notation": notation.note(lines, item["kind"] == "exercise")})
     return tasks.banner | {"tasks": items or [_task("notes", "Notes", [], [])]}
@@ -60,4 +62,5 @@ def _items(shown: Shown, tasks: Tasks) -> Iterator[Item]:
 def _task(kind: str, title: str, listings: list[Listing], cells: list[Shown]) -> Item:
     """If one of `cells` has a timeline, the task gets a blank one."""
     blanks = ({"call": t.call, "lanes": t.lanes} for each in cells if (t := each.timeline))
-    return {"kind": kind, "title": title, "code": listings, "timeline": next(blanks, None)}
+    timeline = next(blanks, None)
+    return {"kind": kind, "title": title, "prose": [], "code": listings, "timeline": timeline}

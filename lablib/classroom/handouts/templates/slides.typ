@@ -1,4 +1,5 @@
-// Prose is at least 20 pt and code 16 pt. What does not fit goes on to a further slide.
+// Prose is at least 20 pt. Code is at least 16 pt, or 14 pt where that keeps it with its question.
+// What does not fit goes on to a further slide, under the same title.
 
 #import "common.typ": *
 #import "pages.typ": paginate
@@ -74,7 +75,7 @@
 #let passages(blocks) = {
   let (done, held) = ((), ())
   for item in blocks {
-    let items = if item.kind != "list" { (item,) } else {
+    let items = if item.kind != "list" or item.items.len() <= 3 { (item,) } else {
       item.items.enumerate().map(((index, each)) => {
         item + (items: (each,), start: if item.start != none { item.start + index })
       })
@@ -111,7 +112,7 @@
 #let question-slides(part) = {
   let room = under(part.title)
   let code(size, gap) = for lines in part.code {
-    block(spacing: 6pt, listing(lines, size: size, numbers: smallest, gap: gap))
+    block(spacing: 6pt, listing(lines, size: size, numbers: calc.min(size, smallest), gap: gap))
   }
   let question = block(below: 0.8em, strong(part.question))
   let in-a-row = question + choices(part.options)
@@ -122,11 +123,14 @@
     let longest = calc.max(..part.code.join().map(line => line.last().len()))
     let large = (20pt, 18pt).filter(size => longest * 0.61 * size < 850pt).map(size => code(size, 0.25em))
     let (plain, tight) = (code(smallest, 0.25em), code(smallest, 0.16em))
+    let least = code(14pt, 0.16em)
     (
       ..(..large, plain).map(each => below(each, body-size, in-a-row)),
       ..(plain, tight).map(each => below(each, aside, in-a-row)),
       beside(plain, 250pt),
-      ..(250pt, 200pt, 160pt).map(width => beside(tight, width)),
+      beside(tight, 200pt),
+      below(least, aside, in-a-row),
+      beside(least, 200pt),
     )
   }
   let fitting = ways.find(way => height-of(way) <= room)

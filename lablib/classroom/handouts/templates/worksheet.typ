@@ -71,6 +71,7 @@
   }
   if task.kind == "prose" { return prose(task.prose) }
   heading(level: 2, task.title)
+  prose(task.prose)
   if task.kind == "prediction" {
     code(task)
     block(above: 3mm, sticky: true, strong(task.question))
@@ -79,7 +80,6 @@
     ruled(3 + extra, labels: reason + (cue[What happened],))
     timeline
   } else if task.kind == "exercise" {
-    prose(task.prose)
     if task.wanted != none { pieces(task.wanted, 0.85).join() }
     code(task)
     timeline
