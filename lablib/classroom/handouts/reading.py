@@ -100,7 +100,7 @@ def read(lab: Lab) -> list[Shown]:
     """Every cell is run, but those tagged `no-handout` are left out."""
     from lablib.classroom.kernel import kernel_for  # It is slow to load, and kernels import us.
 
-    cells, found, section = lab.cells, [], ""
+    cells, found, section = lab.cells, list[Shown](), ""
     with kernel_for(lab, lookup.look_up) as kernel:
         kernel.call(_forget_matplotlibrc)
         for cell, saved in zip(cells, lab.notebook.cells, strict=True):
