@@ -79,7 +79,7 @@ def experiment(
     must be a number of bytes.
 
     needs: the features that it uses. On a machine that lacks one, the recorded result is shown.
-    fresh: replace the worker afterwards, for code that changes the process.
+    fresh: use a worker of its own, for code that changes the process or depends on its state.
     seconds: how long it may run without reporting progress.
     varies: has no effect.
     earlier_versions: accept a result that was recorded for an earlier version of the code.

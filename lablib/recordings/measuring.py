@@ -24,6 +24,8 @@ def measure(request: Request) -> Result:
             raise type(lack)(lack.cause, lack.remedy)
     with gpu_turn() as show:
         label = f"Measuring {request.name} on the GPU"
+        if request.fresh:
+            WORKER.stop()
         outcome = WORKER.perform(request.job, request.seconds, lambda done: show(label, done))
         if request.fresh:
             WORKER.stop()

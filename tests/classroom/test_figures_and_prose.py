@@ -12,6 +12,7 @@ from lablib.classroom.course import SHIPPED
 from lablib.course.capstone import experiments as capstone
 from lablib.course.clocks import experiments as clocks
 from lablib.course.files import experiments as files
+from lablib.course.pageable import experiments as pageable
 from lablib.course.pools import experiments as pools
 from lablib.course.pytorch import experiments as pytorch
 from lablib.course.registration import experiments as registration
@@ -65,7 +66,7 @@ def test_01_a_pinned_upload_is_faster_and_returns_long_before_it_ends():
 
 
 def test_02_only_pinned_copies_gain_from_more_streams():
-    pipeline = defined_in("02", "pipeline")
+    pipeline = pageable.pipeline
     assert_each_is_faster(pipeline("pageable", 3), pipeline("pinned", 1), pipeline("pinned", 3))
     one, three = (median(lablib.run(pipeline("pageable", n)).total_ms) for n in (1, 3))
     assert three > 0.8 * one

@@ -145,14 +145,14 @@ def test_an_exception_names_the_line_of_the_cell():
         work(source)()
 
 
-def test_fresh_leaves_nothing_to_the_next_experiment():
+def test_fresh_shares_its_process_with_no_other_experiment():
     def pid():
         import os
 
         return os.getpid()
 
     kept, fresh = lablib.experiment(pid), lablib.experiment(fresh=True)(pid)
-    assert kept().value == fresh().value != kept().value
+    assert len({kept().value, fresh().value, kept().value}) == 3
 
 
 def test_a_script_is_not_run_again_by_the_worker(monkeypatch, tmp_path, capsys):
