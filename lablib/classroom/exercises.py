@@ -13,7 +13,7 @@ from typing import Any
 from lablib.api import Observed, Player, check, play, run
 from lablib.classroom.marking.guard import Caller, Function, guarded, naming
 from lablib.classroom.marking.overlap import Allowed, Overlap
-from lablib.classroom.marking.rubric import Rubric, unsafe
+from lablib.classroom.marking.rubric import Rubric
 from lablib.classroom.marking.wanted import as_overlap, overlap_picture
 from lablib.errors import BadType, LabError
 from lablib.views.picture import Picture, show
@@ -90,7 +90,7 @@ class Mark:
     def overlap(self) -> Picture | None:
         """The wanted overlap beside the answer's own, or None if the exercise asks for none."""
         overlaps = self.exercise._wanted_overlaps()
-        return overlap_picture(overlaps, self._allowed(), self._is_safe()) if overlaps else None
+        return overlap_picture(overlaps, self._allowed()) if overlaps else None
 
     def _allowed(self) -> list[Allowed]:
         """What the answer allows of each wanted overlap. It is empty where that is not known."""
@@ -98,9 +98,6 @@ class Mark:
         if self.program is None or self.program.gaps or not isinstance(rubric, Rubric):
             return []
         return rubric.allowed(self.program)
-
-    def _is_safe(self) -> bool:
-        return self.program is not None and not unsafe(self.program)
 
     def __repr__(self) -> str:
         text = f"Solved: {self.exercise.title}." if self.passed else f"Not yet. {self.hint}"

@@ -59,6 +59,9 @@ _OVERRUNS: dict[type[Gap], str] = {
     CallLimit: f"does not return within {LIMITS['calls']:,} CUDA calls",
     MemoryLimit: "takes too much memory",
 }
+_ONLY_IN_PROGRAM_ORDER = (
+    "The values are right only in program order, where each line's work finishes before the next."
+)
 
 
 def sample(case: int, *shape: int) -> Any:
@@ -118,6 +121,8 @@ class TracedMark(Mark):
 
     def _allowed(self) -> list[Allowed]:
         """For each overlap, the first case that falls short of it, or else case 0."""
+        if not self.criteria[VALUES]:  # Then there is no telling which steps the result needs.
+            return []
         allowed: dict[int, Allowed] = {}
         for _, number, schedule, arguments in self.exercise._demands(self.runs):
             found = schedule.allowed(self.exercise.overlaps[number], arguments)
@@ -125,14 +130,14 @@ class TracedMark(Mark):
                 allowed[number] = found
         return list(allowed.values())
 
-    def _is_safe(self) -> bool:
-        return self.criteria[SAFE]
-
     def __repr__(self) -> str:
         if self.lacks_torch:
             return f"Not marked. {NO_TORCH}\n\n{self._on_a_gpu()}".rstrip()
         met = (f"{name}: {'yes' if is_met else 'no'}" for name, is_met in self.criteria.items())
-        parts = [super().__repr__(), "; ".join(met).capitalize() + ".", self._on_a_gpu()]
+        summary = ["; ".join(met).capitalize() + "."]
+        if self.criteria[VALUES] and not self.criteria[SAFE]:
+            summary.append(_ONLY_IN_PROGRAM_ORDER)
+        parts = [super().__repr__(), "\n".join(summary), self._on_a_gpu()]
         return "\n\n".join(filter(None, parts))
 
     def _on_a_gpu(self) -> str:
@@ -142,10 +147,11 @@ class TracedMark(Mark):
             return f"On a real GPU, its process died of {run.crash}.\n[{run.source}]"
         is_right_but_unsafe = self.program is not None and not (run["wrong"] or self.criteria[SAFE])
         warning = " That does not make it safe." if is_right_but_unsafe else ""
-        return (
-            f"On a real GPU, {run['wrong']} of {run['trials']} calls gave a wrong result.{warning} "
-            f"The median call took {format_ms(median(run['total_ms']))}.\n[{run.source}]"
-        )
+        counts = f"On a real GPU, {run['wrong']} of {run['trials']} calls gave a wrong result."
+        if run["wrong"]:  # A call that returns too soon is quick, so its time would mislead.
+            return f"{counts}\n[{run.source}]"
+        time = f"A whole call took {format_ms(median(run['total_ms']))} (the median)."
+        return f"{counts}{warning} {time}\n[{run.source}]"
 
 
 @dataclass(frozen=True)

@@ -45,14 +45,13 @@ def _allowed(report: Report, title: str, note: str) -> Drawing:
     layout = Layout(program, most_streams=3) if PAGE.get().is_terse else Layout(program)
     title = f"{title or f'The order of {program.name}'}: {report.verdict}"
     sentences = [
-        "What CUDA allows, not a measurement. Read downwards: each box gives its line, starts as "
-        "early as it may, and reaches down to the first step that must follow it. Heights are "
-        "not times.",
+        "What CUDA allows, not a measurement. Read downwards. The numbers are lines of the code. "
+        "Boxes side by side can happen at the same time. Heights are not times.",
         " ".join(filter(None, [_overlaps(layout), _left_out(layout), note])),
     ]
     notes = wrapped("\n".join(sentences), 130)
     if PAGE.get().is_terse:
-        opening = "What CUDA allows, not a measurement. Read downwards: each box gives its line."
+        opening = "What CUDA allows, not a measurement. Read downwards. The numbers are lines."
         notes = " ".join([opening, _left_out(layout), note])
     top = 0.72 + _LINE * len(notes.splitlines())
     height = top + _ROW * layout.rows + 0.5
@@ -76,7 +75,7 @@ def _allowed(report: Report, title: str, note: str) -> Drawing:
         )
     alt_text = [
         f"{title}. What CUDA allows, not a measurement.",
-        f"Lanes: {', '.join(_lane_name(program, lane) for lane in layout.lanes)}.",
+        f"Columns: {', '.join(_lane_name(program, lane) for lane in layout.lanes)}.",
         _listed("Waits", _waits(layout)),
         sentences[1],
     ]
@@ -236,7 +235,7 @@ def _overlaps(layout: Layout) -> str:
     )
     text = _listed("May overlap", [" with ".join(pair) for pair in pairs])
     if not text:
-        return "Nothing shown may overlap." if layout.left_out else "Nothing may overlap."
+        return f"The work{' shown' * bool(layout.left_out)} runs one step after another."
     if any(step.may_wait for step in layout.steps):
         text += " Drivers are seen to wait in the dotted calls, which costs overlap."
     return text

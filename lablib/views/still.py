@@ -44,7 +44,7 @@ def still(report: Report, title: str = "", note: str = "") -> Drawing:
     lefts = dict(zip(lanes, edges, strict=False))
 
     labels = {step: _label(game, step) for step in shown}
-    labels |= {step: f"not run yet: {_label(game, step)}" for step in overtaken}
+    labels |= {step: f"not run yet: {_with_its_queue(game, step, moves)}" for step in overtaken}
     boxed = {s: _fitted(label, widths[s.lane] - 2 * _INSET, 5) for s, label in labels.items()}
     rows = [[step, *overtaken] if step is moves[-1] else [step] for step in shown]
     heights = [max(len(boxed[step]) for step in row) * _LINE + _PADDING for row in rows]
@@ -98,6 +98,12 @@ def _overtaken(game: Game, moves: list[Step]) -> list[Step]:
     return [step for step in queued if not step.is_automatic and step.lane != moves[-1].lane][:1]
 
 
+def _with_its_queue(game: Game, step: Step, moves: list[Step]) -> str:
+    ahead = (each for each in game.steps[: step.number] if each.lane == step.lane)
+    is_behind = any(each.kind is Kind.WORK and each not in moves for each in ahead)
+    return _label(game, step) + ", and work ahead of it" * is_behind
+
+
 def _look(step: Step, is_last: bool, has_run: bool) -> dict[str, Any]:
     if not has_run:
         return {"facecolor": "white", "edgecolor": INK, "linestyle": "--"}
@@ -125,7 +131,7 @@ def _verdict(game: Game) -> str:
 def _note(game: Game, skipped: int) -> str:
     note = "An order that CUDA allows, not a measurement."
     if game.item and game.item.verdict is Verdict.UNPROMISED:
-        note += " Our drivers were not seen to do this."
+        note += " Our GPUs were not seen to do this."
     if skipped == 1:
         return f"{note} The first step is left out."
     return f"{note} The first {skipped} steps are left out." if skipped else note

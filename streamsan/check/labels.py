@@ -2,7 +2,7 @@
 
 from streamsan.check.traced import api_name
 from streamsan.program.calls import COPIES, HOST_WORK, Action, Memory
-from streamsan.program.elements import elements, is_unnamed
+from streamsan.program.elements import TEMPORARY, elements, is_unnamed
 from streamsan.program.listing import is_sleep
 from streamsan.program.model import Call, Program, Region
 from streamsan.units import format_size
@@ -56,7 +56,7 @@ def wait_label(program: Program, call: Call, is_promised: bool = True) -> str:
     if not waits_for:
         return f"{'waits' if is_promised else 'may wait'} in {api_name(call) or call.op}"
     if call.hidden:
-        return f"unasked, waits for {stream}"
+        return f"this call itself waits for {stream}"
     return "waits for the GPU" if waits_for == "device" else f"waits for {awaited}"
 
 
@@ -64,7 +64,7 @@ def _buffer_name(program: Program, buffer: Region, is_terse: bool) -> str:
     allocation = program.allocations[buffer.allocation]
     if is_unnamed(program, buffer):
         if not is_terse:
-            return "a temporary"
+            return "an unnamed array" if allocation.name == TEMPORARY else allocation.name
         return "GPU" if allocation.memory is Memory.DEVICE else "host"
     if program.traced:
         return elements(program, buffer)

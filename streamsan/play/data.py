@@ -12,9 +12,7 @@ from streamsan.wording import shortened
 
 LONGEST_LINE = 200
 _ALLOWED = "This shows what CUDA allows, and is no measurement. Each step is whole and has no time."
-_UNPROMISED = (
-    "Our drivers were not seen to do this: they wait here, though CUDA does not promise it."
-)
+_UNPROMISED = "Our GPUs were not seen to do this: they wait here, though CUDA does not promise it."
 _COMPUTED = "The values were computed on the CPU."
 
 

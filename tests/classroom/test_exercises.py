@@ -152,7 +152,7 @@ def test_a_mark_shows_the_overlap_first_and_then_the_programs_own_picture(monkey
     (text, overlap), (no_text, _) = shown
     assert text.startswith("Not yet.") and not no_text
     assert "While the GPU uploads one batch, the CPU should fill the next batch." in overlap.alt
-    assert "Your code allows this. Now make the code safe" in overlap.alt
+    assert "Your code has this overlap. Keep it." in overlap.alt
     assert Exercise("echo", lambda answer: answer).wanted() is None
 
 

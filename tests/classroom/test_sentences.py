@@ -59,4 +59,4 @@ def test_an_answer_that_breaks_one_sentence_is_told_so(number, name, words, rest
     mark = getattr(scope["lesson"], name).judge(answer)
     assert wanted.removeprefix("! ") in (mark.hint or "Solved")
     if mark.passed:
-        assert "Nothing may overlap" not in mark.picture.alt
+        assert "one step after another" not in mark.picture.alt

@@ -285,11 +285,14 @@ LATE = ("work()\nstream.synchronize()", "stream.synchronize()\nwork()")
 @pytest.mark.parametrize(
     ("edit", "told"),
     [
-        (("work()", "work()"), "can overlap the CPU work on line 11. Your code allows this."),
+        (
+            ("work()", "work()"),
+            "can overlap the CPU work on line 11. Your code has this overlap. Keep it.",
+        ),
         (("stream.synchronize()\n", ""), "Now make the code safe, and keep this overlap."),
-        (LATE, "comes before the CPU work on line 12. Your code does not allow this yet."),
-        (("work()\n", ""), "There is no CPU work. Your code does not allow this yet."),
-        (("work()", "1 / 0"), "Your steps cannot be shown yet. See the message above."),
+        (LATE, "comes before the CPU work on line 12. Your code does not have this overlap yet."),
+        (("work()\n", ""), "There is no CPU work. Your code does not have this overlap yet."),
+        (("work()", "1 / 0"), "Yours is drawn once its values are right. See the message above."),
     ],
 )
 def test_a_mark_shows_the_wanted_overlap_beside_the_answers(edit, told):

@@ -122,7 +122,7 @@ def test_the_worksheet_has_no_answer_and_no_other_code(made, text):
 def test_the_key_and_the_deck_have_each_order(made):
     for pdf in (made.key, made.deck):
         assert "How refill goes wrong: race" in pdf
-        assert "read [7. 7. 7. ...] from staging. In program order it reads [3. 3. 3. ...]" in pdf
+        assert "read [7. 7. 7. ...] from staging. It should read [3. 3. 3. ...]" in pdf
         assert "3. line 2: kernel reads data not run yet: line 5: kernel writes data" in pdf
         assert "on line 8, inbox has already been freed" in pdf
     assert "secret" in made.key and "secret" not in made.deck

@@ -54,7 +54,7 @@ CHECKED_CELLS = [
 ]
 WINS_RACE, WINS_POOL = "1211123", "12111123"
 """The keys: 1 is the CPU, 2 the default stream, and 3 is side."""
-WRONG = "read [7. 7. 7. ...] from x. In program order it reads [3. 3. 3. ...]."
+WRONG = "read [7. 7. 7. ...] from x. It should read [3. 3. 3. ...]."
 START = "You are the scheduler."
 PLAYER = "streamsan-player"
 HAS_FOCUS = "element => element === document.activeElement"

@@ -42,7 +42,7 @@ def test_a_wait_turns_an_overlap_into_an_arrow_with_its_line():
     one, wait, other = first + 2, first + 5, first + 6
     arrow = f"line {other} waits for the kernel on line {one}"
     assert "May overlap: kernel with kernel" in free.alt and arrow not in free.alt
-    assert f"{arrow}. Nothing may overlap" in ordered.alt
+    assert f"{arrow}. The work runs one step after another" in ordered.alt
     free_words, ordered_words = (
         {t.get_text() for t in p.drawing[0].axes[0].texts} for p in (free, ordered)
     )
@@ -78,7 +78,7 @@ def test_a_wide_and_long_program_is_drawn_from_its_start():
 def test_a_finding_in_a_wide_and_long_program_is_drawn_with_both_its_lines():
     report = checked(wide, True)
     launch, read = report.findings[0].lines
-    assert f"In program order it reads the data of line {launch}" in report.picture.alt
+    assert f"It should read the data of line {launch}" in report.picture.alt
     assert f"CPU, line {read}: reads data" in report.picture.alt
 
 

@@ -17,7 +17,7 @@ NAMES = {
     "long": "the_activations_of_the_second_layer_before_they_are_normalised",
     "wide": "WWW_MMM_" * 6,
 }
-UNPROMISED = "Our drivers were not seen to do this."
+UNPROMISED = "Our GPUs were not seen to do this."
 
 
 def checked(function, *args):
@@ -88,7 +88,7 @@ def test_the_alt_text_tells_each_move_with_its_lane_and_what_goes_wrong():
         f"2. CPU, line {read}: reads data. "
         f"Not run yet: default stream, line {launch}: kernel writes data. "
         f"Wrong value: the CPU on line {read} read the initial contents from data. "
-        f"In program order it reads the data of line {launch}."
+        f"It should read the data of line {launch}."
     )
 
 

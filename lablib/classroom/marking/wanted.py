@@ -67,22 +67,21 @@ def _told(overlap: Overlap) -> tuple[str, list[str]]:
     return f"While {doers[0]} {verbs[0]}, {should} {verbs[1]}.", batches
 
 
-def _verdict(found: Sequence[Allowed], example: Allowed, is_safe: bool) -> str:
+def _verdict(found: Sequence[Allowed], example: Allowed) -> str:
     """Whether the answer allows an overlap. `found` has an entry for each of its rules."""
     if example.is_enough:
-        advice = "" if is_safe else " Now make the code safe, and keep this overlap."
-        return f"Your code allows this.{advice}"
+        return "Your code has this overlap. Keep it."
     if example.may_wait:
-        return "A copy in your code can make the CPU wait, which prevents this."
+        return "A copy in your code can make the CPU wait, which prevents this overlap."
     if any(each.count_allowed for each in found):
-        return "Your code allows this some of the time, but not often enough."
+        return "Your code has this overlap some of the time, but not often enough."
     if example.is_together:
-        return "Your code allows this only for steps that work on the same batch."
-    return "Your code does not allow this yet."
+        return "Your code has this overlap only for steps that work on the same batch."
+    return "Your code does not have this overlap yet."
 
 
 def overlap_picture(
-    overlaps: Sequence[Overlap], allowed: Sequence[Allowed] | None = None, is_safe: bool = True
+    overlaps: Sequence[Overlap], allowed: Sequence[Allowed] | None = None
 ) -> Picture:
     """One row for each sentence. Without `allowed`, it shows only what is wanted.
 
@@ -114,8 +113,8 @@ def overlap_picture(
                     turn = 0 if example.is_together else sorted(calls).index(call)
                     line = example.program.calls[call].site.line
                     yours.append(box._replace(note=f"line {line}", turn=turn))
-            verdict = _verdict([allowed[n] for n in numbers], example, is_safe)
-            rows.append(Row(sentence, wanted, yours, verdict, example.is_enough and is_safe))
+            verdict = _verdict([allowed[n] for n in numbers], example)
+            rows.append(Row(sentence, wanted, yours, verdict, example.is_enough))
         return side_by_side(rows, with_yours=allowed is not None)
 
     return Picture(draw)

@@ -39,7 +39,7 @@ slower_half = Question(
     ["np.fromfile", "cp.asarray", "neither, by much"],
     _slower_half,
     {
-        "np.fromfile": f"{_COUNT_THE_COPIES} Here that costs more than the link does.",
+        "np.fromfile": f"{_COUNT_THE_COPIES} Here reading takes longer than uploading.",
         "cp.asarray": f"{_COUNT_THE_COPIES} Here the trip across the link costs more than that.",
         "neither, by much": f"{_COUNT_THE_COPIES} On some machines that makes reading much the "
         "slower half. Here the halves are within a quarter of each other, and another run may swap "
@@ -50,7 +50,7 @@ slower_half = Question(
 )
 
 _TWO_GOOD_ROUTES = (
-    "Registering is the only route in which the CPU copies nothing. But one core must pin the "
+    "Registering is the only route in which the GPU does all copying. But one core must pin the "
     "whole file, and unpin it afterwards.\n\nThe ring does copy every byte, but several cores "
     "share that work. It pins its few slots only once, and it uploads while it reads. Its threads "
     "take a moment to start, so it does better still on a larger file."

@@ -57,7 +57,7 @@ deleted = Question(
 _ONE_STREAM_ONLY = (
     "`del x` does not wait for the kernel that reads `x`. CuPy keeps the array's memory for "
     "reuse, and `other` gets that same memory. `main` fills it with -1 while `side` is still "
-    "busy. When `side` at last doubles what it takes for `x`, it finds -1 instead of 3."
+    "busy. When `side` at last reads the memory that `x` had, it finds -1 instead of 3."
 )
 side_stream = Question(
     "x is dropped before the stream side has read it, and then another array is made. "

@@ -150,7 +150,7 @@ grow_in_use = TracedExercise(
     inputs=lambda case: (sample(case, _FIRST), sample(case, _SECOND + case), cpu_work),
     expected=lambda first, second, work: np.concatenate([2 * first, second]) + 1,
     overlaps=[
-        Overlap("upload", KernelOn(0, "kernel that doubles first")),
+        Overlap("upload", KernelOn(0, "doubling kernel")),
         Overlap("kernel", "CPU work"),
     ],
     also=_hint_for_growing,

@@ -268,7 +268,7 @@ class Game:
         if found.too_late:
             who, name = read.step.who, array_name(self.program, read.region.allocation)
             could = f"{_sentence(who)} could use {name} {found.too_late}."
-            return Win(Example(could), f"Outside its life: {who} used {name} {found.too_late}.")
+            return Win(Example(could), f"Too late: {who} used {name} {found.too_late}.")
         if self.differences(risk) == []:
             return None
         expected, got = (self._elements(risk, version) for version in (read.expected, found))
@@ -287,14 +287,11 @@ class Game:
         numbers = [each.as_data() if each else None for each in (expected, got)]
         if read.step.kind is Kind.END:
             could = f"Could read {wrong} where program order gives {right}, in {name} at the end."
-            did = f"Wrong value: {name} ends up with {wrong}. In program order it is {right}."
+            did = f"Wrong value: {name} ends up with {wrong}. It should be {right}."
         else:
             place = f"in {name} on {read.step.where}"
             could = f"Could read {wrong} where program order gives {right}, {place}."
-            did = (
-                f"Wrong value: {read.step.who} read {wrong} from {name}. "
-                f"In program order it reads {right}."
-            )
+            did = f"Wrong value: {read.step.who} read {wrong} from {name}. It should read {right}."
         return Win(Example(could, *numbers), did)
 
     def _name(self, risk: Risk) -> str:
