@@ -60,7 +60,7 @@ _OVERRUNS: dict[type[Gap], str] = {
     MemoryLimit: "takes too much memory",
 }
 _ONLY_IN_PROGRAM_ORDER = (
-    "The values are right only in program order, where each line's work finishes before the next."
+    '"Right values" means right in program order: as if each line waited for the one before.'
 )
 
 
@@ -111,6 +111,7 @@ class TracedMark(Mark):
     real_failure: str = ""
     lacks_torch: bool = False
     runs: Sequence[Program] = ()
+    broken_rule: str | None = None
 
     @property
     def picture(self) -> Picture | None:
@@ -137,6 +138,10 @@ class TracedMark(Mark):
         summary = ["; ".join(met).capitalize() + "."]
         if self.criteria[VALUES] and not self.criteria[SAFE]:
             summary.append(_ONLY_IN_PROGRAM_ORDER)
+        if self.broken_rule and self.broken_rule != self.hint:
+            summary.append(f"The exercise's rules: {self.broken_rule}")
+        elif self.broken_rule and not self.criteria[VALUES]:
+            summary.append("The exercise's rules count as unmet until the values are right.")
         parts = [super().__repr__(), "\n".join(summary), self._on_a_gpu()]
         return "\n\n".join(filter(None, parts))
 
@@ -241,7 +246,7 @@ class TracedExercise(Exercise):
         if self._overlaps_a("pinned write"):
             shown = _with_staging_drawn(shown)
         criteria = {name: hints[name] is None for name in unmet}
-        return TracedMark(self, hint, None, shown, criteria, runs=runs)
+        return TracedMark(self, hint, None, shown, criteria, runs=runs, broken_rule=hints[RULES])
 
     def _wanted_overlaps(self) -> list[Overlap]:
         return list(self.overlaps)

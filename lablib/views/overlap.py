@@ -12,7 +12,7 @@ from streamsan.wording import shortened
 
 _FILLS = {"CPU": "white", "copies": "#dedede", "kernels": "#606060"}
 _TOP, _LEFT, _LANE, _LINE = 0.62, 0.8, 0.46, 0.2
-_NOTE = "An order that the code allows, not a measurement. Earlier steps are on the left."
+_NOTE = "What the code allows on our GPUs, not a measurement. In each half, time runs to the right."
 _UNKNOWN = "Yours is drawn once its values are right. See the message above."
 
 

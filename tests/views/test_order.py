@@ -42,7 +42,7 @@ def test_a_wait_turns_an_overlap_into_an_arrow_with_its_line():
     one, wait, other = first + 2, first + 5, first + 6
     arrow = f"line {other} waits for the kernel on line {one}"
     assert "May overlap: kernel with kernel" in free.alt and arrow not in free.alt
-    assert f"{arrow}. The work runs one step after another" in ordered.alt
+    assert f"{arrow}. Apart from waits, the work runs one step after another" in ordered.alt
     free_words, ordered_words = (
         {t.get_text() for t in p.drawing[0].axes[0].texts} for p in (free, ordered)
     )

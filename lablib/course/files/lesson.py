@@ -50,7 +50,7 @@ slower_half = Question(
 )
 
 _TWO_GOOD_ROUTES = (
-    "Registering is the only route in which the GPU does all copying. But one core must pin the "
+    "Only registering needs no copy by the CPU. But one core must pin the "
     "whole file, and unpin it afterwards.\n\nThe ring does copy every byte, but several cores "
     "share that work. It pins its few slots only once, and it uploads while it reads. Its threads "
     "take a moment to start, so it does better still on a larger file."
