@@ -30,7 +30,7 @@ _METADATA = {
 }
 """What a notebook and its cells keep. Other tools store outputs and earlier versions there."""
 _SOLUTIONS_NOTE = re.compile(r"Solutions are in the folder `solutions`\.\s*")
-_NEXT = re.compile(r"(That completes the core\. )?Next: \[.+(\n.+)?\Z")
+_NEXT = re.compile(r"Next: \[.+(\n.+)?\Z")
 
 
 def learner_files(course: Course, solutions: bool = True) -> Files:

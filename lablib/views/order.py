@@ -235,7 +235,8 @@ def _overlaps(layout: Layout) -> str:
     )
     text = _listed("May overlap", [" with ".join(pair) for pair in pairs])
     if not text:
-        return f"Apart from waits, the work{' shown' * bool(layout.left_out)} runs one step after another."
+        work = "the work shown" if layout.left_out else "the work"
+        return f"Apart from waits, {work} runs one step after another."
     if any(step.may_wait for step in layout.steps):
         text += " Drivers are seen to wait in the dotted calls, which costs overlap."
     return text

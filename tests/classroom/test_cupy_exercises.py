@@ -44,7 +44,7 @@ EDITS = [
     ("02", "stream.synchronize()", "pass", "race"),
     ("02", "blocking=False", "blocking=True", "overlap"),
     ("02", "for _ in batches]", "] * 3", "overlap"),
-    ("02", "work()", f"{SYNC}; work()", "overlap"),
+    ("02", "    work()", f"    {SYNC}; work()", "overlap"),
     ("02", "stream.synchronize()", SYNC, None),
     ("03", "arrived.synchronize()", SYNC, "overlap"),
     ("03", "arrived.synchronize()", "arrivals[0].synchronize()", "race"),

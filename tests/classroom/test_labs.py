@@ -126,7 +126,8 @@ def test_a_lab_that_the_chosen_recording_lacks_shows_the_default_and_says_so(tmp
     outputs = [output for cell in executed(lab).cells for output in cell.get("outputs", [])]
 
     alts = [o.metadata["image/png"].alt for o in outputs if "image/png" in o.get("data", {})]
-    *own, comparison, default = *alts, store.default().machine.gpu
+    measured = [alt for alt in alts if "not a measurement" not in alt]
+    *own, comparison, default = *measured, store.default().machine.gpu
     assert own and all(f"recorded on {default}" in alt for alt in own)
     assert f"pinned upload: {default.removeprefix('NVIDIA ')}" in comparison
     assert "mapped read: Another GPU" in comparison or "file ring: Another GPU" in comparison

@@ -289,7 +289,7 @@ LATE = ("work()\nstream.synchronize()", "stream.synchronize()\nwork()")
             ("work()", "work()"),
             "can overlap the CPU work on line 11. Your code has this overlap. Keep it.",
         ),
-        (("stream.synchronize()\n", ""), "Now make the code safe, and keep this overlap."),
+        (("stream.synchronize()\n", ""), "Your code has this overlap. Keep it."),
         (LATE, "comes before the CPU work on line 12. Your code does not have this overlap yet."),
         (("work()\n", ""), "There is no CPU work. Your code does not have this overlap yet."),
         (("work()", "1 / 0"), "Yours is drawn once its values are right. See the message above."),

@@ -10,7 +10,7 @@ from lablib.classroom.handouts.tasks import Tasks
 
 Part = dict[str, Any]
 """A `kind` and a `title`. It begins a slide, and takes as many as it needs."""
-_FIND_AN_ORDER = "Be the GPU. Is there an order in which this goes wrong?"
+_FIND_AN_ORDER = "Be the GPU. Find an order in which this goes wrong."
 _FIND_THE_WAIT = "Be the GPU. What stops you from making this go wrong?"
 
 

@@ -35,8 +35,8 @@ def _corrupt(run: Run) -> tuple[int, str]:
 
 _MIGHT_WAIT = "CUDA's documents say that an async copy *might* wait if its memory is pageable."
 upload = Question(
-    "A 20 ms kernel is running. In the same stream, an async call uploads 8 MiB from a pageable NumPy "
-    "array. What does the call do?",
+    "A 20 ms kernel is running. In the same stream, an async call uploads 8 MiB from a pageable "
+    "NumPy array. What does the call do?",
     ["it fails", "it returns while the kernel runs", "it waits for the kernel"],
     _upload,
     {

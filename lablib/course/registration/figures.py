@@ -38,5 +38,5 @@ def routes(times: Result) -> Drawing:
         told.append(f"{route}, {' to '.join(ends)}")
     log_axis(axes, "x", [1, 2, 4, 8], "count", "times that the same bytes are uploaded")
     time_axis(axes, 0.02, 200, "total time")
-    axes.legend(loc="upper left", frameon=False, ncols=3)
+    axes.legend(loc="upper left", framealpha=1, ncols=3)
     return figure, f"{title}, once to eight times: {'; '.join(told)}."

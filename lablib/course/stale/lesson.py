@@ -33,8 +33,8 @@ _READ_TOO_EARLY = (
     "straight on to the read. CUDA does not know about that read, so it cannot make it wait."
 )
 async_copy = Question(
-    "A kernel is running. A copy of the result into mapped memory is queued after it. The CPU reads "
-    "there as soon as the copy call returns. How many reads see the old bytes?",
+    "A kernel is running. A copy of the result into mapped memory is queued after it. The CPU "
+    "reads there as soon as the copy call returns. How many reads see the old bytes?",
     NONE_SOME_ALL,
     lambda result: _stale(result["stale"], result["trials"]),
     {

@@ -41,7 +41,7 @@ def mapped_or_copied(times: Result, dense: Result | None = None) -> Drawing:
     axes.set_title(cost, size=9, color="0.25", loc="left", pad=4, gid="note")
     log_axis(axes, "x", launches, "count", "launches that read the same bytes")
     time_axis(axes, 0.005, 200, "total time")
-    axes.legend(loc="upper left", frameon=False, ncols=3, fontsize=9)
+    axes.legend(loc="upper left", framealpha=1, ncols=3, fontsize=9)
     last = f"{format_ms(median(mapped[-1]))} mapped, {format_ms(median(copied[-1]))} copied"
     return figure, f"{title}. {cost} {launches[-1]} launches: {last}."
 
@@ -78,7 +78,7 @@ def caches(times: Result) -> Drawing:
         told.append(f"{label}: {', '.join(f'{median(r):.1f}' for r in ratios)}")
     log_axis(axes, "x", sizes, "bytes", "size of the buffer")
     axes.set(ylabel="time / time of one pass", ylim=(0, max(10, axes.dataLim.y1 + 2)))
-    axes.legend(loc="upper left", frameon=False, ncols=3)
+    axes.legend(loc="upper left", framealpha=1, ncols=3)
     at = ", ".join(map(format_size, sizes))
     return figure, f"{title}, at {at}: {'; '.join(told)}. {note}".rstrip()
 

@@ -46,7 +46,7 @@
   block(above: 4mm)[
     #text(fill: accent, strong[Be the GPU.]) Write an order in which this program goes wrong, one move in each row.
     The CPU runs its next line, which may only queue work, or a stream runs the work at its head.
-    Put the line's number in the column of the one who moves, and skip the lines that only set up. It takes #task.moves moves.
+    Put the line's number in the column of the one who moves, and skip the lines that only set up. A line that fills memory is a move. It takes #task.moves moves.
   ]
   grid(
     columns: (8mm,) + (1fr,) * task.lanes.len(),
