@@ -55,6 +55,16 @@ SLOW = [
     "tests/tracing/test_contents.py",
     "tests/views/test_in_jupyterlab.py",
 ]
+THOROUGH = [
+    "test_addresses.py::test_the_checker_thought_every_real_reuse_possible[torch]",
+    "test_browser.py::test_a_fresh_copy_is_blank",
+    "test_browser.py::test_the_learners_own_repair",
+    "test_browser.py::test_unsaved_picks_follow",
+    "test_contents.py::test_every_call_that_depends",
+    "test_in_browser.py::test_by_mouse",
+    "test_lowest_versions.py::test_the_handouts",
+    "test_page.py::test_a_finding_in_100_000_calls",
+]
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m chooses.
@@ -63,6 +73,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(map(item.path.match, SLOW)):
             item.add_marker("slow")
+        if any(name in item.nodeid for name in THOROUGH):
+            item.add_marker("slow")
+            item.add_marker("thorough")
         if sweep := item.get_closest_marker("sweep"):
             if cases_so_far[item.function] % sweep.kwargs["every"]:
                 item.add_marker("slow")

@@ -80,7 +80,7 @@ def servers(tmp_path_factory):
 
 
 @pytest.mark.parametrize("lab", SHIPPED.labs(), ids=lambda lab: lab.number)
-@pytest.mark.sweep(every=4, rest="thorough")
+@pytest.mark.sweep(every=9, rest="thorough")
 def test_a_lab_is_done_by_keyboard_and_reopens_whole(servers, lab):
     (page, today, folder), (other_page, tomorrow, other_folder) = servers
     name = lab.path.name

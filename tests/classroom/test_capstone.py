@@ -96,13 +96,13 @@ def marks(edits):
 
 
 @pytest.mark.parametrize("name", SOLVES_BOTH)
-@pytest.mark.sweep(every=6)
+@pytest.mark.sweep(every=6, rest="thorough")
 def test_a_right_repair_passes(name):
     assert [mark.hint for mark in marks(SOLVES_BOTH[name])] == [None, None]
 
 
 @pytest.mark.parametrize("name", SOLVES_THE_FIRST)
-@pytest.mark.sweep(every=6)
+@pytest.mark.sweep(every=6, rest="thorough")
 def test_a_repair_that_idles_an_engine_passes_only_the_first(name):
     first, second = marks(SOLVES_THE_FIRST[name])
     assert first.hint is None
@@ -110,13 +110,13 @@ def test_a_repair_that_idles_an_engine_passes_only_the_first(name):
 
 
 @pytest.mark.parametrize("hint", SOLVES_NEITHER)
-@pytest.mark.sweep(every=6)
+@pytest.mark.sweep(every=6, rest="thorough")
 def test_a_wrong_repair_gets_its_hint(hint):
     assert all(hint in mark.hint for mark in marks(SOLVES_NEITHER[hint]))
 
 
 @pytest.mark.parametrize("faults", [*combinations(FAULTS, 1), *combinations(FAULTS, 2)])
-@pytest.mark.sweep(every=6)
+@pytest.mark.sweep(every=6, rest="thorough")
 def test_every_wait_of_the_solution_is_needed(faults):
     mark = EXERCISES[0].judge(defined(edited(faults), "my_pipeline"))
     assert mark.criteria["right values"]

@@ -1,6 +1,7 @@
 """The figures that the default recording draws show what the labs' prose says of them."""
 
 import ast
+from importlib import import_module
 from itertools import pairwise, product
 from statistics import median
 
@@ -53,6 +54,27 @@ def overlapped(program, one, other):
 
     pairs = product(spans(one), spans(other))
     return len({a for a, b in pairs if min(a[1], b[1]) - max(a[0], b[0]) > (a[1] - a[0]) / 2})
+
+
+@pytest.mark.parametrize(
+    ("topic", "question", "surprise"),
+    [
+        ("places", "slow_line", "the download"),
+        ("clocks", "returns", "under a tenth"),
+        ("pageable", "upload", "it waits for the kernel"),
+        ("stale", "async_copy", "nearly all"),
+        ("registration", "remapped", "the old bytes"),
+        ("zero_copy", "winner", "copying it to the device first"),
+        ("resize", "peak", "about twice the new size"),
+        ("files", "fastest", "ring of pinned buffers"),
+        ("capstone", "chunks", "a later chunk's value plus one"),
+        ("pools", "side_stream", "nearly all"),
+        ("pytorch", "prefetched", "later ones, too soon"),
+    ],
+)
+def test_each_main_path_shows_the_surprise_that_it_explains(topic, question, surprise):
+    lesson = import_module(f"lablib.course.{topic}.lesson")
+    assert getattr(lesson, question).reveal().answer == surprise
 
 
 def test_00_kernels_in_more_streams_finish_sooner():

@@ -41,7 +41,7 @@ def wrong_forms(mark):
 
 
 @each
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=3, rest="thorough")
 def test_right_forms_are_solved(mark):
     forms = list(right_forms(mark))
     assert len(forms) > MIXTURES
@@ -50,7 +50,7 @@ def test_right_forms_are_solved(mark):
 
 
 @each
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=3, rest="thorough")
 def test_wrong_forms_get_a_hint(mark):
     forms = list(wrong_forms(mark))
     assert len(forms) > 20
@@ -59,7 +59,7 @@ def test_wrong_forms_get_a_hint(mark):
 
 
 @each
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=3, rest="thorough")
 def test_a_scrambled_program_never_breaks_the_marker(mark):
     rng = random.Random(mark.exercise.title)
     for _ in range(60):

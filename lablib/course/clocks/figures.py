@@ -108,7 +108,7 @@ def machines(speeds: dict[str, dict[str, tuple[str, int, list[float]]]]) -> Draw
         for machine, (kind, size, ms) in by_machine.items():
             label, speed = f"{measure}: {machine.splitlines()[0]}", gb_per_s(size, median(ms))
             rows.append(Bar(label, rates(size, ms), kind, f"{speed:.1f}"))
-            notes[machine] = machine.replace("\n", ": ") + ". The CPU's model is not recorded."
+            notes[machine] = machine.replace("\n", ": ") + "."
     figure, alt = bars("The same measurements, recorded on different machines", "GB/s", rows, 3.7)
     for line, note in enumerate(notes.values()):
         style.subtitle(figure, note, line)
