@@ -1,23 +1,7 @@
 """Lab 02's diagrams."""
 
-from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
-
-from images.diagrams.sheet import arrow, link, memory, sheet
+from images.diagrams.sheet import arrow, link, memory, sheet, step, time_arrow
 from lablib.views.picture import Drawing
-from lablib.views.style import FAINT, INK
-
-
-def step(axes: Axes, x: float, y: float, width: float, label: str) -> None:
-    """Draws one step of a lane, from `x` to the right. Kernels are dark."""
-    face, text = (INK, "white") if label.startswith("kernel") else (FAINT, INK)
-    axes.add_patch(Rectangle((x, y - 0.18), width, 0.36, facecolor=face, edgecolor=INK))
-    axes.text(x + width / 2, y, label, ha="center", va="center", size=10, color=text)
-
-
-def time_arrow(axes: Axes) -> None:
-    arrow(axes, (1.4, 0.3), (8.4, 0.3))
-    axes.text(8.4, 0.07, "time (a sketch, not a measurement)", ha="right", size=9, color="0.3")
 
 
 def staging() -> Drawing:

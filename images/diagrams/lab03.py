@@ -3,8 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from images.diagrams.lab02 import step, time_arrow
-from images.diagrams.sheet import arrow, link, memory, processor, sheet
+from images.diagrams.sheet import arrow, link, memory, processor, sheet, step, time_arrow
 from lablib.views.picture import Drawing
 from lablib.views.style import ALARM, INK, LABEL_BOX, filled
 

@@ -1,10 +1,12 @@
 """Lab 04's diagrams."""
 
+from functools import partial
+
 from matplotlib.patches import Rectangle
 
-from images.diagrams.sheet import arrow, memory, processor, sheet
+from images.diagrams.sheet import arrow, memory, processor, sheet, span
 from lablib.views.picture import Drawing
-from lablib.views.style import INK, LABEL_BOX, filled
+from lablib.views.style import LABEL_BOX, filled
 
 
 def stale_registration() -> Drawing:
@@ -27,12 +29,7 @@ def stale_registration() -> Drawing:
 
 def registered_life() -> Drawing:
     axes = sheet(2.5)
-
-    def step(left: float, right: float, y: float, label: str, line: str = "-") -> None:
-        look = {"facecolor": "white", "edgecolor": INK, "linestyle": line}
-        axes.add_patch(Rectangle((left, y - 0.25), right - left, 0.5, **look))
-        axes.text((left + right) / 2, y, label, ha="center", va="center", size=10)
-
+    step = partial(span, axes, height=0.5)
     for y, name in ((2.1, "CPU"), (1.25, "stream"), (0.55, "array")):
         axes.text(0.1, y, name, va="center", size=11, weight="bold")
     step(0.9, 1.8, 2.1, "register")

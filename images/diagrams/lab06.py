@@ -1,8 +1,10 @@
 """Lab 06's diagrams."""
 
+from functools import partial
+
 from matplotlib.patches import Rectangle
 
-from images.diagrams.sheet import arrow, memory, sheet
+from images.diagrams.sheet import arrow, memory, sheet, span
 from lablib.views.picture import Drawing
 from lablib.views.style import INK, UNUSED, filled
 
@@ -31,12 +33,7 @@ def resize_by_copy() -> Drawing:
 
 def copy_after_event() -> Drawing:
     axes = sheet(2.1)
-
-    def step(left: float, right: float, y: float, label: str, line: str = "-") -> None:
-        look = {"facecolor": "white", "edgecolor": INK, "linestyle": line}
-        axes.add_patch(Rectangle((left, y - 0.27), right - left, 0.54, **look))
-        axes.text((left + right) / 2, y, label, ha="center", va="center", size=10)
-
+    step = partial(span, axes, height=0.54)
     for y, name in ((1.65, "main"), (0.65, "side")):
         axes.text(0.1, y, name, va="center", size=11, weight="bold")
     step(0.9, 5.3, 1.65, "the kernel doubles the old buffer")

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch, Rectangle
 
-from lablib.views.style import INK, LABEL_BOX, blank, filled
+from lablib.views.style import FAINT, INK, LABEL_BOX, blank, filled
 
 
 def sheet(height: float) -> Axes:
@@ -32,3 +32,24 @@ def arrow(
 def link(axes: Axes, x: float, height: float) -> None:
     axes.axvspan(x - 0.12, x + 0.12, 0, 1 - 0.35 / height, color="#eeeeee", zorder=0)
     axes.text(x, height - 0.12, "the link (PCIe)", ha="center", va="top", size=9, color="0.3")
+
+
+def step(axes: Axes, x: float, y: float, width: float, label: str) -> None:
+    """Draws one step of a lane, from `x` to the right. Kernels are dark."""
+    face, text = (INK, "white") if label.startswith("kernel") else (FAINT, INK)
+    axes.add_patch(Rectangle((x, y - 0.18), width, 0.36, facecolor=face, edgecolor=INK))
+    axes.text(x + width / 2, y, label, ha="center", va="center", size=10, color=text)
+
+
+def time_arrow(axes: Axes) -> None:
+    arrow(axes, (1.4, 0.3), (8.4, 0.3))
+    axes.text(8.4, 0.07, "time (a sketch, not a measurement)", ha="right", size=9, color="0.3")
+
+
+def span(
+    axes: Axes, left: float, right: float, y: float, label: str, line: str = "-", *, height: float
+) -> None:
+    """Draws a white box of a lane, from `left` to `right`."""
+    look = {"facecolor": "white", "edgecolor": INK, "linestyle": line}
+    axes.add_patch(Rectangle((left, y - height / 2), right - left, height, **look))
+    axes.text((left + right) / 2, y, label, ha="center", va="center", size=10)

@@ -12,13 +12,17 @@ def table(name):
     return set_up, dict(case.split("\n", 1) for case in cases)
 
 
-def report_of(folder, source):
+def program_of(folder, source):
     path = folder / "case.py"
     path.write_text(f"{source}\n")
     program, error, _ = trace_script(path, [])
     if error:
         raise error
-    return lablib.check(program)
+    return program
+
+
+def report_of(folder, source):
+    return lablib.check(program_of(folder, source))
 
 
 def assert_verdict_and_lines(folder, title, source):

@@ -10,7 +10,7 @@ import lablib
 from lablib.errors import LabError
 from streamsan.trace import cupy as stand_ins
 from streamsan.trace.log import Log
-from streamsan.trace.run import trace_script
+from tests.tracing.cases import program_of
 
 SET_UP, *CASES = (Path(__file__).parent / "cupy_cases.txt").read_text().split("\n\n")
 
@@ -20,12 +20,7 @@ def traced(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
 
     def trace(code, set_up=SET_UP):
-        path = tmp_path / "case.py"
-        path.write_text(f"{set_up}\n{code}\n")
-        program, error, _ = trace_script(path, [])
-        if error:
-            raise error
-        return program
+        return program_of(tmp_path, f"{set_up}\n{code}")
 
     return trace
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import lablib
-from streamsan.trace.run import trace_function, trace_script
+from streamsan.trace.run import trace_function
+from tests.tracing.cases import assert_verdict_and_lines, program_of
 
 torch = pytest.importorskip("torch")
 Stream, synchronize = torch.cuda.Stream, torch.cuda.synchronize
@@ -19,29 +20,16 @@ SET_UP, *CASES = (Path(__file__).parent / "torch_cases.txt").read_text().split("
 @pytest.fixture
 def traced(tmp_path):
     def trace(code):
-        path = tmp_path / "case.py"
-        path.write_text(f"{SET_UP}\n{code}\n")
-        program, error, _ = trace_script(path, [])
-        if error:
-            raise error
-        return program
+        return program_of(tmp_path, f"{SET_UP}\n{code}")
 
     return trace
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.partition("\n")[0])
-def test_verdict_and_lines(traced, case):
+def test_verdict_and_lines(tmp_path, case):
     title, _, code = case.partition("\n")
-    program = traced(code)
-    report = lablib.check(program)
-    lines = enumerate(f"{SET_UP}\n{code}".splitlines(), 1)
-    named = {line for finding in report.findings for line in finding.lines}
-    assert report.verdict == title.partition(":")[0], report
-    assert not (named and program.gaps), report
-    assert (named or {gap.site.line for gap in program.gaps}) == {
-        number for number, line in lines if line.endswith("# !")
-    }, report
+    assert_verdict_and_lines(tmp_path, title, f"{SET_UP}\n{code}")
 
 
 def test_the_log_says_what_was_called_and_by_which_names(traced):

@@ -11,6 +11,7 @@ import pytest
 import lablib
 from streamsan.trace import limits, versions
 from streamsan.trace.run import trace_script
+from tests.tracing.cases import assert_verdict_and_lines
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")
@@ -36,14 +37,9 @@ def marked(text):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.partition("\n")[0])
-def test_verdict_and_lines(traced, case):
+def test_verdict_and_lines(tmp_path, case):
     title, _, code = case.partition("\n")
-    program = traced(text := f"{SET_UP}\n{code}\n")
-    report = lablib.check(program)
-    named = {line for finding in report.findings for line in finding.lines}
-    assert report.verdict == title.partition(":")[0], report
-    assert not (named and program.gaps), report
-    assert (named or {gap.site.line for gap in program.gaps}) == marked(text), report
+    assert_verdict_and_lines(tmp_path, title, f"{SET_UP}\n{code}")
 
 
 @pytest.mark.parametrize("step", STEPS.splitlines())

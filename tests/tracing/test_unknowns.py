@@ -1,6 +1,7 @@
 """A kernel's unknown values leave a gap only where they can change what the run does."""
 
 import sys
+import sysconfig
 from pathlib import Path
 from types import ModuleType
 
@@ -170,7 +171,7 @@ def test_they_may_be_plotted_but_the_plot_is_not_saved():
 def test_a_package_that_acts_unseen_never_gets_them(value, monkeypatch):
     store, written = ModuleType("store"), []
     exec("def write(value): written.append(value)", vars(store))
-    store.written, store.__file__ = written, "/site-packages/store.py"
+    store.written, store.__file__ = written, sysconfig.get_path("purelib") + "/store.py"
     store.write.__code__ = store.write.__code__.replace(co_filename=store.__file__)
     monkeypatch.setitem(sys.modules, "store", store)
     row = "class Row:\n    def __init__(self, h): self.h = h\n"
@@ -218,7 +219,7 @@ def grad(function): return functools.wraps(function)(lambda *args: None)
 )
 def test_another_gpu_library_leaves_a_gap_only_when_it_is_used(use, is_safe, monkeypatch):
     triton = ModuleType("triton")
-    exec(compile(TRITON, "/site-packages/triton.py", "exec"), vars(triton))
+    exec(compile(TRITON, sysconfig.get_path("purelib") + "/triton.py", "exec"), vars(triton))
     monkeypatch.setitem(sys.modules, "triton", triton)
     source = "import triton\n@triton.jit\ndef kernel(): pass\n@triton.grad\ndef slope(): pass\n"
     gaps = traced(f"{PENDING}{source}{use}\n").gaps

@@ -101,6 +101,7 @@ def read(lab: Lab) -> list[Shown]:
     from lablib.classroom.kernel import kernel_for  # It is slow to load, and kernels import us.
 
     cells, found, section = lab.cells, list[Shown](), ""
+    on_main_path = len(lab.main_path)
     with kernel_for(lab, lookup.look_up) as kernel:
         kernel.call(_forget_matplotlibrc)
         for cell, saved in zip(cells, lab.notebook.cells, strict=True):
@@ -108,7 +109,7 @@ def read(lab: Lab) -> list[Shown]:
             if cell.type == "code":
                 kernel.run(cell)
                 shown = kernel.call(_collect, cell)
-            shown.section, shown.is_on_main_path = section, len(found) < len(lab.main_path)
+            shown.section, shown.is_on_main_path = section, len(found) < on_main_path
             blocks = prose.blocks(cell.source) if cell.type == "markdown" else []
             for block in blocks:
                 if block["kind"] == "heading":
